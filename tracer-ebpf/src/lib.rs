@@ -1,1 +1,25 @@
+//! nettrace's probes.
+//!
+//! A packet's buffer is cloned, copied and reused, so its address makes a poor name. The probes
+//! follow flows instead: a packet is reported if one of its ends is a followed client, and user
+//! space tells the packets of a flow apart by their headers. No kernel pointer is ever a key.
 
+#![cfg_attr(target_arch = "bpf", no_std)]
+
+mod conntrack;
+mod filter;
+mod headers;
+mod kernel;
+mod maps;
+mod observe;
+mod probes;
+
+#[cfg(target_arch = "bpf")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

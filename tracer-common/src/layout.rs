@@ -1,0 +1,62 @@
+//! Where this kernel keeps the fields that the probes read.
+//!
+//! rustc emits no CO-RE relocations, so the loader reads byte offsets from BTF and passes them in.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The offset of a field, or the index of an argument, that this kernel does not have.
+pub const ABSENT: u32 = u32::MAX;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Layout {
+    pub skb_dev: u32,
+    pub skb_sk: u32,
+    pub skb_head: u32,
+    pub skb_data: u32,
+    pub skb_tail: u32,
+    pub skb_network_header: u32,
+    pub skb_iif: u32,
+    pub skb_mark: u32,
+    pub skb_dst: u32,
+    pub skb_nfct: u32,
+    pub dst_dev: u32,
+    pub dev_ifindex: u32,
+    pub dev_net: u32,
+    pub sk_net: u32,
+    pub net_inum: u32,
+
+    pub ct_status: u32,
+    pub ct_original: u32,
+    pub ct_reply: u32,
+    pub tuple_source_port: u32,
+    pub tuple_version: u32,
+    pub tuple_destination: u32,
+    pub tuple_destination_port: u32,
+    pub tuple_protocol: u32,
+
+    pub state_hook: u32,
+    pub state_family: u32,
+    pub state_net: u32,
+
+    pub pktinfo_skb: u32,
+    pub trace_basechain: u32,
+    /// These three left `nft_traceinfo` for the argument list in Linux 6.4.
+    pub trace_pkt: u32,
+    pub trace_rule: u32,
+    pub trace_verdict: u32,
+    pub basechain_policy: u32,
+    pub basechain_name: u32,
+    pub basechain_table: u32,
+    pub table_name: u32,
+    /// In bits, as is the next: both are bit fields.
+    pub table_family_bit: u32,
+    pub rule_handle_bit: u32,
+    pub legacy_table_name: u32,
+
+    pub drop_reason_argument: u32,
+    pub legacy_skb_argument: u32,
+    pub legacy_table_argument: u32,
+    /// Where `pt_regs` holds each argument, which makes one object serve every architecture.
+    pub registers: [u32; 5],
+}

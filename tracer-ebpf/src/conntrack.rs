@@ -1,0 +1,92 @@
+//! Reads the conntrack entry that a packet carries.
+
+use tracer_common::event::Conntrack;
+use tracer_common::filter::Endpoint;
+use tracer_common::layout::ABSENT;
+
+use crate::kernel::{Address, Skb, layout};
+
+const STATE_BITS: u64 = 7;
+const AF_INET6: u16 = 10;
+
+#[derive(Clone, Copy)]
+pub struct Entry(u64);
+
+impl Entry {
+    #[inline(always)]
+    pub fn of(skb: Skb) -> Self {
+        Self(skb.nfct())
+    }
+
+    /// As in [`Conntrack::info`].
+    #[inline(always)]
+    pub fn info(self) -> u32 {
+        if self.0 == 0 {
+            0
+        } else {
+            (self.0 & STATE_BITS) as u32 + 1
+        }
+    }
+
+    #[inline(always)]
+    fn address(self) -> Address {
+        Address(self.0 & !STATE_BITS)
+    }
+
+    #[inline(always)]
+    pub fn status(self) -> u32 {
+        match layout!(ct_status) {
+            ABSENT => 0,
+            _ if self.address().is_null() => 0,
+            offset => self.address().read(offset),
+        }
+    }
+
+    #[inline(always)]
+    pub fn original(self) -> Tuple {
+        Tuple(self.address().plus(layout!(ct_original)))
+    }
+
+    #[inline(always)]
+    pub fn reply(self) -> Tuple {
+        Tuple(self.address().plus(layout!(ct_reply)))
+    }
+
+    #[inline(always)]
+    pub fn copy_to(self, copy: &mut Conntrack) {
+        copy.info = self.info();
+        copy.status = self.status();
+        self.original().read_source(&mut copy.original[0]);
+        self.original().read_destination(&mut copy.original[1]);
+        self.reply().read_source(&mut copy.reply[0]);
+        self.reply().read_destination(&mut copy.reply[1]);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Tuple(Address);
+
+impl Tuple {
+    #[inline(always)]
+    pub fn read_source(self, endpoint: &mut Endpoint) {
+        self.read(0, layout!(tuple_source_port), endpoint);
+    }
+
+    #[inline(always)]
+    pub fn read_destination(self, endpoint: &mut Endpoint) {
+        self.read(
+            layout!(tuple_destination),
+            layout!(tuple_destination_port),
+            endpoint,
+        );
+    }
+
+    #[inline(never)]
+    fn read(self, address: u32, port: u32, endpoint: &mut Endpoint) {
+        endpoint.address = self.0.read(address);
+        endpoint.port = u16::from_be(self.0.read(port));
+        endpoint.protocol = self.0.read(layout!(tuple_protocol));
+        // Arithmetic, because each branch here would double the verifier's work.
+        endpoint.version = 4 + (self.0.read::<u16>(layout!(tuple_version)) / AF_INET6 * 2) as u8;
+    }
+}

@@ -1,0 +1,145 @@
+//! Finds the two ends of a packet, looking through tunnels and into ICMP errors.
+
+use network_types::eth::EthHdr;
+use network_types::ip::{IpProto, Ipv4Hdr, Ipv6Hdr};
+use network_types::udp::UdpHdr;
+use tracer_common::filter::{Endpoint, port};
+
+use crate::kernel::Address;
+use crate::maps::port_flags;
+
+pub const TCP: u8 = IpProto::Tcp as u8;
+pub const UDP: u8 = IpProto::Udp as u8;
+const ICMP: u8 = IpProto::Icmp as u8;
+const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
+const IPV4_IN_IP: u8 = IpProto::Ipv4 as u8;
+const IPV6_IN_IP: u8 = IpProto::Ipv6 as u8;
+const HOP_BY_HOP: u8 = IpProto::HopOpt as u8;
+const ROUTING: u8 = IpProto::Ipv6Route as u8;
+const FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
+const DESTINATION_OPTIONS: u8 = IpProto::Ipv6Opts as u8;
+
+const ICMP_HEADER_LEN: u32 = 8;
+/// VXLAN's header and Geneve's fixed one have the same length.
+const TUNNEL_OVERHEAD: u32 = (UdpHdr::LEN + 8 + EthHdr::LEN) as u32;
+/// A tunnel, an ICMP error in it, and the packet that the error quotes.
+const MAX_LAYERS: usize = 3;
+const MAX_EXTENSION_HEADERS: usize = 2;
+
+#[derive(Clone, Copy)]
+pub struct Ends {
+    pub source: Endpoint,
+    pub destination: Endpoint,
+    /// How far the followed packet's IP header is from the outermost one.
+    pub inner_offset: u16,
+    pub tcp_flags: u8,
+    /// The ends are those of the packet that an ICMP error quotes.
+    pub is_quoted: bool,
+}
+
+impl Ends {
+    const NOWHERE: Endpoint = Endpoint {
+        address: [0; 4],
+        port: 0,
+        protocol: 0,
+        version: 0,
+    };
+    pub const EMPTY: Self = Self {
+        source: Self::NOWHERE,
+        destination: Self::NOWHERE,
+        inner_offset: 0,
+        tcp_flags: 0,
+        is_quoted: false,
+    };
+
+    /// Fills `self` from the packet at `start`. Returns whether it is of a kind that is followed.
+    #[inline(never)]
+    pub fn read(&mut self, start: Address, end: Address) -> bool {
+        let mut ip = start;
+        for _ in 0..MAX_LAYERS {
+            let transport = self.read_ip(ip);
+            if transport.is_null() || transport.plus(8).0 > end.0 {
+                return false;
+            }
+            let bytes: [u8; 16] = transport.read(0);
+            let word = |at: usize| u16::from_be_bytes([bytes[at], bytes[at + 1]]);
+            (self.source.port, self.destination.port) = (word(0), word(2));
+            let inner = match (self.source.protocol, bytes[0]) {
+                (TCP, _) => {
+                    self.tcp_flags = bytes[13];
+                    return true;
+                }
+                (UDP, _) => match port_flags(word(2)) & (port::VXLAN | port::GENEVE) {
+                    0 => return true,
+                    port::VXLAN => TUNNEL_OVERHEAD,
+                    _ => TUNNEL_OVERHEAD + u32::from(bytes[8] & 0x3f) * 4,
+                },
+                (IPV4_IN_IP | IPV6_IN_IP, _) => 0,
+                (ICMP, 8) | (ICMPV6, 128) => {
+                    (self.source.port, self.destination.port) = (word(4), 0);
+                    return true;
+                }
+                (ICMP, 0) | (ICMPV6, 129) => {
+                    (self.source.port, self.destination.port) = (0, word(4));
+                    return true;
+                }
+                (ICMP, 3 | 11 | 12) | (ICMPV6, 1..=4) => {
+                    self.is_quoted = true;
+                    ICMP_HEADER_LEN
+                }
+                _ => return false,
+            };
+            ip = transport.plus(inner);
+            if !self.is_quoted {
+                self.inner_offset = ip.0.wrapping_sub(start.0) as u16;
+            }
+        }
+        false
+    }
+
+    /// Returns the transport header's address, or null if this packet has none.
+    #[inline(always)]
+    fn read_ip(&mut self, ip: Address) -> Address {
+        let v4: Ipv4Hdr = ip.read(0);
+        match v4.version() {
+            4 if v4.frag_offset() == 0 => {
+                self.source.address = [u32::from_ne_bytes(v4.src_addr), 0, 0, 0];
+                self.destination.address = [u32::from_ne_bytes(v4.dst_addr), 0, 0, 0];
+                self.set_kind(4, v4.proto);
+                ip.plus(v4.ihl().into())
+            }
+            6 => self.read_ipv6(ip),
+            _ => Address(0),
+        }
+    }
+
+    #[inline(always)]
+    fn read_ipv6(&mut self, ip: Address) -> Address {
+        self.source.address = ip.read(core::mem::offset_of!(Ipv6Hdr, src_addr) as u32);
+        self.destination.address = ip.read(core::mem::offset_of!(Ipv6Hdr, dst_addr) as u32);
+        let mut protocol: u8 = ip.read(core::mem::offset_of!(Ipv6Hdr, next_hdr) as u32);
+        let mut next = ip.plus(Ipv6Hdr::LEN as u32);
+        for _ in 0..MAX_EXTENSION_HEADERS {
+            if !matches!(
+                protocol,
+                HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION_OPTIONS
+            ) {
+                break;
+            }
+            let [following, length, offset_high, offset_low]: [u8; 4] = next.read(0);
+            if protocol == FRAGMENT && (offset_high | (offset_low & 0xf8)) != 0 {
+                return Address(0);
+            }
+            // A fragment header's length byte is zero, which gives its fixed eight bytes.
+            (protocol, next) = (following, next.plus((u32::from(length) + 1) * 8));
+        }
+        self.set_kind(6, protocol);
+        next
+    }
+
+    #[inline(always)]
+    fn set_kind(&mut self, version: u8, protocol: u8) {
+        (self.source.version, self.source.protocol) = (version, protocol);
+        (self.destination.version, self.destination.protocol) = (version, protocol);
+    }
+}

@@ -1,0 +1,151 @@
+//! Reads kernel memory. An address that cannot be read gives zero, never a fault.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_str};
+use tracer_common::layout::{ABSENT, Layout};
+
+/// Filled in by the loader. It is read-only, so the verifier treats each field as a constant.
+#[unsafe(no_mangle)]
+pub static LAYOUT: MaybeUninit<Layout> = MaybeUninit::zeroed();
+
+/// One field of [`LAYOUT`].
+macro_rules! layout {
+    ($($field:tt)+) => {{
+        let layout = $crate::kernel::LAYOUT.as_ptr();
+        // SAFETY: the static is initialised; the volatile read stops the compiler assuming zero.
+        unsafe { core::ptr::read_volatile(&raw const (*layout).$($field)+) }
+    }};
+}
+pub(crate) use layout;
+
+/// Types for which any bytes are a valid value.
+pub trait Plain: Copy {}
+impl Plain for u8 {}
+impl Plain for u16 {}
+impl Plain for u32 {}
+impl Plain for i32 {}
+impl Plain for u64 {}
+impl<T: Plain, const N: usize> Plain for [T; N] {}
+impl Plain for network_types::ip::Ipv4Hdr {}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Address(pub u64);
+
+impl Address {
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline(always)]
+    pub fn plus(self, offset: u32) -> Self {
+        Self(self.0.wrapping_add(u64::from(offset)))
+    }
+
+    #[inline(always)]
+    pub fn read<T: Plain>(self, offset: u32) -> T {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the helper fills the whole of `value`, with zeroes if the read fails.
+        unsafe {
+            let source = self.plus(offset).0 as *const _;
+            bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, source);
+            value.assume_init()
+        }
+    }
+
+    #[inline(always)]
+    pub fn pointer(self, offset: u32) -> Self {
+        Self(self.read(offset))
+    }
+
+    /// A bit field of a little-endian struct.
+    #[inline(always)]
+    pub fn bits(self, bit_offset: u32, width: u32) -> u64 {
+        (self.read::<u64>(bit_offset / 8) >> (bit_offset % 8)) & ((1 << width) - 1)
+    }
+
+    #[inline(always)]
+    pub fn copy_to(self, buffer: &mut [u8]) {
+        // SAFETY: the helper writes exactly the buffer's length.
+        unsafe {
+            bpf_probe_read_kernel(buffer.as_mut_ptr().cast(), buffer.len() as u32, self.0 as _)
+        };
+    }
+
+    #[inline(always)]
+    pub fn copy_string_to(self, buffer: &mut [u8]) {
+        let length = buffer.len() as u32;
+        // SAFETY: the helper writes at most the buffer's length.
+        unsafe { bpf_probe_read_kernel_str(buffer.as_mut_ptr().cast(), length, self.0 as _) };
+    }
+}
+
+/// The inode number of a `struct net`.
+#[inline(always)]
+pub fn netns_id(net: Address) -> u32 {
+    net.read(layout!(net_inum))
+}
+
+#[inline(always)]
+pub fn netns_of_socket(socket: Address) -> u32 {
+    netns_id(socket.pointer(layout!(sk_net)))
+}
+
+#[derive(Clone, Copy)]
+pub struct Skb(pub Address);
+
+impl Skb {
+    #[inline(always)]
+    pub fn data(self) -> Address {
+        self.0.pointer(layout!(skb_data))
+    }
+
+    /// The network header, and the end of the bytes that follow it in one piece.
+    #[inline(always)]
+    pub fn linear_part(self) -> (Address, Address) {
+        let head = self.0.pointer(layout!(skb_head));
+        let network_header: u16 = self.0.read(layout!(skb_network_header));
+        (
+            head.plus(network_header.into()),
+            head.plus(self.0.read(layout!(skb_tail))),
+        )
+    }
+
+    #[inline(always)]
+    fn dev(self) -> Address {
+        self.0.pointer(layout!(skb_dev))
+    }
+
+    /// Zero in a socket's queue, where the field is cleared or reused.
+    #[inline(always)]
+    pub fn netns_of_device(self) -> u32 {
+        netns_id(self.dev().pointer(layout!(dev_net)))
+    }
+
+    #[inline(always)]
+    pub fn netns_of_owner(self) -> u32 {
+        netns_of_socket(self.0.pointer(layout!(skb_sk)))
+    }
+
+    #[inline(always)]
+    pub fn device(self) -> u32 {
+        self.dev().read(layout!(dev_ifindex))
+    }
+
+    #[inline(always)]
+    pub fn route_device(self) -> u32 {
+        // The lowest bit says that the route is not reference-counted.
+        let route = Address(self.0.read::<u64>(layout!(skb_dst)) & !1);
+        route.pointer(layout!(dst_dev)).read(layout!(dev_ifindex))
+    }
+
+    /// The conntrack entry's address, with the packet's state in the lowest three bits.
+    #[inline(always)]
+    pub fn nfct(self) -> u64 {
+        match layout!(skb_nfct) {
+            ABSENT => 0,
+            offset => self.0.read(offset),
+        }
+    }
+}

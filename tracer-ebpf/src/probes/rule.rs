@@ -1,0 +1,83 @@
+//! Follows nftables rule by rule, through the function that would send a trace message.
+
+use aya_ebpf::macros::kprobe;
+use aya_ebpf::programs::ProbeContext;
+use tracer_common::event::point;
+use tracer_common::layout::ABSENT;
+
+use super::argument;
+use crate::kernel::{Address, Skb, layout};
+use crate::observe::observe;
+
+const TRACE_POLICY: u8 = 1;
+const HANDLE_BITS: u32 = 42;
+const FAMILY_BITS: u32 = 6;
+
+const STOLEN: i32 = 2;
+const CONTINUE: i32 = -1;
+const RETURN: i32 = -5;
+
+struct Step {
+    packet: Address,
+    verdict: Address,
+    rule: Address,
+    info: Address,
+    kind: u8,
+}
+
+impl Step {
+    #[inline(always)]
+    fn from(context: &ProbeContext) -> Self {
+        if layout!(trace_pkt) == ABSENT {
+            return Self {
+                packet: argument::<0>(context),
+                verdict: argument::<1>(context),
+                rule: argument::<2>(context),
+                info: argument::<3>(context),
+                kind: argument::<4>(context).0 as u8,
+            };
+        }
+        let info = argument::<0>(context);
+        Self {
+            packet: info.pointer(layout!(trace_pkt)),
+            verdict: info.pointer(layout!(trace_verdict)),
+            rule: info.pointer(layout!(trace_rule)),
+            info,
+            kind: argument::<2>(context).0 as u8,
+        }
+    }
+}
+
+#[kprobe]
+fn nt_rule(context: ProbeContext) -> u32 {
+    let step = Step::from(&context);
+    let base_chain = step.info.pointer(layout!(trace_basechain));
+    let (verdict, handle) = match step.kind {
+        TRACE_POLICY => (base_chain.read::<u8>(layout!(basechain_policy)).into(), 0),
+        _ => (
+            step.verdict.read::<i32>(0),
+            step.rule.bits(layout!(rule_handle_bit), HANDLE_BITS),
+        ),
+    };
+    // A stolen packet may be freed already, and the other two decide nothing.
+    if matches!(verdict, STOLEN | CONTINUE | RETURN) {
+        return 0;
+    }
+    observe(
+        Skb(step.packet.pointer(layout!(pktinfo_skb))),
+        point::RULE,
+        0,
+        |event| {
+            let table = base_chain.pointer(layout!(basechain_table));
+            (event.code, event.detail) = (verdict as u32, handle);
+            event.family = table.bits(layout!(table_family_bit), FAMILY_BITS) as u8;
+            table
+                .pointer(layout!(table_name))
+                .copy_string_to(&mut event.table);
+            base_chain
+                .pointer(layout!(basechain_name))
+                .copy_string_to(&mut event.chain);
+        },
+    );
+    0
+}
