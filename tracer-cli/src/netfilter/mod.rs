@@ -1,1 +1,34 @@
-//! Rules.
+//! What netfilter holds in the calling thread's network namespace: rules, Services, tracked flows.
+//!
+//! `nft` and `xtables` decode the kernel's bytes into one `model`, which `walk` and `services`
+//! interpret. Nothing here runs another program or loads a module that changes packet handling.
+
+mod condition;
+mod conntrack;
+mod features;
+mod ipvs;
+mod model;
+mod nft;
+mod piece;
+mod presence;
+mod rule;
+mod ruleset;
+mod services;
+mod trace;
+mod walk;
+mod wire;
+mod xtables;
+
+pub use conntrack::{Conntrack, Pin};
+pub use features::{MissingFeature, missing_features};
+pub use ipvs::{Ipvs, IpvsService};
+pub use rule::{Backend, ChainInfo, Rule, Verdict};
+pub use ruleset::Ruleset;
+pub use services::{NodePort, ProxyMode, Refusal, ServicePort, Services};
+pub use trace::{Selection, TraceMessage, TraceSwitch, TraceTables};
+pub use walk::{ConntrackState, PacketFacts, Stop, Walk};
+
+/// Keeps default values out of captures.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

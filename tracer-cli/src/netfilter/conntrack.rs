@@ -1,0 +1,133 @@
+//! The connection tracker's limits and counters, and the UDP flows that it pins to backends.
+
+use std::collections::HashSet;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use super::presence::has_conntrack;
+use super::wire::{ANY_FAMILY, Attributes, Writer, connect};
+use crate::net::{Family, address_from};
+use crate::netlink::Message;
+
+// From `linux/netfilter/nfnetlink_conntrack.h`.
+const GET_ENTRIES: u16 = 0x101;
+const GET_CPU_COUNTERS: u16 = 0x104;
+const GET_TOTALS: u16 = 0x105;
+const TOTAL_ENTRIES: u16 = 1;
+const TOTAL_MAX: u16 = 2;
+const COUNTER_INSERT_FAILED: u16 = 9;
+const COUNTER_DROP: u16 = 10;
+const ORIGINAL: u16 = 1;
+const REPLY: u16 = 2;
+const FILTER: u16 = 25;
+const FILTER_ORIGINAL: u16 = 1;
+const FILTER_BY_PROTOCOL: u32 = 1 << 3;
+const ADDRESSES: u16 = 1;
+const TRANSPORT: u16 = 2;
+const PROTOCOL: u16 = 1;
+const UDP: u8 = libc::IPPROTO_UDP as u8;
+
+/// The attributes of one end of a tuple.
+struct End {
+    ipv4: u16,
+    ipv6: u16,
+    port: u16,
+}
+
+const SOURCE: End = End {
+    ipv4: 1,
+    ipv6: 3,
+    port: 2,
+};
+const DESTINATION: End = End {
+    ipv4: 2,
+    ipv6: 4,
+    port: 3,
+};
+
+/// A flow whose packets keep going to one backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Pin {
+    pub client: SocketAddr,
+    pub service: SocketAddr,
+    /// The same as `service` if the flow was not translated.
+    pub backend: SocketAddr,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conntrack {
+    pub count: u64,
+    pub max: u64,
+    pub insert_failed: u64,
+    pub dropped: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub udp: Vec<Pin>,
+}
+
+impl Conntrack {
+    /// Lists only the UDP flows to `services`. `None` if the kernel has no conntrack now.
+    pub fn read(services: &[IpAddr]) -> io::Result<Option<Conntrack>> {
+        if !has_conntrack() {
+            return Ok(None);
+        }
+        let connection = connect()?;
+        let everything = Writer::default().into_message(ANY_FAMILY);
+        let totals = connection.request(GET_TOTALS, &everything)?;
+        let per_cpu = connection.dump(GET_CPU_COUNTERS, &everything)?;
+        let sum = |messages: &[Message], kind| {
+            let numbers = messages
+                .iter()
+                .filter_map(|message| Attributes::of_message(&message.payload).number(kind));
+            numbers.map(u64::from).sum()
+        };
+        let wanted: HashSet<_> = services.iter().copied().collect();
+        let mut udp = Vec::new();
+        for family in [Family::Ip, Family::Ip6] {
+            if services
+                .iter()
+                .any(|address| Family::of(*address) == family)
+            {
+                let entries =
+                    connection.dump(GET_ENTRIES, &only_udp().into_message(family as u8))?;
+                let pins = entries.iter().filter_map(|entry| udp_pin(&entry.payload));
+                udp.extend(pins.filter(|pin| wanted.contains(&pin.service.ip())));
+            }
+        }
+        Ok(Some(Self {
+            count: sum(&totals, TOTAL_ENTRIES),
+            max: sum(&totals, TOTAL_MAX),
+            insert_failed: sum(&per_cpu, COUNTER_INSERT_FAILED),
+            dropped: sum(&per_cpu, COUNTER_DROP),
+            udp,
+        }))
+    }
+}
+
+/// Spares copying every TCP entry. Kernels that predate filters ignore it.
+fn only_udp() -> Writer {
+    let tuple = Writer::default().nested(TRANSPORT, Writer::default().bytes(PROTOCOL, &[UDP]));
+    let filter = Writer::default().bytes(FILTER_ORIGINAL, &FILTER_BY_PROTOCOL.to_ne_bytes());
+    Writer::default()
+        .nested(ORIGINAL, tuple)
+        .nested(FILTER, filter)
+}
+
+fn udp_pin(payload: &[u8]) -> Option<Pin> {
+    let entry = Attributes::of_message(payload);
+    let end = |direction, end: End| {
+        let tuple = entry.nested(direction);
+        let (addresses, transport) = (tuple.nested(ADDRESSES), tuple.nested(TRANSPORT));
+        let address = address_from(addresses.bytes(end.ipv4).or(addresses.bytes(end.ipv6))?)?;
+        let port = transport.number(end.port)? as u16;
+        (transport.bytes(PROTOCOL)? == [UDP]).then_some(SocketAddr::new(address, port))
+    };
+    Some(Pin {
+        client: end(ORIGINAL, SOURCE)?,
+        service: end(ORIGINAL, DESTINATION)?,
+        backend: end(REPLY, SOURCE)?,
+    })
+}

@@ -1,0 +1,150 @@
+//! Every table of a namespace, and look-ups in them.
+
+use serde::{Deserialize, Serialize};
+
+use super::model::{Step, Table};
+use super::piece::Names;
+use super::rule::{Backend, ChainInfo, Rule};
+use super::walk::{self, PacketFacts, Walk};
+use super::{is_default, nft, presence, xtables};
+use crate::net::{Family, Hook};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ruleset {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) tables: Vec<Table>,
+}
+
+impl Ruleset {
+    /// Also gives a sentence for each part that could not be read.
+    pub fn read() -> (Ruleset, Vec<String>) {
+        let names = Names {
+            interface: interface_name,
+            ipset: xtables::ipset_name,
+        };
+        let (mut tables, mut problems) = (Vec::new(), Vec::new());
+        if presence::has_nf_tables() {
+            match nft::Dump::read() {
+                Ok(dump) => tables = nft::decode(&dump, names),
+                Err(error) => {
+                    problems.push(format!("The nftables rules could not be read: {error}."))
+                }
+            }
+        }
+        for table in xtables::read_legacy_tables(names) {
+            match table {
+                Ok(table) => tables.push(table),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        (Self { tables }, problems)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tables.iter().all(|table| table.chains.is_empty())
+    }
+
+    pub fn rule(&self, family: Family, table: &str, handle: u64) -> Option<Rule> {
+        self.table(family, table, false)?.rule_with_handle(handle)
+    }
+
+    /// Where both iptables backends have the chain, this is the one in nf_tables.
+    pub fn policy(&self, family: Family, table: &str, base_chain: &str) -> Option<Rule> {
+        self.tables_named(family, table)
+            .find_map(|table| table.policy(base_chain))
+    }
+
+    pub fn hook_of(&self, family: Family, table: &str, base_chain: &str) -> Option<Hook> {
+        self.tables_named(family, table)
+            .find_map(|table| Some(table.chains.get(base_chain)?.base.as_ref()?.hook))
+    }
+
+    /// The counter, in this reading, of a rule from another.
+    pub fn counter_of(&self, rule: &Rule) -> Option<u64> {
+        let table = self.table(
+            rule.family,
+            &rule.table,
+            rule.backend == Backend::IptablesLegacy,
+        )?;
+        let same = match (rule.handle, rule.position) {
+            (Some(handle), _) => table.rule_with_handle(handle)?,
+            (None, None) => table.policy(&rule.chain)?,
+            (None, Some(position)) => {
+                // A legacy rule has no identity, and moves when another is inserted.
+                let rules = table.rules_of(&rule.chain).iter().enumerate();
+                let alike: Vec<_> = rules.filter(|(_, entry)| entry.text == rule.text).collect();
+                let found = alike
+                    .iter()
+                    .find(|(index, _)| alike.len() == 1 || index + 1 == position);
+                return found?.1.packets;
+            }
+        };
+        // A table that was made anew uses the same handles for other rules.
+        same.packets
+            .filter(|_| same.chain == rule.chain && same.text == rule.text)
+    }
+
+    pub fn chains(&self) -> impl Iterator<Item = ChainInfo<'_>> {
+        self.tables.iter().flat_map(|table| {
+            table.chains.iter().map(|(name, chain)| ChainInfo {
+                backend: chain.backend.unwrap_or(table.backend),
+                family: table.family,
+                table: &table.name,
+                name,
+                rules: chain.rules.len(),
+            })
+        })
+    }
+
+    pub fn has_nft_chains(&self) -> bool {
+        let mut tables = self
+            .tables
+            .iter()
+            .filter(|table| table.backend != Backend::IptablesLegacy);
+        tables.any(|table| table.base_chains().next().is_some())
+    }
+
+    /// A rule that diverts packets to a local proxy.
+    pub fn redirects(&self) -> Option<Rule> {
+        let diverts = |step: &Step| matches!(step, Step::Redirect | Step::Tproxy);
+        self.tables
+            .iter()
+            .filter(|table| !table.dormant)
+            .find_map(|table| {
+                table.chains.iter().find_map(|(name, chain)| {
+                    let index = chain
+                        .rules
+                        .iter()
+                        .position(|entry| entry.steps.iter().any(diverts))?;
+                    table.rule_at(name, index)
+                })
+            })
+    }
+
+    /// Works out what the chains on `hook` do to a packet that enters it like this.
+    pub fn walk(&self, hook: Hook, packet: &PacketFacts) -> Walk {
+        walk::walk(&self.tables, hook, packet)
+    }
+
+    fn table(&self, family: Family, name: &str, legacy: bool) -> Option<&Table> {
+        self.tables.iter().find(|table| {
+            table.family == family
+                && table.name == name
+                && (table.backend == Backend::IptablesLegacy) == legacy
+        })
+    }
+
+    fn tables_named(&self, family: Family, name: &str) -> impl Iterator<Item = &Table> {
+        [false, true]
+            .into_iter()
+            .filter_map(move |legacy| self.table(family, name, legacy))
+    }
+}
+
+fn interface_name(index: u32) -> Option<String> {
+    let name = nix::net::if_::if_indextoname(index)
+        .ok()?
+        .into_string()
+        .ok()?;
+    (!name.is_empty()).then_some(name)
+}

@@ -1,0 +1,135 @@
+//! kube-proxy's rules in iptables mode, and the few that it writes in IPVS mode.
+
+use super::ProxyMode;
+use super::reading::{Key, Port, Reading};
+use super::shape::{self, Label, NodePortScope};
+use crate::netfilter::condition::{Condition, Field, Pattern};
+use crate::netfilter::model::{Entry, Table};
+use crate::netfilter::rule::Backend;
+
+const SERVICES: &str = "KUBE-SERVICES";
+const NODE_PORTS: &str = "KUBE-NODEPORTS";
+const EXTERNAL_REFUSALS: &str = "KUBE-EXTERNAL-SERVICES";
+/// Only IPVS mode spells it so.
+const IPVS_NODE_PORTS: &str = "KUBE-NODE-PORT";
+
+/// `None` unless `nat` is a nat table, and it or its filter table has Service rules.
+pub fn read(nat: &Table, tables: &[Table]) -> Option<Reading> {
+    let is_legacy = |table: &Table| table.backend == Backend::IptablesLegacy;
+    if nat.name != "nat" || !nat.chains.contains_key(SERVICES) {
+        return None;
+    }
+    let mode = if is_legacy(nat) {
+        ProxyMode::IptablesLegacy
+    } else {
+        ProxyMode::IptablesNft
+    };
+    let mut reading = Reading::new(mode, nat.family);
+    add_translations(&mut reading, nat);
+    let is_filter = |table: &&Table| {
+        table.name == "filter" && table.family == nat.family && is_legacy(table) == is_legacy(nat)
+    };
+    if let Some(filter) = tables.iter().find(is_filter) {
+        add_refusals(&mut reading, filter);
+    }
+
+    let entries = nat.rules_of(SERVICES);
+    let leading_to = |chain| {
+        entries.iter().filter(move |entry| {
+            entry
+                .steps
+                .iter()
+                .any(|step| step.target_chain() == Some(chain))
+        })
+    };
+    if reading.ports.is_empty() && leading_to(IPVS_NODE_PORTS).next().is_some() {
+        reading.mode = ProxyMode::Ipvs;
+    }
+    reading.node_port_scope = NodePortScope::of(nat, leading_to(NODE_PORTS));
+    for (name, chain) in &nat.chains {
+        if name == SERVICES || name.starts_with("KUBE-SVC-") || name.starts_with("KUBE-SVL-") {
+            reading.pod_ranges.extend(
+                chain
+                    .rules
+                    .iter()
+                    .flat_map(|entry| shape::pod_ranges(nat, entry)),
+            );
+        }
+    }
+    // kube-proxy makes the empty chains before its first sync, which may never succeed.
+    (!entries.is_empty() || !reading.ports.is_empty()).then_some(reading)
+}
+
+fn add_translations(reading: &mut Reading, nat: &Table) {
+    for chain in [SERVICES, NODE_PORTS] {
+        for entry in nat.rules_of(chain) {
+            let Some((verdict, target)) = entry
+                .steps
+                .last()
+                .and_then(|step| Some((step, step.target_chain()?)))
+            else {
+                continue;
+            };
+            let is_external = ["KUBE-EXT-", "KUBE-FW-", "KUBE-XLB-"]
+                .iter()
+                .any(|prefix| target.starts_with(prefix));
+            if (is_external || target.starts_with("KUBE-SV"))
+                && let Some(key) = key(entry).filter(|key| key.0.is_some() == (chain == SERVICES))
+            {
+                // Before KUBE-EXT chains, only the comment told an external address.
+                let is_called_external = entry
+                    .comment
+                    .as_ref()
+                    .is_some_and(|comment| comment.ends_with(" external IP"));
+                reading.add(
+                    key,
+                    Port {
+                        label: Label::in_comment(entry.comment.as_deref()),
+                        is_external: is_external || is_called_external,
+                        endpoints: shape::endpoints(nat, verdict),
+                        refusal: None,
+                    },
+                );
+            }
+        }
+    }
+}
+
+fn add_refusals(reading: &mut Reading, filter: &Table) {
+    for chain in [SERVICES, EXTERNAL_REFUSALS] {
+        for entry in filter.rules_of(chain) {
+            let refusal = entry
+                .steps
+                .last()
+                .and_then(|verdict| shape::refusal(filter, verdict));
+            if let Some(key) = key(entry).filter(|_| refusal.is_some()) {
+                let label = Label::in_comment(entry.comment.as_deref());
+                reading.add(
+                    key,
+                    Port {
+                        label,
+                        is_external: chain == EXTERNAL_REFUSALS,
+                        endpoints: Vec::new(),
+                        refusal,
+                    },
+                );
+            }
+        }
+    }
+}
+
+fn key(entry: &Entry) -> Option<Key> {
+    let wanted = |field: Field| -> Option<&Pattern> {
+        entry.conditions().find_map(|condition| match condition {
+            Condition::Is(tested, patterns) if *tested == field && patterns.len() == 1 => {
+                patterns.first()
+            }
+            _ => None,
+        })
+    };
+    shape::key(
+        wanted(Field::Destination),
+        wanted(Field::Protocol)?,
+        wanted(Field::DestinationPort)?,
+    )
+}
