@@ -14,6 +14,8 @@ mod presence;
 mod rule;
 mod ruleset;
 mod services;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod walk;
 mod wire;

@@ -106,7 +106,17 @@ impl Machine<'_, '_> {
                 (masked_text(operand, mask, xor, value, negated), condition)
             }
         };
-        Piece::condition(text, condition.negated_if(negated))
+        // This is how iptables-nft asks whether the fragment offset is zero.
+        let tests_fragment = operand.origin == Some((payload::NETWORK, 6))
+            && value == [0, 0]
+            && operand
+                .bitwise
+                .as_ref()
+                .is_some_and(|(mask, _)| mask == &[0x1f, 0xff]);
+        Piece {
+            iptables: tests_fragment.then(|| if negated { "-f" } else { "! -f" }.into()),
+            ..Piece::condition(text, condition.negated_if(negated))
+        }
     }
 
     fn ordering(&mut self, operand: &Operand, operation: u32, value: &[u8]) -> Option<()> {

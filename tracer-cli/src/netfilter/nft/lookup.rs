@@ -1,6 +1,7 @@
 //! The expressions that use sets and maps.
 
 use super::comparison::not;
+use super::kind::Kind;
 use super::machine::{Machine, Register};
 use super::operand::Operand;
 use super::sets::{Member, RawSet, changes_with_traffic};
@@ -113,10 +114,11 @@ impl Machine<'_, '_> {
             return format!("@{name}");
         };
         let mut members: Vec<_> = set.members.iter().collect();
-        if let [operand] = key {
-            members.sort_by_cached_key(|member| {
-                (member.first.is_empty(), operand.number(member.first))
-            });
+        // nft sorts by numeric value, and takes even a name for a number in host order.
+        if let [operand] = key
+            && (operand.is_in_host_order() || operand.kind == Kind::InterfaceName)
+        {
+            members.sort_by(|one, other| one.first.iter().rev().cmp(other.first.iter().rev()));
         }
         let member_text = |member: &Member| {
             let parts = parts(key, member)

@@ -232,10 +232,18 @@ impl<'a, 'b> Machine<'a, 'b> {
             data.number(payload::OFFSET)? as usize,
             len,
         );
-        let is_named = Operand::header_field(self.context, base, operand.origin?.1)
-            .is_some_and(|field| !field.name.starts_with("th "));
-        if is_named && let Some(index) = self.implied.remove(&base) {
-            self.decoded.pieces.get_mut(index)?.nft.clear();
+        if let Some(field) = Operand::header_field(self.context, base, operand.origin?.1) {
+            let implied_headers: &[u32] = match field.name.split(' ').next() {
+                Some("th") => &[],
+                Some("icmp" | "icmpv6") => &[payload::NETWORK, payload::TRANSPORT],
+                _ => &[base],
+            };
+            for index in implied_headers
+                .iter()
+                .filter_map(|header| self.implied.remove(header))
+            {
+                self.decoded.pieces.get_mut(index)?.nft.clear();
+            }
         }
         self.load_or_assign(
             operand,

@@ -27,6 +27,7 @@ pub mod generation {
 pub mod table {
     pub const NAME: u16 = 1;
     pub const FLAGS: u16 = 2;
+    pub const HANDLE: u16 = 4;
     pub const IS_DORMANT: u32 = 1;
     pub const IS_OWNED: u32 = 2;
 }
@@ -63,6 +64,7 @@ pub mod set {
     pub const KEY_TYPE: u16 = 4;
     pub const KEY_LEN: u16 = 5;
     pub const ID: u16 = 10;
+    pub const HANDLE: u16 = 16;
     pub const IS_ANONYMOUS: u32 = 1;
     pub const HAS_INTERVALS: u32 = 4;
     pub const HAS_TIMEOUTS: u32 = 0x10;

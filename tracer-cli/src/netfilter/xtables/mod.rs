@@ -15,6 +15,8 @@ use super::model::{Step, Table};
 use super::piece::{Names, Piece};
 use crate::net::Family;
 
+#[cfg(test)]
+pub use legacy::decode as decode_legacy;
 pub use sockopt::ipset_name;
 pub use syntax::{nflog_text, rule_text};
 

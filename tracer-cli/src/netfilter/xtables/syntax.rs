@@ -105,7 +105,15 @@ impl Printer {
         if self.open_match.as_ref() != Some(&name) {
             self.rest.push(format!("-m {name}"));
         }
-        self.rest.push(format!("{not}{option}"));
+        // Native expressions test TCP's flags before its ports, but flags are printed last.
+        let follows_flags = self
+            .rest
+            .last()
+            .is_some_and(|last| last.contains("--tcp-flags"));
+        self.rest.insert(
+            self.rest.len() - usize::from(follows_flags),
+            format!("{not}{option}"),
+        );
         self.open_match = Some(name).filter(|name| self.protocol.as_ref() == Some(name));
         Some(())
     }

@@ -10,7 +10,7 @@ use crate::netfilter::condition::Field;
 use crate::netfilter::model::Step;
 
 /// These let the packet go on, and change nothing that a walk looks at.
-const HARMLESS: [&str; 16] = [
+const HARMLESS: [&str; 17] = [
     "AUDIT",
     "CHECKSUM",
     "CLASSIFY",
@@ -22,6 +22,7 @@ const HARMLESS: [&str; 16] = [
     "LED",
     "RATEEST",
     "SECMARK",
+    "SET",
     "TCPMSS",
     "TCPOPTSTRIP",
     "TEE",
