@@ -1,9 +1,8 @@
 //! Reads the whole nftables ruleset as it was at one moment.
 //!
 //! That takes many requests, so it starts again if the ruleset's generation has changed meanwhile.
-//! Most requests are for anonymous sets, of which kube-proxy has one for each Service. Those cannot
-//! change, so a later attempt reuses them and is quick enough to fit between two syncs. A ruleset
-//! that changes faster still cannot be read.
+//! Anonymous sets, of which kube-proxy has one for each Service, cannot change, so later attempts
+//! reuse them. A ruleset that always changes faster than it can be listed cannot be read.
 
 use std::collections::HashMap;
 use std::io;
@@ -12,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::sets::changes_with_traffic;
-use super::uapi::{elements, generation, message, set, table};
+use super::uapi::{chain, elements, generation, message, rule, set, table};
 use crate::netfilter::wire::{ANY_FAMILY, Attributes, Writer, connect};
 use crate::netlink::Connection;
 
@@ -75,15 +74,28 @@ impl Dump {
                 .filter(|_| flags & set::IS_ANONYMOUS != 0);
             let found = match identity.and_then(|identity| anonymous.get(&identity)) {
                 Some(known) => known.clone(),
-                None => list_elements(connection, payload)?,
+                None => list(
+                    connection,
+                    message::GET_ELEMENTS,
+                    contents_request(payload, set::NAME, elements::SET),
+                )?,
             };
             anonymous.extend(identity.map(|identity| (identity, found.clone())));
             elements.extend(found);
         }
+        // The kernel finds its place anew for each page of a dump, so one for all rules is quadratic.
+        let (chains, mut rules) = (all(message::GET_CHAIN)?, Vec::new());
+        for payload in &chains {
+            rules.extend(list(
+                connection,
+                message::GET_RULE,
+                contents_request(payload, chain::NAME, rule::CHAIN),
+            )?);
+        }
         Ok(Self {
-            chains: all(message::GET_CHAIN)?,
-            rules: all(message::GET_RULE)?,
             tables,
+            chains,
+            rules,
             sets,
             elements,
         })
@@ -98,17 +110,17 @@ fn list(connection: &Connection, kind: u16, request: Vec<u8>) -> io::Result<Vec<
         .collect())
 }
 
-fn list_elements(connection: &Connection, set_payload: &[u8]) -> io::Result<Vec<Bytes>> {
-    let set = Attributes::of_message(set_payload);
-    let request = Writer::default()
-        .bytes(elements::TABLE, set.bytes(set::TABLE).unwrap_or_default())
-        .bytes(elements::SET, set.bytes(set::NAME).unwrap_or_default());
-    let family = set_payload.first().copied().unwrap_or(ANY_FAMILY);
-    list(
-        connection,
-        message::GET_ELEMENTS,
-        request.into_message(family),
-    )
+/// Asks for what a chain or set holds. `name` and `asked_as` are its name's attribute in each.
+fn contents_request(container: &[u8], name: u16, asked_as: u16) -> Vec<u8> {
+    let attributes = Attributes::of_message(container);
+    // Every kind of object names its table in the same attribute.
+    Writer::default()
+        .bytes(
+            table::NAME,
+            attributes.bytes(table::NAME).unwrap_or_default(),
+        )
+        .bytes(asked_as, attributes.bytes(name).unwrap_or_default())
+        .into_message(container.first().copied().unwrap_or(ANY_FAMILY))
 }
 
 /// Asks on a socket of its own, since a dump that failed may have left messages on another.
