@@ -1,1 +1,76 @@
-//! Kubernetes.
+//! What a node knows about Kubernetes with no API server: processes, files and logs.
+//!
+//! Everything here can become evidence, so what cannot be known is left out rather than guessed.
+//! Several nodes may share a kernel, so a process counts only in the node's network namespace.
+
+mod datapath;
+mod dns_server;
+#[cfg(test)]
+mod fixture;
+mod flags;
+mod kube_proxy;
+mod kubelet;
+mod logs;
+mod pods;
+mod program;
+mod rancher;
+mod resolv_conf;
+mod yaml;
+
+use std::time::SystemTime;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+pub use self::dns_server::{DnsServer, Forwarder};
+pub use self::kube_proxy::KubeProxy;
+pub use self::kubelet::{HandedResolvConf, Kubelet};
+use self::pods::Pods;
+pub use self::pods::{PodDirectory, node_root, pod_directories};
+use self::program::Program;
+use self::rancher::Rancher;
+pub use self::resolv_conf::ResolvConf;
+use super::files::Root;
+use super::netns::NetnsId;
+use super::process::Process;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Kubernetes {
+    pub kubelet: Option<Kubelet>,
+    pub kube_proxy: Option<KubeProxy>,
+    /// Only those whose pods still exist on this node.
+    pub dns_servers: Vec<DnsServer>,
+    /// Known only on a control-plane node.
+    pub service_ranges: Vec<IpNet>,
+    /// A running agent that can replace kube-proxy. It need not be doing so.
+    pub datapath: Option<String>,
+}
+
+impl Kubernetes {
+    /// The calling thread must be in the node's network namespace. With `query_metrics`, this
+    /// sends requests to kube-proxy's metrics port; without, it sends nothing.
+    pub fn read(root: &Root, processes: &[Process], node: NetnsId, query_metrics: bool) -> Self {
+        let now = SystemTime::now();
+        let on_node: Vec<_> = processes.iter().filter(|it| it.netns == node).collect();
+        let running = |name: &str| {
+            let named = on_node.iter().filter(|process| process.name == name);
+            named.copied().find_map(Program::of)
+        };
+
+        let rancher = Rancher::find(root, &on_node);
+        let (kubelet, kubelet_directory) = kubelet::read(root, running("kubelet"), &rancher);
+        let pods = Pods::read(root, &kubelet_directory);
+        let service_ranges = match (running("kube-apiserver"), &rancher) {
+            (Some(server), _) => server.flags.list("service-cluster-ip-range"),
+            (None, Some(rancher)) if rancher.running => rancher.flags.list("service-cidr"),
+            _ => Vec::new(),
+        };
+        Self {
+            kubelet,
+            kube_proxy: KubeProxy::read(&pods, running("kube-proxy"), query_metrics, now),
+            dns_servers: DnsServer::all(&pods, &dns_server::programs(processes), now),
+            service_ranges,
+            datapath: datapath::find(root, &on_node),
+        }
+    }
+}
