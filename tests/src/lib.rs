@@ -1,1 +1,24 @@
-//! The lab.
+//! A small Kubernetes-shaped cluster made of namespaces, and a judge of what nettrace says about it.
+//!
+//! The lab knows nettrace only as a program: its arguments, its output and its exit status.
+//! `docs/testing.md` is the manual.
+
+pub mod bpf;
+pub mod cluster;
+pub mod dns;
+pub mod firewall;
+pub mod harness;
+pub mod host;
+pub mod judge;
+pub mod kubelet;
+pub mod machine;
+pub mod nettrace;
+pub mod plan;
+pub mod proxy;
+pub mod question;
+pub mod report;
+pub mod sandbox;
+pub mod scenario;
+pub mod server;
+pub mod state;
+pub mod wiring;

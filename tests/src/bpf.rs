@@ -1,0 +1,133 @@
+//! The few `bpf` system calls that the lab makes itself, to plant tiny programs and to look for
+//! leftovers.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use anyhow::{Context, Result};
+
+const PROG_LOAD: i32 = 5;
+const PROG_GET_FD_BY_ID: i32 = 13;
+const OBJ_PIN: i32 = 6;
+const LINK_CREATE: i32 = 28;
+
+/// A program type, and the attach type that it is loaded for.
+#[derive(Clone, Copy)]
+pub struct Kind(u32, u32);
+
+impl Kind {
+    pub const TC: Self = Self(3, 0);
+    pub const XDP: Self = Self(6, 0);
+    pub const CONNECT4: Self = Self(18, 10);
+}
+
+/// One instruction. Register 0 is the result, and register 1 starts as the context.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Instruction {
+    opcode: u8,
+    registers: u8,
+    offset: i16,
+    value: i32,
+}
+
+impl Instruction {
+    pub const EXIT: Self = Self::new(0x95, 0, 0, 0, 0);
+
+    pub const fn set(register: u8, value: i32) -> Self {
+        Self::new(0xb4, register, 0, 0, value)
+    }
+
+    pub const fn load_from_context(register: u8, offset: i16) -> Self {
+        Self::new(0x61, register, 1, offset, 0)
+    }
+
+    pub const fn store_in_context(offset: i16, register: u8) -> Self {
+        Self::new(0x63, 1, register, offset, 0)
+    }
+
+    pub const fn skip_unless_equal(register: u8, value: i32, count: i16) -> Self {
+        Self::new(0x56, register, 0, count, value)
+    }
+
+    const fn new(opcode: u8, destination: u8, source: u8, offset: i16, value: i32) -> Self {
+        Self { opcode, registers: source << 4 | destination, offset, value }
+    }
+}
+
+pub struct Program {
+    descriptor: OwnedFd,
+    kind: Kind,
+}
+
+impl Program {
+    pub fn load(kind: Kind, name: &str, code: &[Instruction]) -> Result<Self> {
+        let attributes = Attributes::new()
+            .put(0, &kind.0.to_ne_bytes())
+            .put(4, &(code.len() as u32).to_ne_bytes())
+            .put(8, &address_of(code.as_ptr()))
+            .put(16, &address_of(c"Dual MIT/GPL".as_ptr()))
+            .put(48, name.as_bytes())
+            .put(68, &kind.1.to_ne_bytes());
+        let descriptor = attributes.open(PROG_LOAD).with_context(|| format!("loading {name}"))?;
+        Ok(Self { descriptor, kind })
+    }
+
+    /// Makes the program reachable for `tc` and `ip`. `path` must be on a BPF file system.
+    pub fn pin(&self, path: &str) -> Result<()> {
+        let path = std::ffi::CString::new(path)?;
+        let attributes = Attributes::new()
+            .put(0, &address_of(path.as_ptr()))
+            .put(8, &self.descriptor.as_raw_fd().to_ne_bytes());
+        attributes.call(OBJ_PIN).map(drop).context("pinning a program")
+    }
+
+    /// The program stays attached until the result is dropped, or this process dies.
+    pub fn attach_to_cgroup(&self, cgroup: &File) -> Result<OwnedFd> {
+        let attributes = Attributes::new()
+            .put(0, &self.descriptor.as_raw_fd().to_ne_bytes())
+            .put(4, &cgroup.as_raw_fd().to_ne_bytes())
+            .put(8, &self.kind.1.to_ne_bytes());
+        attributes.open(LINK_CREATE).context("attaching to a cgroup")
+    }
+}
+
+pub fn program_is_gone(id: u32) -> bool {
+    let found = Attributes::new().put(0, &id.to_ne_bytes()).open(PROG_GET_FD_BY_ID);
+    found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
+/// The kernel's `union bpf_attr`, filled by byte offset.
+struct Attributes([u8; 72]);
+
+impl Attributes {
+    fn new() -> Self {
+        Self([0; 72])
+    }
+
+    fn put(mut self, offset: usize, bytes: &[u8]) -> Self {
+        self.0[offset..][..bytes.len()].copy_from_slice(bytes);
+        self
+    }
+
+    fn call(&self, command: i32) -> io::Result<i32> {
+        // SAFETY: for these commands the kernel only reads: the attributes, whose size is passed,
+        // and what they point to, which each caller keeps alive across the call.
+        match unsafe { libc::syscall(libc::SYS_bpf, command, self.0.as_ptr(), self.0.len()) } {
+            ..0 => Err(io::Error::last_os_error()),
+            result => Ok(result as i32),
+        }
+    }
+
+    /// For the commands that return a descriptor.
+    fn open(&self, command: i32) -> io::Result<OwnedFd> {
+        let descriptor = self.call(command)?;
+        // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+        Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+    }
+}
+
+fn address_of<T>(pointer: *const T) -> [u8; 8] {
+    (pointer.expose_provenance() as u64).to_ne_bytes()
+}

@@ -1,0 +1,61 @@
+//! Ways to stop packets that many scenarios share.
+
+use anyhow::Result;
+
+use crate::cluster::Lab;
+use crate::host::Host;
+use crate::machine;
+use crate::proxy::Mode;
+
+impl Lab {
+    /// Puts an nft `rule` one jump away from `hook`, among rules that match nothing, and returns
+    /// its chain. `table` is a family and a name.
+    pub fn add_rule_to(&self, host: &Host, table: &str, hook: &str, rule: &str) -> Result<String> {
+        let chain = self.plan.word(rule);
+        host.nft(&format!(
+            "table {table} {{
+                chain {chain} {{
+                    udp dport 7 drop
+                    {rule}
+                    tcp dport 9 drop
+                }}
+                chain on-{hook} {{
+                    type filter hook {hook} priority 5
+                    jump {chain}
+                }}
+            }}"
+        ))?;
+        Ok(chain)
+    }
+
+    /// Like [`Self::add_rule_to`], in a table with a made-up name.
+    pub fn add_rule(&self, host: &Host, hook: &str, rule: &str) -> Result<String> {
+        self.add_rule_to(host, &format!("inet {}", self.plan.word("table")), hook, rule)
+    }
+
+    /// Adds `lines` of `iptables-save` syntax to a table of the node, through `mode`'s backend.
+    pub fn add_iptables(&self, mode: Mode, table: &str, lines: &str) -> Result<()> {
+        let restore = format!("{}-restore --noflush", mode.iptables(self.family()));
+        let lines: String = lines.lines().map(|line| format!("{}\n", line.trim())).collect();
+        self.node.feed(&restore, &format!("*{table}\n{lines}COMMIT\n")).map(drop)
+    }
+
+    /// Makes the switch between the nodes lose what `matches`.
+    pub fn lose_between_nodes(&self, matches: &str) -> Result<()> {
+        let rule = format!("{matches} drop");
+        self.add_rule_to(&self.outside, "bridge underlay", "forward", &rule).map(drop)
+    }
+
+    /// Unloads the module in a guest. Elsewhere it is not ours to unload, so the node's sysctl
+    /// goes to 0.
+    pub fn disable_bridge_netfilter(&self) -> Result<()> {
+        if machine::is_guest() {
+            return machine::modprobe(&["--remove", "br_netfilter"]);
+        }
+        self.node.sysctl(&self.bridge_netfilter_sysctl(), "0")
+    }
+
+    pub fn bridge_netfilter_sysctl(&self) -> String {
+        format!("net.bridge.bridge-nf-call-{}tables", self.family().keyword())
+    }
+}

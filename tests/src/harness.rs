@@ -1,0 +1,98 @@
+//! Turns scenarios into tests, each of which runs in a sandbox of its own.
+
+use std::env;
+use std::process::{self, ExitCode, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use libtest_mimic::{Arguments, Failed, Trial};
+
+use crate::machine::is_guest;
+use crate::plan::{Family, hash};
+use crate::proxy::Mode;
+use crate::sandbox;
+use crate::scenario::{Scenario, Venue};
+
+/// Scenarios mostly wait for packets that never come, so they outnumber the cores.
+const THREADS_PER_CORE: usize = 3;
+const HANG_LIMIT: Duration = Duration::from_secs(180);
+
+/// A scenario under one proxy mode and IP family.
+struct Variant<'a> {
+    scenario: &'a Scenario,
+    mode: Mode,
+    family: Family,
+}
+
+/// The `main` of a test binary. `other_tests` need no lab.
+pub fn run(scenarios: &[Scenario], other_tests: Vec<Trial>) -> Result<ExitCode> {
+    let seed = match env::var("NETTRACE_LAB_SEED") {
+        Ok(seed) => seed.parse().context("NETTRACE_LAB_SEED is not a number")?,
+        Err(_) => 0,
+    };
+    let mut variants = scenarios.iter().enumerate().flat_map(|(index, scenario)| variants(scenario, index, seed));
+    if let Some(task) = sandbox::task() {
+        let variant = variants.find(|variant| variant.name() == task);
+        return Ok(variant.context("no such scenario")?.play(seed));
+    }
+    let mut arguments = Arguments::from_args();
+    let threads = thread::available_parallelism()?.get() * THREADS_PER_CORE;
+    // Guest scenarios change kernel-wide state, so they run one at a time and in order.
+    arguments.test_threads = if is_guest() { Some(1) } else { arguments.test_threads.or(Some(threads)) };
+    let output = if arguments.nocapture { Stdio::inherit } else { Stdio::piped };
+    let trials = variants.map(|variant| trial(variant.name(), seed, output));
+    Ok(libtest_mimic::run(&arguments, other_tests.into_iter().chain(trials).collect()).exit_code())
+}
+
+fn trial(name: String, seed: u64, output: fn() -> Stdio) -> Trial {
+    Trial::test(name.clone(), move || {
+        let output = sandbox::run(&name, output).map_err(|error| format!("{error:#}"))?;
+        if output.status.success() {
+            return Ok(());
+        }
+        let said = [output.stdout, output.stderr].concat();
+        Err(Failed::from(format!("{}(NETTRACE_LAB_SEED={seed})", String::from_utf8_lossy(&said))))
+    })
+}
+
+/// The variants to run here. Samples rotate with the scenario's position and the seed, so that a
+/// whole run still covers every mode and family.
+fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
+    let Scenario { modes, families, venue, .. } = scenario;
+    if *venue == if is_guest() { Venue::Native } else { Venue::Guests } {
+        return Vec::new();
+    }
+    let variant = |mode, family| Variant { scenario, mode, family };
+    let full = env::var("NETTRACE_LAB_MATRIX").is_ok_and(|matrix| matrix == "full");
+    if full || (scenario.exhaustive && !is_guest()) {
+        let of_mode = |&mode| families.iter().map(move |&family| variant(mode, family));
+        return modes.iter().flat_map(of_mode).collect();
+    }
+    let first = index + (seed % 6) as usize;
+    let count = if is_guest() { 1 } else { families.len() };
+    let sample = |turn: usize| variant(modes[turn % modes.len()], families[turn % families.len()]);
+    (first..first + count).map(sample).collect()
+}
+
+impl Variant<'_> {
+    fn name(&self) -> String {
+        format!("{}/{}/{}", self.scenario.name, self.mode.name(), self.family.pick("ipv4", "ipv6"))
+    }
+
+    fn play(&self, seed: u64) -> ExitCode {
+        thread::spawn(|| {
+            thread::sleep(HANG_LIMIT);
+            eprintln!("FAILED: still running after {HANG_LIMIT:?}");
+            process::exit(1);
+        });
+        let seed = hash((seed, self.name()));
+        match sandbox::furnish().and_then(|()| self.scenario.play(seed, self.mode, self.family)) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                eprintln!("FAILED: {error:#}");
+                ExitCode::FAILURE
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Runs the binary under test.
+
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Output, Stdio};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::host::Host;
+use crate::sandbox::NETTRACE;
+
+pub const NOBODY: u32 = 65534;
+
+pub struct Nettrace {
+    command: Command,
+    host: Host,
+}
+
+/// A finished run. `code` is absent if a signal killed it.
+pub struct Run {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// A `--watch` that has attached.
+pub struct Watcher {
+    child: Child,
+    stdout: JoinHandle<String>,
+    stderr: JoinHandle<String>,
+}
+
+impl Nettrace {
+    /// `arguments` are plain words.
+    pub fn on(host: &Host, arguments: &str) -> Self {
+        let words: Vec<_> = arguments.split_whitespace().collect();
+        println!("{}# nettrace {}", host.hostname, words.join(" "));
+        let mut command = Command::new(NETTRACE);
+        command.args(words).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        for variable in ["NO_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "RUST_BACKTRACE"] {
+            command.env_remove(variable);
+        }
+        Self { command, host: host.clone() }
+    }
+
+    pub fn as_nobody(self) -> Self {
+        self.adjusted(|command| command.uid(NOBODY).gid(NOBODY))
+    }
+
+    pub fn adjusted(mut self, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        adjust(&mut self.command);
+        self
+    }
+
+    pub fn spawn(self) -> Result<Child> {
+        let Self { mut command, host } = self;
+        host.enter(move || command.spawn().context("starting nettrace"))
+    }
+
+    pub fn run(self) -> Result<Run> {
+        let Output { status, stdout, stderr } = self.spawn()?.wait_with_output()?;
+        Ok(Run {
+            code: status.code(),
+            stdout: String::from_utf8(stdout)?,
+            stderr: String::from_utf8(stderr)?,
+        })
+    }
+
+    /// Returns once nettrace says that it is watching.
+    pub fn watch(self) -> Result<Watcher> {
+        let mut child = self.spawn()?;
+        let stdout = drain(child.stdout.take().context("no stdout")?);
+        let mut stderr = BufReader::new(child.stderr.take().context("no stderr")?);
+        let mut said = String::new();
+        while !said.lines().any(|line| line.starts_with("watching")) {
+            if stderr.read_line(&mut said)? == 0 {
+                bail!("nettrace ended without a `watching` line: {said}");
+            }
+        }
+        Ok(Watcher { child, stdout, stderr: drain(stderr) })
+    }
+}
+
+impl Watcher {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Sends `signal`, if any, and waits for the end.
+    pub fn finish(mut self, signal: Option<Signal>) -> Result<Run> {
+        kill(Pid::from_raw(self.pid().try_into()?), signal)?;
+        Ok(Run {
+            code: self.child.wait()?.code(),
+            stdout: self.stdout.join().unwrap_or_default(),
+            stderr: self.stderr.join().unwrap_or_default(),
+        })
+    }
+}
+
+impl Run {
+    /// Checks for exit status 2 and a single line, which contains `subject`.
+    pub fn refused_about(&self, subject: &str) -> Result<()> {
+        let Self { code, stdout, stderr } = self;
+        print!("{stdout}{stderr}");
+        ensure!(*code == Some(2), "exit status {code:?}, not 2");
+        ensure!(stdout.is_empty(), "a refusal belongs on stderr alone");
+        ensure!(stderr.trim().lines().count() == 1, "a refusal is one sentence");
+        ensure!(stderr.contains(subject), "the refusal does not mention {subject}");
+        Ok(())
+    }
+}
+
+/// Reads as the output comes, so that a full pipe never holds nettrace up.
+fn drain(mut pipe: impl Read + Send + 'static) -> JoinHandle<String> {
+    thread::spawn(move || {
+        let mut bytes = Vec::new();
+        let _ = pipe.read_to_end(&mut bytes);
+        String::from_utf8_lossy(&bytes).into_owned()
+    })
+}
