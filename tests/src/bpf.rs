@@ -52,7 +52,12 @@ impl Instruction {
     }
 
     const fn new(opcode: u8, destination: u8, source: u8, offset: i16, value: i32) -> Self {
-        Self { opcode, registers: source << 4 | destination, offset, value }
+        Self {
+            opcode,
+            registers: source << 4 | destination,
+            offset,
+            value,
+        }
     }
 }
 
@@ -70,7 +75,9 @@ impl Program {
             .put(16, &address_of(c"Dual MIT/GPL".as_ptr()))
             .put(48, name.as_bytes())
             .put(68, &kind.1.to_ne_bytes());
-        let descriptor = attributes.open(PROG_LOAD).with_context(|| format!("loading {name}"))?;
+        let descriptor = attributes
+            .open(PROG_LOAD)
+            .with_context(|| format!("loading {name}"))?;
         Ok(Self { descriptor, kind })
     }
 
@@ -80,7 +87,10 @@ impl Program {
         let attributes = Attributes::new()
             .put(0, &address_of(path.as_ptr()))
             .put(8, &self.descriptor.as_raw_fd().to_ne_bytes());
-        attributes.call(OBJ_PIN).map(drop).context("pinning a program")
+        attributes
+            .call(OBJ_PIN)
+            .map(drop)
+            .context("pinning a program")
     }
 
     /// The program stays attached until the result is dropped, or this process dies.
@@ -89,12 +99,16 @@ impl Program {
             .put(0, &self.descriptor.as_raw_fd().to_ne_bytes())
             .put(4, &cgroup.as_raw_fd().to_ne_bytes())
             .put(8, &self.kind.1.to_ne_bytes());
-        attributes.open(LINK_CREATE).context("attaching to a cgroup")
+        attributes
+            .open(LINK_CREATE)
+            .context("attaching to a cgroup")
     }
 }
 
 pub fn program_is_gone(id: u32) -> bool {
-    let found = Attributes::new().put(0, &id.to_ne_bytes()).open(PROG_GET_FD_BY_ID);
+    let found = Attributes::new()
+        .put(0, &id.to_ne_bytes())
+        .open(PROG_GET_FD_BY_ID);
     found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 

@@ -50,7 +50,7 @@ pub struct Lab {
     pub remote: Pod,
     pub servers: Servers,
     pub(crate) expectation: Expectation,
-    shape: Shape,
+    pub(crate) shape: Shape,
 }
 
 /// Clearing a list stops those servers.
@@ -73,16 +73,19 @@ impl Lab {
             Host::machine(&format!("{role}-{}", &plan.word(role)[..4]), addresses)
         };
         let outside = machine("outside", 254)?;
-        let (node, peer) = (machine("worker", 10 + NODE)?, machine("control", 10 + PEER)?);
+        let (node, peer) = (
+            machine("worker", 10 + NODE)?,
+            machine("control", 10 + PEER)?,
+        );
         outside.sysctl("net.bridge.bridge-nf-call-iptables", "0")?;
         outside.sysctl("net.bridge.bridge-nf-call-ip6tables", "0")?;
         outside.configure(&wiring::outside(&outside, [&node, &peer]))?;
 
         let server_host = 10 + (hash(seed) % 80) as u8;
         let mut lab = Self {
-            client: start_pod(&plan, &node, NODE, "default/client", 2)?,
-            local: start_pod(&plan, &node, NODE, "kube-system/coredns", server_host)?,
-            remote: start_pod(&plan, &peer, PEER, "kube-system/coredns", server_host + 1)?,
+            client: Pod::start_at(&plan, (&node, NODE), "default/client", 2)?,
+            local: Pod::start_at(&plan, (&node, NODE), "kube-system/coredns", server_host)?,
+            remote: Pod::start_at(&plan, (&peer, PEER), "kube-system/coredns", server_host + 1)?,
             proxy: Proxy {
                 mode,
                 services: Vec::new(),
@@ -97,7 +100,11 @@ impl Lab {
             peer,
             shape,
         };
-        lab.set_up_node((&lab.node, NODE), (&lab.peer, PEER), &[&lab.client, &lab.local])?;
+        lab.set_up_node(
+            (&lab.node, NODE),
+            (&lab.peer, PEER),
+            &[&lab.client, &lab.local],
+        )?;
         lab.set_up_node((&lab.peer, PEER), (&lab.node, NODE), &[&lab.remote])?;
         lab.client.use_nameserver(lab.dns_ip(), kubelet::SEARCH)?;
         lab.start_servers()?;
@@ -131,26 +138,11 @@ impl Lab {
         self.proxy.sync(&self.plan, &self.node, NODE)
     }
 
-    /// Changes every port of the Service called `name`, and syncs.
-    pub fn edit_service(&mut self, name: &str, edit: impl Fn(&mut Service)) -> Result<()> {
-        let services = self.proxy.services.iter_mut();
-        services.filter(|service| service.name == name).for_each(edit);
-        self.sync()
-    }
-
-    /// One more pod on the node. Hosts 3 to 9 and from 100 up are free.
-    pub fn add_pod(&self, workload: &str, host: u8) -> Result<Pod> {
-        let pod = start_pod(&self.plan, &self.node, NODE, workload, host)?;
-        let (on_node, in_pod) = self.shape.wiring.pod(&self.plan, NODE, &pod, &pod.veth);
-        self.node.configure(&on_node)?;
-        pod.configure(&in_pod)?;
-        pod.use_nameserver(self.dns_ip(), kubelet::SEARCH)?;
-        Ok(pod)
-    }
-
     /// What CoreDNS does: answer for the cluster, and forward the rest.
     pub fn cluster_zones(&self, upstream: IpAddr) -> Zones {
-        let api = self.plan.in_each_family(|family| self.plan.service(family, 1));
+        let api = self
+            .plan
+            .in_each_family(|family| self.plan.service(family, 1));
         Zones(vec![
             (API_NAME, Action::Answer(api)),
             ("cluster.local", Action::Fail(Code::NoSuchName)),
@@ -159,16 +151,26 @@ impl Lab {
     }
 
     pub fn upstream_zones(&self) -> Zones {
-        Zones(vec![(OUTSIDE_NAME, Action::Answer(self.outside.addresses.clone()))])
+        Zones(vec![(
+            OUTSIDE_NAME,
+            Action::Answer(self.outside.addresses.clone()),
+        )])
     }
 
-    fn set_up_node(&self, (node, number): (&Host, u8), other: (&Host, u8), pods: &[&Pod]) -> Result<()> {
+    fn set_up_node(
+        &self,
+        (node, number): (&Host, u8),
+        other: (&Host, u8),
+        pods: &[&Pod],
+    ) -> Result<()> {
         let (plan, wiring) = (&self.plan, self.shape.wiring);
         for family in &plan.families {
             node.sysctl(family.forwarding_sysctl(), "1")?;
         }
-        let (on_node, in_pods): (String, Vec<_>) =
-            pods.iter().map(|pod| wiring.pod(plan, number, pod, &pod.veth)).unzip();
+        let (on_node, in_pods): (String, Vec<_>) = pods
+            .iter()
+            .map(|pod| wiring.pod(plan, number, pod, &pod.veth))
+            .unzip();
         let links = wiring.node(plan, node, number, &self.outside);
         node.configure(&(links + &wiring.route_to(plan, other.0, other.1) + &on_node))?;
         if wiring.overlay {
@@ -181,7 +183,10 @@ impl Lab {
             pod.write("/etc/resolv.conf", &upstream)?;
         }
         node.write("/etc/resolv.conf", &upstream)?;
-        node.write(kubelet::CONFIG, &kubelet::config(self.dns_ip(), "/etc/resolv.conf"))
+        node.write(
+            kubelet::CONFIG,
+            &kubelet::config(self.dns_ip(), "/etc/resolv.conf"),
+        )
     }
 
     fn start_servers(&mut self) -> Result<()> {
@@ -194,30 +199,60 @@ impl Lab {
             servers.local_web.push(Server::web(&self.local, web)?);
             servers.others.extend(cluster.serve(&self.remote, any)?);
             servers.others.push(Server::web(&self.remote, web)?);
-            servers.others.push(Server::web(&self.peer, SocketAddr::new(any, 6443))?);
+            servers
+                .others
+                .push(Server::web(&self.peer, SocketAddr::new(any, 6443))?);
         }
         Ok(())
     }
 
     fn initial_services(&self) -> Vec<Service> {
-        let backend = if self.shape.remote_backend { &self.remote } else { &self.local };
+        let backend = if self.shape.remote_backend {
+            &self.remote
+        } else {
+            &self.local
+        };
         let in_family = |(&pod, &api): (&IpAddr, &IpAddr)| {
             let service = |name, protocol, host, port, endpoint: (IpAddr, u16)| {
                 let address = SocketAddr::new(self.plan.service(Family::of(pod), host), port);
                 Service::new(name, protocol, address, endpoint.into())
             };
             [
-                service(("default/kubernetes", "https"), Protocol::Tcp, 1, 443, (api, 6443)),
-                service((KUBE_DNS, "dns"), Protocol::Udp, 10, dns::PORT, (pod, dns::PORT)),
-                service((KUBE_DNS, "dns-tcp"), Protocol::Tcp, 10, dns::PORT, (pod, dns::PORT)),
-                service((WEB, "http"), Protocol::Tcp, 20, WEB_PORT, (pod, TARGET_PORT)),
+                service(
+                    ("default/kubernetes", "https"),
+                    Protocol::Tcp,
+                    1,
+                    443,
+                    (api, 6443),
+                ),
+                service(
+                    (KUBE_DNS, "dns"),
+                    Protocol::Udp,
+                    10,
+                    dns::PORT,
+                    (pod, dns::PORT),
+                ),
+                service(
+                    (KUBE_DNS, "dns-tcp"),
+                    Protocol::Tcp,
+                    10,
+                    dns::PORT,
+                    (pod, dns::PORT),
+                ),
+                service(
+                    (WEB, "http"),
+                    Protocol::Tcp,
+                    20,
+                    WEB_PORT,
+                    (pod, TARGET_PORT),
+                ),
             ]
         };
-        backend.addresses.iter().zip(&self.peer.addresses).flat_map(in_family).collect()
+        backend
+            .addresses
+            .iter()
+            .zip(&self.peer.addresses)
+            .flat_map(in_family)
+            .collect()
     }
-}
-
-fn start_pod(plan: &Plan, node: &Host, number: u8, workload: &str, host: u8) -> Result<Pod> {
-    let addresses = plan.in_each_family(|family| plan.pod(family, number, host));
-    Pod::start(plan, node, workload, Some(addresses))
 }

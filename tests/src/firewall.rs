@@ -1,11 +1,29 @@
-//! Ways to stop packets that many scenarios share.
+//! Netfilter rules and settings that many scenarios share.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::cluster::Lab;
 use crate::host::Host;
 use crate::machine;
 use crate::proxy::Mode;
+
+const COUNTER_TABLE: &str = "inet probe-count";
+
+pub struct ProbeCounter(Host);
+
+impl ProbeCounter {
+    pub fn ensure_none(&self) -> Result<()> {
+        let rules = self.0.run(&format!("nft list table {COUNTER_TABLE}"))?;
+        let mut counters = rules
+            .lines()
+            .filter(|line| line.contains("counter packets"));
+        ensure!(
+            counters.all(|line| line.contains("packets 0 ")),
+            "packets were sent:\n{rules}"
+        );
+        Ok(())
+    }
+}
 
 impl Lab {
     /// Puts an nft `rule` one jump away from `hook`, among rules that match nothing, and returns
@@ -30,20 +48,41 @@ impl Lab {
 
     /// Like [`Self::add_rule_to`], in a table with a made-up name.
     pub fn add_rule(&self, host: &Host, hook: &str, rule: &str) -> Result<String> {
-        self.add_rule_to(host, &format!("inet {}", self.plan.word("table")), hook, rule)
+        self.add_rule_to(
+            host,
+            &format!("inet {}", self.plan.word("table")),
+            hook,
+            rule,
+        )
     }
 
     /// Adds `lines` of `iptables-save` syntax to a table of the node, through `mode`'s backend.
     pub fn add_iptables(&self, mode: Mode, table: &str, lines: &str) -> Result<()> {
         let restore = format!("{}-restore --noflush", mode.iptables(self.family()));
-        let lines: String = lines.lines().map(|line| format!("{}\n", line.trim())).collect();
-        self.node.feed(&restore, &format!("*{table}\n{lines}COMMIT\n")).map(drop)
+        let lines: String = lines
+            .lines()
+            .map(|line| format!("{}\n", line.trim()))
+            .collect();
+        self.node
+            .feed(&restore, &format!("*{table}\n{lines}COMMIT\n"))
+            .map(drop)
     }
 
     /// Makes the switch between the nodes lose what `matches`.
     pub fn lose_between_nodes(&self, matches: &str) -> Result<()> {
         let rule = format!("{matches} drop");
-        self.add_rule_to(&self.outside, "bridge underlay", "forward", &rule).map(drop)
+        self.add_rule_to(&self.outside, "bridge underlay", "forward", &rule)
+            .map(drop)
+    }
+
+    /// Starts counting the packets that probes are made of, wherever on the node they start.
+    pub fn count_probes(&self) -> Result<ProbeCounter> {
+        // Neighbour discovery is untracked, and the lab's own connections are no longer new.
+        let rule = "ct state new meta l4proto { tcp, udp, icmp, ipv6-icmp } counter";
+        for hook in ["prerouting", "output"] {
+            self.add_rule_to(&self.node, COUNTER_TABLE, hook, rule)?;
+        }
+        Ok(ProbeCounter(self.node.clone()))
     }
 
     /// Unloads the module in a guest. Elsewhere it is not ours to unload, so the node's sysctl
@@ -56,6 +95,9 @@ impl Lab {
     }
 
     pub fn bridge_netfilter_sysctl(&self) -> String {
-        format!("net.bridge.bridge-nf-call-{}tables", self.family().keyword())
+        format!(
+            "net.bridge.bridge-nf-call-{}tables",
+            self.family().keyword()
+        )
     }
 }

@@ -31,7 +31,10 @@ pub fn run(scenarios: &[Scenario], other_tests: Vec<Trial>) -> Result<ExitCode> 
         Ok(seed) => seed.parse().context("NETTRACE_LAB_SEED is not a number")?,
         Err(_) => 0,
     };
-    let mut variants = scenarios.iter().enumerate().flat_map(|(index, scenario)| variants(scenario, index, seed));
+    let mut variants = scenarios
+        .iter()
+        .enumerate()
+        .flat_map(|(index, scenario)| variants(scenario, index, seed));
     if let Some(task) = sandbox::task() {
         let variant = variants.find(|variant| variant.name() == task);
         return Ok(variant.context("no such scenario")?.play(seed));
@@ -39,8 +42,16 @@ pub fn run(scenarios: &[Scenario], other_tests: Vec<Trial>) -> Result<ExitCode> 
     let mut arguments = Arguments::from_args();
     let threads = thread::available_parallelism()?.get() * THREADS_PER_CORE;
     // Guest scenarios change kernel-wide state, so they run one at a time and in order.
-    arguments.test_threads = if is_guest() { Some(1) } else { arguments.test_threads.or(Some(threads)) };
-    let output = if arguments.nocapture { Stdio::inherit } else { Stdio::piped };
+    arguments.test_threads = if is_guest() {
+        Some(1)
+    } else {
+        arguments.test_threads.or(Some(threads))
+    };
+    let output = if arguments.nocapture {
+        Stdio::inherit
+    } else {
+        Stdio::piped
+    };
     let trials = variants.map(|variant| trial(variant.name(), seed, output));
     Ok(libtest_mimic::run(&arguments, other_tests.into_iter().chain(trials).collect()).exit_code())
 }
@@ -52,18 +63,36 @@ fn trial(name: String, seed: u64, output: fn() -> Stdio) -> Trial {
             return Ok(());
         }
         let said = [output.stdout, output.stderr].concat();
-        Err(Failed::from(format!("{}(NETTRACE_LAB_SEED={seed})", String::from_utf8_lossy(&said))))
+        Err(Failed::from(format!(
+            "{}(NETTRACE_LAB_SEED={seed})",
+            String::from_utf8_lossy(&said)
+        )))
     })
 }
 
 /// The variants to run here. Samples rotate with the scenario's position and the seed, so that a
 /// whole run still covers every mode and family.
 fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
-    let Scenario { modes, families, venue, .. } = scenario;
-    if *venue == if is_guest() { Venue::Native } else { Venue::Guests } {
+    let Scenario {
+        modes,
+        families,
+        venue,
+        ..
+    } = scenario;
+    if *venue
+        == if is_guest() {
+            Venue::Native
+        } else {
+            Venue::Guests
+        }
+    {
         return Vec::new();
     }
-    let variant = |mode, family| Variant { scenario, mode, family };
+    let variant = |mode, family| Variant {
+        scenario,
+        mode,
+        family,
+    };
     let full = env::var("NETTRACE_LAB_MATRIX").is_ok_and(|matrix| matrix == "full");
     if full || (scenario.exhaustive && !is_guest()) {
         let of_mode = |&mode| families.iter().map(move |&family| variant(mode, family));
@@ -77,7 +106,12 @@ fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
 
 impl Variant<'_> {
     fn name(&self) -> String {
-        format!("{}/{}/{}", self.scenario.name, self.mode.name(), self.family.pick("ipv4", "ipv6"))
+        format!(
+            "{}/{}/{}",
+            self.scenario.name,
+            self.mode.name(),
+            self.family.pick("ipv4", "ipv6")
+        )
     }
 
     fn play(&self, seed: u64) -> ExitCode {

@@ -51,7 +51,11 @@ impl Host {
     }
 
     /// Names the calling thread's namespaces, and starts a process called `program` in them.
-    pub(crate) fn adopt_thread(hostname: &str, program: &str, addresses: Vec<IpAddr>) -> Result<Self> {
+    pub(crate) fn adopt_thread(
+        hostname: &str,
+        program: &str,
+        addresses: Vec<IpAddr>,
+    ) -> Result<Self> {
         sethostname(hostname)?;
         let alias = Path::new(SHARED).join(program);
         if !alias.exists() {
@@ -62,7 +66,11 @@ impl Host {
         let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}"));
         Ok(Self {
             hostname: hostname.to_owned(),
-            pid: holder.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?.id(),
+            pid: holder
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()?
+                .id(),
             addresses,
             namespaces: Arc::new([open("net")?, open("uts")?, open("mnt")?]),
         })
@@ -99,18 +107,24 @@ impl Host {
         file.write_all(input.as_bytes())?;
         file.rewind()?;
         command.stdin(file);
-        self.finish(command).with_context(|| format!("`{line}` failed\n{input}"))
+        self.finish(command)
+            .with_context(|| format!("`{line}` failed\n{input}"))
     }
 
     pub fn shell(&self, script: &str) -> Result<String> {
         let mut command = Command::new("sh");
         command.args(["-ec", script]).stdin(Stdio::null());
-        self.finish(command).with_context(|| format!("`{script}` failed"))
+        self.finish(command)
+            .with_context(|| format!("`{script}` failed"))
     }
 
     fn finish(&self, mut command: Command) -> Result<String> {
         let output = self.enter(move || Ok(command.output()?))?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         Ok(String::from_utf8(output.stdout)?)
     }
 
@@ -139,7 +153,9 @@ impl Host {
 pub(crate) fn enter_new_network() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNET)?;
     mount_new("sysfs", "/sys")?;
-    DEFAULTS.iter().try_for_each(|(name, value)| set_sysctl(name, value))
+    DEFAULTS
+        .iter()
+        .try_for_each(|(name, value)| set_sysctl(name, value))
 }
 
 fn set_sysctl(name: &str, value: &str) -> Result<()> {

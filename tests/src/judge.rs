@@ -22,12 +22,18 @@ impl Lab {
     pub fn diagnose(&self, question: &Question) -> Result<Report> {
         match self.expectation.is_healthy() {
             true => question.wait_until_it_works()?,
-            false => ensure!(!question.works(), "the fault did not stop an ordinary client"),
+            false => ensure!(
+                !question.works(),
+                "the fault did not stop an ordinary client"
+            ),
         }
         let report = self.observe(question)?;
         self.expectation.check(&report)?;
         if question.traces() && !question.kernel_is_restricted {
-            ensure!(!report.list("exchanges").is_empty(), "no journey backs the verdict");
+            ensure!(
+                !report.list("exchanges").is_empty(),
+                "no journey backs the verdict"
+            );
         }
         self.try_fix(question, &report)?;
         Ok(report)
@@ -39,8 +45,15 @@ impl Lab {
         let full_guest = is_guest() && !question.kernel_is_restricted;
         let frozen = full_guest || question.has_option("--read-only");
         let before = State::of(self, frozen)?;
-        let saving = if question.traces() { format!("--write {CAPTURE}") } else { String::new() };
-        let nettrace = Nettrace::on(&self.node, &format!("{} --json {saving}", question.arguments()));
+        let saving = if question.traces() {
+            format!("--write {CAPTURE}")
+        } else {
+            String::new()
+        };
+        let nettrace = Nettrace::on(
+            &self.node,
+            &format!("{} --json {saving}", question.arguments()),
+        );
         let run = if watching {
             let watcher = nettrace.watch()?;
             question.works();
@@ -67,18 +80,26 @@ impl Lab {
     /// Replays the last capture as a user without privileges, on another machine.
     pub fn replay(&self, options: &str) -> Result<Run> {
         chown(CAPTURE, Some(NOBODY), None).context("nettrace wrote no capture")?;
-        Nettrace::on(&self.outside, &format!("replay {CAPTURE} {options}")).as_nobody().run()
+        Nettrace::on(&self.outside, &format!("replay {CAPTURE} {options}"))
+            .as_nobody()
+            .run()
     }
 
     fn check_replay(&self, live: &Report) -> Result<()> {
-        keep("capture", &fs::read(CAPTURE).context("nettrace wrote no capture")?)?;
+        keep(
+            "capture",
+            &fs::read(CAPTURE).context("nettrace wrote no capture")?,
+        )?;
         let text = self.replay("")?;
         print!("{}{}", text.stdout, text.stderr);
         check_text(&text.stdout, live)?;
         // Replay does not depend on the kernel, and a guest has no time to spare.
         if !is_guest() {
             let replayed = Report::of(&self.replay("--json")?)?;
-            ensure!(replayed == *live, "the replayed report differs from the live one");
+            ensure!(
+                replayed == *live,
+                "the replayed report differs from the live one"
+            );
         }
         Ok(())
     }
@@ -95,10 +116,15 @@ impl Lab {
             return Ok(());
         }
         run_all(&commands)?;
-        question.wait_until_it_works().context("the printed fix did not help")?;
+        question
+            .wait_until_it_works()
+            .context("the printed fix did not help")?;
         if question.fix_is_reversible {
             run_all(&report.strings("findings.0.fix.undo"))?;
-            ensure!(!question.works(), "the printed undo did not bring the fault back");
+            ensure!(
+                !question.works(),
+                "the printed undo did not bring the fault back"
+            );
         }
         Ok(())
     }
@@ -107,14 +133,26 @@ impl Lab {
 /// Checks text that went to a pipe. A command may be too long, since wrapping would break it.
 fn check_text(text: &str, report: &Report) -> Result<()> {
     ensure!(!text.trim().is_empty(), "the text report is empty");
-    let control = text.chars().find(|&character| character.is_control() && character != '\n');
-    ensure!(control.is_none(), "the text holds the control character {control:?}");
+    let control = text
+        .chars()
+        .find(|&character| character.is_control() && character != '\n');
+    ensure!(
+        control.is_none(),
+        "the text holds the control character {control:?}"
+    );
     let cause = report.text("findings.0.cause");
     ensure!(text.contains(cause), "the text does not name {cause}");
-    let commands = ["commands", "undo"].map(|list| report.strings(&format!("findings.0.fix.{list}")));
+    let commands =
+        ["commands", "undo"].map(|list| report.strings(&format!("findings.0.fix.{list}")));
     for line in text.lines().filter(|line| line.chars().count() > WIDTH) {
-        let is_command = commands.iter().flatten().any(|command| line.ends_with(command));
-        ensure!(is_command, "this line is wider than {WIDTH} columns: {line}");
+        let is_command = commands
+            .iter()
+            .flatten()
+            .any(|command| line.ends_with(command));
+        ensure!(
+            is_command,
+            "this line is wider than {WIDTH} columns: {line}"
+        );
     }
     Ok(())
 }
@@ -126,5 +164,8 @@ fn keep(extension: &str, contents: &[u8]) -> Result<()> {
     };
     fs::create_dir_all(&directory)?;
     let name = task.replace("::", "-").replace('/', "-");
-    Ok(fs::write(Path::new(&directory).join(name).with_extension(extension), contents)?)
+    Ok(fs::write(
+        Path::new(&directory).join(name).with_extension(extension),
+        contents,
+    )?)
 }

@@ -5,6 +5,9 @@ use std::ops::Deref;
 
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
 
 use crate::host::{Host, enter_new_network, write_file};
 use crate::plan::Plan;
@@ -38,7 +41,12 @@ impl Deref for Pod {
 impl Pod {
     /// Starts a pod of `workload` (`namespace/name`), unwired. With no addresses, it shares the
     /// node's network.
-    pub fn start(plan: &Plan, node: &Host, workload: &str, addresses: Option<Vec<IpAddr>>) -> Result<Self> {
+    pub fn start(
+        plan: &Plan,
+        node: &Host,
+        workload: &str,
+        addresses: Option<Vec<IpAddr>>,
+    ) -> Result<Self> {
         let (namespace, container) = workload.split_once('/').context("no namespace")?;
         let suffix = plan.word(&format!("{workload} {} {addresses:?}", node.hostname));
         let hostname = format!("{container}-{}", &suffix[..5]);
@@ -48,10 +56,15 @@ impl Pod {
         let veth = addresses.as_ref().map(|_| format!("veth{suffix}"));
         let host = node.enter(|| {
             unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS)?;
-            let mut hosts = String::from("# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n");
+            let mut hosts =
+                String::from("# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n");
             if let Some(addresses) = &addresses {
                 enter_new_network()?;
-                hosts.extend(addresses.iter().map(|address| format!("{address}\t{hostname}\n")));
+                hosts.extend(
+                    addresses
+                        .iter()
+                        .map(|address| format!("{address}\t{hostname}\n")),
+                );
             }
             write_file(&log, "")?;
             mount_file(&format!("{directory}/etc-hosts"), &hosts, "/etc/hosts")?;
@@ -60,7 +73,11 @@ impl Pod {
             mount_new("tmpfs", "/var/lib")?;
             mount_new("tmpfs", "/var/log")?;
             let addresses = addresses.unwrap_or_else(|| node.addresses.clone());
-            let name = if veth.is_some() { &hostname } else { &node.hostname };
+            let name = if veth.is_some() {
+                &hostname
+            } else {
+                &node.hostname
+            };
             Host::adopt_thread(name, container, addresses)
         })?;
         Ok(Self {
@@ -73,6 +90,25 @@ impl Pod {
         })
     }
 
+    /// Starts a pod at `host` in the range of a node, given with its number.
+    pub(crate) fn start_at(
+        plan: &Plan,
+        (node, number): (&Host, u8),
+        workload: &str,
+        host: u8,
+    ) -> Result<Self> {
+        let addresses = plan.in_each_family(|family| plan.pod(family, number, host));
+        Self::start(plan, node, workload, Some(addresses))
+    }
+
+    /// Ends the pod's process. Its files stay, as a crashed container's do.
+    pub fn stop(&self) -> Result<()> {
+        let pid = Pid::from_raw(self.pid.try_into()?);
+        kill(pid, Signal::SIGKILL)?;
+        waitpid(pid, None)?;
+        Ok(())
+    }
+
     /// Writes the resolv.conf that kubelet gives a pod that uses the cluster's DNS.
     pub fn use_nameserver(&self, nameserver: IpAddr, search: &str) -> Result<()> {
         let contents = format!("search {search}\nnameserver {nameserver}\noptions ndots:5\n");
@@ -83,7 +119,8 @@ impl Pod {
     pub fn log(&self, lines: &[&str]) -> Result<()> {
         let now = self.node.run("date -u +%FT%T.%NZ")?;
         let record = |line| format!("{} stderr F {line}\n", now.trim());
-        self.node.write(&self.log, &lines.iter().map(record).collect::<String>())
+        self.node
+            .write(&self.log, &lines.iter().map(record).collect::<String>())
     }
 }
 

@@ -4,6 +4,7 @@
 //! `docs/testing.md` is the manual.
 
 pub mod bpf;
+mod changes;
 pub mod cluster;
 pub mod dns;
 pub mod firewall;

@@ -34,16 +34,27 @@ pub struct Watcher {
 }
 
 impl Nettrace {
-    /// `arguments` are plain words.
+    /// `arguments` are plain words. They are printed as if typed at the host's prompt.
     pub fn on(host: &Host, arguments: &str) -> Self {
         let words: Vec<_> = arguments.split_whitespace().collect();
         println!("{}# nettrace {}", host.hostname, words.join(" "));
+        Self::quietly_on(host, arguments)
+    }
+
+    pub fn quietly_on(host: &Host, arguments: &str) -> Self {
         let mut command = Command::new(NETTRACE);
-        command.args(words).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(arguments.split_whitespace())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         for variable in ["NO_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "RUST_BACKTRACE"] {
             command.env_remove(variable);
         }
-        Self { command, host: host.clone() }
+        Self {
+            command,
+            host: host.clone(),
+        }
     }
 
     pub fn as_nobody(self) -> Self {
@@ -61,7 +72,11 @@ impl Nettrace {
     }
 
     pub fn run(self) -> Result<Run> {
-        let Output { status, stdout, stderr } = self.spawn()?.wait_with_output()?;
+        let Output {
+            status,
+            stdout,
+            stderr,
+        } = self.spawn()?.wait_with_output()?;
         Ok(Run {
             code: status.code(),
             stdout: String::from_utf8(stdout)?,
@@ -80,7 +95,11 @@ impl Nettrace {
                 bail!("nettrace ended without a `watching` line: {said}");
             }
         }
-        Ok(Watcher { child, stdout, stderr: drain(stderr) })
+        Ok(Watcher {
+            child,
+            stdout,
+            stderr: drain(stderr),
+        })
     }
 }
 
@@ -103,12 +122,22 @@ impl Watcher {
 impl Run {
     /// Checks for exit status 2 and a single line, which contains `subject`.
     pub fn refused_about(&self, subject: &str) -> Result<()> {
-        let Self { code, stdout, stderr } = self;
+        let Self {
+            code,
+            stdout,
+            stderr,
+        } = self;
         print!("{stdout}{stderr}");
         ensure!(*code == Some(2), "exit status {code:?}, not 2");
         ensure!(stdout.is_empty(), "a refusal belongs on stderr alone");
-        ensure!(stderr.trim().lines().count() == 1, "a refusal is one sentence");
-        ensure!(stderr.contains(subject), "the refusal does not mention {subject}");
+        ensure!(
+            stderr.trim().lines().count() == 1,
+            "a refusal is one sentence"
+        );
+        ensure!(
+            stderr.contains(subject),
+            "the refusal does not mention {subject}"
+        );
         Ok(())
     }
 }

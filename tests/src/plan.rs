@@ -13,7 +13,11 @@ pub enum Family {
 
 impl Family {
     pub fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+        if address.is_ipv4() {
+            Self::V4
+        } else {
+            Self::V6
+        }
     }
 
     pub fn pick<T>(self, v4: T, v6: T) -> T {
@@ -130,6 +134,15 @@ pub fn hash(value: impl Hash) -> u64 {
 }
 
 fn private_address(family: Family, block: u8, subnet: u8, host: u8) -> IpAddr {
-    let v6 = Ipv6Addr::new(0xfd00, 0x10, block.into(), subnet.into(), 0, 0, 0, host.into());
+    let v6 = Ipv6Addr::new(
+        0xfd00,
+        0x10,
+        block.into(),
+        subnet.into(),
+        0,
+        0,
+        0,
+        host.into(),
+    );
     family.pick(Ipv4Addr::new(10, block, subnet, host).into(), v6.into())
 }

@@ -40,15 +40,26 @@ impl Question {
 
     /// Looks `name` up over UDP and TCP, and wants `answer`.
     pub fn lookup(from: &Host, name: &'static str, answer: std::net::IpAddr) -> Self {
-        let command = if name == API_NAME { "dns".into() } else { format!("dns {name}") };
+        let command = if name == API_NAME {
+            "dns".into()
+        } else {
+            format!("dns {name}")
+        };
         let client = from.clone();
-        let resolves = move |protocol| resolve(&client, name, protocol).is_ok_and(|got| got == answer);
-        Self::new(&command, move || resolves(Protocol::Udp) && resolves(Protocol::Tcp)).from_process(from)
+        let resolves =
+            move |protocol| resolve(&client, name, protocol).is_ok_and(|got| got == answer);
+        Self::new(&command, move || {
+            resolves(Protocol::Udp) && resolves(Protocol::Tcp)
+        })
+        .from_process(from)
     }
 
     pub fn fetch(from: &Host, server: SocketAddr) -> Self {
         let client = from.clone();
-        Self::new(&format!("service {server}"), move || fetches(&client, server)).from_process(from)
+        Self::new(&format!("service {server}"), move || {
+            fetches(&client, server)
+        })
+        .from_process(from)
     }
 
     /// Replaces the subcommand and its target.
@@ -106,13 +117,24 @@ impl Question {
     }
 
     pub fn wait_until_it_works(&self) -> Result<()> {
-        machine::eventually(&format!("the client of `{}` succeeds", self.command), || self.works())
+        machine::eventually(
+            &format!("the client of `{}` succeeds", self.command),
+            || self.works(),
+        )
     }
 
     pub fn arguments(&self) -> String {
-        let Self { command, source, options, .. } = self;
+        let Self {
+            command,
+            source,
+            options,
+            ..
+        } = self;
         let slow = machine::is_guest() && self.traces();
-        format!("{command} {source} {options} {}", if slow { "--timeout 4s" } else { "" })
+        format!(
+            "{command} {source} {options} {}",
+            if slow { "--timeout 4s" } else { "" }
+        )
     }
 
     pub(crate) fn traces(&self) -> bool {

@@ -12,7 +12,9 @@ impl Report {
     /// Parses a `--json` run, and checks what the contract promises of every report.
     pub fn of(run: &Run) -> Result<Self> {
         let lines = run.stdout.lines().map(serde_json::from_str);
-        let mut lines: Vec<Value> = lines.collect::<Result<_, _>>().context("stdout is not JSON Lines")?;
+        let mut lines: Vec<Value> = lines
+            .collect::<Result<_, _>>()
+            .context("stdout is not JSON Lines")?;
         let Some(report) = lines.pop().map(Self) else {
             bail!("no report; exit status {:?}: {}", run.code, run.stderr);
         };
@@ -23,7 +25,12 @@ impl Report {
             "inconclusive" => 3,
             other => bail!("unknown status {other:?}"),
         };
-        ensure!(run.code == Some(code), "exit status {:?} for {}", run.code, report.get("status"));
+        ensure!(
+            run.code == Some(code),
+            "exit status {:?} for {}",
+            run.code,
+            report.get("status")
+        );
         Ok(report)
     }
 
@@ -46,7 +53,10 @@ impl Report {
 
     /// The text under `key` in each item of the list at `path`.
     pub fn column(&self, path: &str, key: &str) -> Vec<&str> {
-        self.list(path).iter().filter_map(|item| item[key].as_str()).collect()
+        self.list(path)
+            .iter()
+            .filter_map(|item| item[key].as_str())
+            .collect()
     }
 
     /// Every hop of every packet that travelled in `direction`.
@@ -72,7 +82,10 @@ impl Report {
     /// Checks that `words` occur somewhere under `path`.
     pub fn mentions(&self, path: &str, words: impl ToString) -> Result<&Self> {
         let (found, words) = (self.get(path).to_string(), words.to_string());
-        ensure!(found.contains(&words), "{path} does not mention {words:?}: {found}");
+        ensure!(
+            found.contains(&words),
+            "{path} does not mention {words:?}: {found}"
+        );
         Ok(self)
     }
 
@@ -83,19 +96,28 @@ impl Report {
     /// Checks that a packet travelling in `direction` made a hop with these fields.
     pub fn has_hop(&self, direction: &str, fields: &[(&str, &str)]) -> Result<()> {
         let matches = |hop: &&Value| fields.iter().all(|&(key, wanted)| hop[key] == wanted);
-        ensure!(self.hops(direction).iter().any(matches), "no {direction} hop has {fields:?}");
+        ensure!(
+            self.hops(direction).iter().any(matches),
+            "no {direction} hop has {fields:?}"
+        );
         Ok(())
     }
 
     /// The judge runs whatever commands there are; this checks that there were some.
     pub fn offers_a_fix(&self) -> Result<()> {
-        ensure!(!self.list("findings.0.fix.commands").is_empty(), "the fix has no commands");
+        ensure!(
+            !self.list("findings.0.fix.commands").is_empty(),
+            "the fix has no commands"
+        );
         Ok(())
     }
 
     pub fn proves_nothing(&self) -> Result<()> {
         let confidences = self.column("findings", "confidence");
-        ensure!(!confidences.contains(&"proven"), "a finding is proven, but no packet was seen");
+        ensure!(
+            !confidences.contains(&"proven"),
+            "a finding is proven, but no packet was seen"
+        );
         Ok(())
     }
 }

@@ -26,7 +26,10 @@ const TASK_VARIABLE: &str = "NETTRACE_LAB_TASK";
 
 /// Runs this program again in a sandbox, where [`task`] returns `task`.
 pub fn run(task: &str, output: fn() -> Stdio) -> Result<Output> {
-    ensure!(geteuid().is_root(), "the lab makes namespaces: run it as root");
+    ensure!(
+        geteuid().is_root(),
+        "the lab makes namespaces: run it as root"
+    );
     let mut command = Command::new(env::current_exe()?);
     command.env(TASK_VARIABLE, task).stdin(Stdio::null());
     command.stdout(output()).stderr(output());
@@ -40,7 +43,9 @@ pub fn run(task: &str, output: fn() -> Stdio) -> Result<Output> {
 
 /// What this process was started to do, if it is the first of a sandbox.
 pub fn task() -> Option<String> {
-    env::var(TASK_VARIABLE).ok().filter(|_| std::process::id() == 1)
+    env::var(TASK_VARIABLE)
+        .ok()
+        .filter(|_| std::process::id() == 1)
 }
 
 /// Cuts the sandbox's files off from the machine's.
@@ -69,16 +74,35 @@ fn shadow_etc() -> Result<()> {
     let layers = Some("lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work");
     fs::write("/run/etc/resolv.conf", "")?;
     fs::write("/run/etc/hosts", "127.0.0.1 localhost\n")?;
-    mount(Some("lab"), "/etc", Some("overlay"), MsFlags::empty(), layers).context("shadowing /etc")
+    mount(
+        Some("lab"),
+        "/etc",
+        Some("overlay"),
+        MsFlags::empty(),
+        layers,
+    )
+    .context("shadowing /etc")
 }
 
 pub fn mount_new(filesystem: &str, target: &str) -> Result<()> {
-    mount(Some("lab"), target, Some(filesystem), MsFlags::empty(), None::<&str>)
-        .with_context(|| format!("mounting {filesystem} on {target}"))
+    mount(
+        Some("lab"),
+        target,
+        Some(filesystem),
+        MsFlags::empty(),
+        None::<&str>,
+    )
+    .with_context(|| format!("mounting {filesystem} on {target}"))
 }
 
 pub fn bind(source: impl AsRef<Path>, target: &str) -> Result<()> {
     let source = source.as_ref();
-    mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
-        .with_context(|| format!("mounting {} on {target}", source.display()))
+    mount(
+        Some(source),
+        target,
+        None::<&str>,
+        MsFlags::MS_BIND,
+        None::<&str>,
+    )
+    .with_context(|| format!("mounting {} on {target}", source.display()))
 }

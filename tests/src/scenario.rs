@@ -161,7 +161,9 @@ impl Expectation {
     pub(crate) fn check(&self, report: &Report) -> Result<()> {
         WAS_JUDGED.store(true, Ordering::Relaxed);
         let (status, causes) = (report.text("status"), report.column("findings", "cause"));
-        let right_cause = causes.first().map_or(self.causes.is_empty(), |first| self.causes.contains(first));
+        let right_cause = causes
+            .first()
+            .map_or(self.causes.is_empty(), |first| self.causes.contains(first));
         ensure!(
             self.statuses.contains(&status) && right_cause,
             "nettrace says {status} {causes:?}; the truth is {} {:?}",
@@ -170,8 +172,14 @@ impl Expectation {
         );
         let confidences = report.column("findings", "confidence");
         for (cause, confidence) in causes.iter().zip(confidences) {
-            ensure!(!self.resembles.contains(cause), "nettrace fell for the look-alike of {cause}");
-            ensure!(confidence != "proven" || *cause == causes[0], "one fault, but {cause} is proven too");
+            ensure!(
+                !self.resembles.contains(cause),
+                "nettrace fell for the look-alike of {cause}"
+            );
+            ensure!(
+                confidence != "proven" || *cause == causes[0],
+                "one fault, but {cause} is proven too"
+            );
         }
         Ok(())
     }

@@ -48,7 +48,9 @@ impl Server {
             let (socket, answer) = (UdpSocket::from(socket.try_clone()?), answer.clone());
             let mut request = [0; 2048];
             let (length, client) = socket.recv_from(&mut request)?;
-            thread::spawn(move || answer(&request[..length]).map(|reply| socket.send_to(&reply, client)));
+            thread::spawn(move || {
+                answer(&request[..length]).map(|reply| socket.send_to(&reply, client))
+            });
             Ok(())
         })
     }
@@ -79,7 +81,11 @@ impl Server {
             }
         };
         let thread = Some(host.enter(|| Ok(thread::spawn(serve)))?);
-        Ok(Self { socket, stopping, thread })
+        Ok(Self {
+            socket,
+            stopping,
+            thread,
+        })
     }
 }
 
@@ -100,7 +106,9 @@ pub fn bind(host: &Host, address: SocketAddr, kind: Type) -> Result<Socket> {
         if address.is_ipv6() {
             socket.set_only_v6(true)?;
         }
-        socket.bind(&address.into()).with_context(|| format!("binding {address}"))?;
+        socket
+            .bind(&address.into())
+            .with_context(|| format!("binding {address}"))?;
         Ok(socket)
     })
 }

@@ -29,11 +29,18 @@ impl State {
                 false => host.run("nft --stateless list ruleset")?,
             };
             let text = [nftables, legacy_rules(host)?, host.enter(settings)?].join("\n");
-            facts.extend(text.lines().map(|line| format!("{}: {}", host.hostname, line.trim())));
+            facts.extend(
+                text.lines()
+                    .map(|line| format!("{}: {}", host.hostname, line.trim())),
+            );
         }
-        let routing = lab.node.feed("ip -batch -", "route show table all\nrule show\n")?;
+        let routing = lab
+            .node
+            .feed("ip -batch -", "route show table all\nrule show\n")?;
         // The kernel adds link-local routes by itself, some time after a link comes up.
-        let lasting = routing.lines().filter(|line| !line.contains("fe80:") && !line.contains("ff00:"));
+        let lasting = routing
+            .lines()
+            .filter(|line| !line.contains("fe80:") && !line.contains("ff00:"));
         facts.extend(lasting.map(|line| line.replace(" linkdown", "")));
         if machine::is_guest() {
             let modules = fs::read_to_string("/proc/modules")?;
@@ -64,7 +71,10 @@ fn settings() -> Result<String> {
     let directories = SYSCTL_DIRECTORIES.map(|name| fs::read_dir(format!("/proc/sys/net/{name}")));
     for entry in directories.into_iter().flatten().flatten() {
         let path = entry?.path();
-        if let (false, Ok(value)) = (path.ends_with("nf_conntrack_count"), fs::read_to_string(&path)) {
+        if let (false, Ok(value)) = (
+            path.ends_with("nf_conntrack_count"),
+            fs::read_to_string(&path),
+        ) {
             text += &format!("{} = {value}", path.display());
         }
     }
@@ -80,7 +90,10 @@ fn legacy_rules(host: &Host) -> Result<String> {
             let saved = host.run(&format!("{ip}tables-legacy-save"))?;
             for line in saved.lines().filter(|line| !line.starts_with('#')) {
                 let without_counters = line.rsplit_once(" [").filter(|_| line.starts_with(':'));
-                text += &format!("{ip} {}\n", without_counters.map_or(line, |(chain, _)| chain));
+                text += &format!(
+                    "{ip} {}\n",
+                    without_counters.map_or(line, |(chain, _)| chain)
+                );
             }
         }
     }
@@ -103,6 +116,9 @@ fn nftables_generation() -> Result<u32> {
     let mut reply = [0; 256];
     let length = socket.read(&mut reply)?;
     let is_error = reply[4..6] == (libc::NLMSG_ERROR as u16).to_ne_bytes();
-    ensure!(length >= ID_OFFSET + 4 && !is_error, "the kernel gave no nftables generation");
+    ensure!(
+        length >= ID_OFFSET + 4 && !is_error,
+        "the kernel gave no nftables generation"
+    );
     Ok(u32::from_be_bytes(reply[ID_OFFSET..][..4].try_into()?))
 }

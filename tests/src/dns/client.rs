@@ -55,7 +55,10 @@ impl LongLivedClient {
         let any = SocketAddr::new(Family::of(server).any(), 0);
         let socket = UdpSocket::from(bind(client, any, Type::DGRAM)?);
         socket.set_read_timeout(Some(patience()))?;
-        Ok(Self { socket, server: SocketAddr::new(server, PORT) })
+        Ok(Self {
+            socket,
+            server: SocketAddr::new(server, PORT),
+        })
     }
 
     /// Fails unless this very query is answered, from the address that was asked.

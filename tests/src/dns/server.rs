@@ -39,7 +39,10 @@ impl Zones {
 
     fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
         let message = Message::parse(query)?;
-        let zone = self.0.iter().find(|(ending, _)| message.name.ends_with(ending));
+        let zone = self
+            .0
+            .iter()
+            .find(|(ending, _)| message.name.ends_with(ending));
         match zone.map_or(&Action::Fail(Code::NoSuchName), |(_, action)| action) {
             Action::Answer(addresses) => Some(message.reply(Code::NoError, addresses)),
             Action::Fail(code) => Some(message.reply(*code, &[])),

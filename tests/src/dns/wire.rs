@@ -26,7 +26,12 @@ impl<'a> Message<'a> {
         }
         let (head, records) = bytes.split_at_checked(at + 5)?;
         let name = labels.join(".").to_lowercase();
-        Some(Self { name, record_type: head[at + 2], head, records })
+        Some(Self {
+            name,
+            record_type: head[at + 2],
+            head,
+            records,
+        })
     }
 
     /// A reply with whichever of `addresses` is of the family that was asked for.
@@ -35,7 +40,18 @@ impl<'a> Message<'a> {
         let address = addresses.iter().find(wanted);
         let mut reply = self.head.to_vec();
         let answers = u8::from(address.is_some());
-        reply[2..HEADER_LEN].copy_from_slice(&[0x81, 0x80 | code as u8, 0, 1, 0, answers, 0, 0, 0, 0]);
+        reply[2..HEADER_LEN].copy_from_slice(&[
+            0x81,
+            0x80 | code as u8,
+            0,
+            1,
+            0,
+            answers,
+            0,
+            0,
+            0,
+            0,
+        ]);
         let octets = match address {
             Some(IpAddr::V4(address)) => address.octets().to_vec(),
             Some(IpAddr::V6(address)) => address.octets().to_vec(),
@@ -58,7 +74,8 @@ impl<'a> Message<'a> {
     pub fn address(&self) -> Option<IpAddr> {
         let octets = self.records.get(12..)?;
         let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
-        v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
+        v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from))
+            .ok()
     }
 }
 

@@ -43,7 +43,8 @@ impl Tables {
     pub fn restore(mut self, view: &View, node: &Host) -> Result<()> {
         if view.proxy.masquerade {
             let pods = view.cluster_range;
-            self.nat.push(format!("POSTROUTING -s {pods} ! -d {pods} -j MASQUERADE"));
+            self.nat
+                .push(format!("POSTROUTING -s {pods} ! -d {pods} -j MASQUERADE"));
         }
         let program = view.proxy.mode.iptables(view.family);
         let input = section("filter", &self.filter) + &section("nat", &self.nat);
@@ -56,14 +57,19 @@ pub(super) fn rules(view: &View) -> Tables {
         return Tables::default();
     }
     let mut tables = Tables::with_masquerade_mark();
-    tables.filter.insert(0, "KUBE-FORWARD -m conntrack --ctstate INVALID -j DROP".into());
+    tables.filter.insert(
+        0,
+        "KUBE-FORWARD -m conntrack --ctstate INVALID -j DROP".into(),
+    );
     for (hook, chain) in [
         ("INPUT", "KUBE-EXTERNAL-SERVICES"),
         ("FORWARD", "KUBE-SERVICES"),
         ("FORWARD", "KUBE-EXTERNAL-SERVICES"),
         ("OUTPUT", "KUBE-SERVICES"),
     ] {
-        tables.filter.push(format!("{hook} -m conntrack --ctstate NEW -j {chain}"));
+        tables
+            .filter
+            .push(format!("{hook} -m conntrack --ctstate NEW -j {chain}"));
     }
     for service in &view.services {
         cluster_ip(view, service, &mut tables);
@@ -76,7 +82,9 @@ pub(super) fn rules(view: &View) -> Tables {
         false => "-m addrtype --dst-type LOCAL".into(),
     };
     let last = comment(NODE_PORTS_COMMENT);
-    tables.nat.push(format!("KUBE-SERVICES {last} {served} -j KUBE-NODEPORTS"));
+    tables
+        .nat
+        .push(format!("KUBE-SERVICES {last} {served} -j KUBE-NODEPORTS"));
     tables
 }
 
@@ -86,12 +94,19 @@ fn cluster_ip(view: &View, service: &Service, tables: &mut Tables) {
     let matches = format!("-d {address} -p {protocol} --dport {port}");
     let endpoints = view.endpoints(service, service.internal_policy_local);
     if endpoints.is_empty() {
-        return tables.filter.push(format!("KUBE-SERVICES {matches} {}", refusal(service)));
+        return tables
+            .filter
+            .push(format!("KUBE-SERVICES {matches} {}", refusal(service)));
     }
     let chain = balancer_name(service, service.internal_policy_local);
     let matches = format!("{matches} {}", comment(&format!("{label} cluster IP")));
-    tables.nat.push(format!("KUBE-SERVICES {matches} -j {chain}"));
-    tables.nat.push(format!("{chain} ! -s {} {matches} -j KUBE-MARK-MASQ", view.cluster_range));
+    tables
+        .nat
+        .push(format!("KUBE-SERVICES {matches} -j {chain}"));
+    tables.nat.push(format!(
+        "{chain} ! -s {} {matches} -j KUBE-MARK-MASQ",
+        view.cluster_range
+    ));
     balance(service, &chain, &endpoints, tables);
 }
 
@@ -103,18 +118,30 @@ fn external(view: &View, service: &Service, tables: &mut Tables) {
     let mut entrance = |from: &str, matches: String, only_local: &str, name: String| {
         if allowed.is_empty() {
             let refusal = refusal(service);
-            tables.filter.push(format!("KUBE-EXTERNAL-SERVICES {matches} {only_local} {refusal}"));
+            tables.filter.push(format!(
+                "KUBE-EXTERNAL-SERVICES {matches} {only_local} {refusal}"
+            ));
         }
         if !service.endpoints.is_empty() {
-            tables.nat.push(format!("{from} {matches} {} -j {chain}", comment(&name)));
+            tables
+                .nat
+                .push(format!("{from} {matches} {} -j {chain}", comment(&name)));
         }
     };
     if let Some(port) = service.node_port {
         let matches = format!("-p {protocol} --dport {port}");
-        entrance("KUBE-NODEPORTS", matches, "-m addrtype --dst-type LOCAL", label.clone());
+        entrance(
+            "KUBE-NODEPORTS",
+            matches,
+            "-m addrtype --dst-type LOCAL",
+            label.clone(),
+        );
     }
     if let Some(address) = service.external_ip {
-        let matches = format!("-d {address} -p {protocol} --dport {}", service.address.port());
+        let matches = format!(
+            "-d {address} -p {protocol} --dport {}",
+            service.address.port()
+        );
         entrance("KUBE-SERVICES", matches, "", format!("{label} external IP"));
     }
     if service.endpoints.is_empty() {
@@ -122,7 +149,9 @@ fn external(view: &View, service: &Service, tables: &mut Tables) {
     }
     let cluster = balancer_name(service, false);
     let mut add = |purpose: &str, rest: String| {
-        let note = comment(&format!("{purpose} traffic for {label} external destinations"));
+        let note = comment(&format!(
+            "{purpose} traffic for {label} external destinations"
+        ));
         tables.nat.push(format!("{chain} {note} {rest}"));
     };
     if !service.external_policy_local {
@@ -130,8 +159,14 @@ fn external(view: &View, service: &Service, tables: &mut Tables) {
         return tables.nat.push(format!("{chain} -j {cluster}"));
     }
     add("pod", format!("-s {} -j {cluster}", view.cluster_range));
-    add("masquerade LOCAL", "-m addrtype --src-type LOCAL -j KUBE-MARK-MASQ".into());
-    add("route LOCAL", format!("-m addrtype --src-type LOCAL -j {cluster}"));
+    add(
+        "masquerade LOCAL",
+        "-m addrtype --src-type LOCAL -j KUBE-MARK-MASQ".into(),
+    );
+    add(
+        "route LOCAL",
+        format!("-m addrtype --src-type LOCAL -j {cluster}"),
+    );
     if !allowed.is_empty() {
         let local = balancer_name(service, true);
         tables.nat.push(format!("{chain} -j {local}"));
@@ -145,21 +180,34 @@ fn balance(service: &Service, chain: &str, endpoints: &[SocketAddr], tables: &mu
         let target = format!("KUBE-SEP-{}", service.digest(Some(endpoint), 16));
         let chance = match endpoints.len() - index {
             1 => String::new(),
-            left => format!("-m statistic --mode random --probability {}", 1.0 / left as f64),
+            left => format!(
+                "-m statistic --mode random --probability {}",
+                1.0 / left as f64
+            ),
         };
         let note = comment(&format!("{label} -> {endpoint}"));
-        tables.nat.push(format!("{chain} {note} {chance} -j {target}"));
+        tables
+            .nat
+            .push(format!("{chain} {note} {chance} -j {target}"));
         let (note, protocol) = (comment(&label), service.protocol);
-        let translate = format!("{target} -p {protocol} {note} -j DNAT --to-destination {endpoint}");
+        let translate =
+            format!("{target} -p {protocol} {note} -j DNAT --to-destination {endpoint}");
         if !tables.nat.contains(&translate) {
-            tables.nat.push(format!("{target} -s {} {note} -j KUBE-MARK-MASQ", endpoint.ip()));
+            tables.nat.push(format!(
+                "{target} -s {} {note} -j KUBE-MARK-MASQ",
+                endpoint.ip()
+            ));
             tables.nat.push(translate);
         }
     }
 }
 
 fn balancer_name(service: &Service, local: bool) -> String {
-    format!("KUBE-{}-{}", if local { "SVL" } else { "SVC" }, service.digest(None, 16))
+    format!(
+        "KUBE-{}-{}",
+        if local { "SVL" } else { "SVC" },
+        service.digest(None, 16)
+    )
 }
 
 fn refusal(service: &Service) -> String {
@@ -167,7 +215,10 @@ fn refusal(service: &Service) -> String {
         true => ("endpoints", "REJECT"),
         false => ("local endpoints", "DROP"),
     };
-    format!("{} -j {target}", comment(&format!("{} has no {lack}", service.label())))
+    format!(
+        "{} -j {target}",
+        comment(&format!("{} has no {lack}", service.label()))
+    )
 }
 
 pub(super) fn comment(text: &str) -> String {
@@ -176,11 +227,19 @@ pub(super) fn comment(text: &str) -> String {
 
 /// One table for `iptables-restore`, declaring each chain that a rule is in or jumps to.
 fn section(table: &str, rules: &[String]) -> String {
-    let ends = rules.iter().flat_map(|rule| [rule.split(' ').next(), rule.rsplit(' ').next()]);
-    let mut chains: Vec<_> = ends.flatten().filter(|word| word.starts_with("KUBE-")).collect();
+    let ends = rules
+        .iter()
+        .flat_map(|rule| [rule.split(' ').next(), rule.rsplit(' ').next()]);
+    let mut chains: Vec<_> = ends
+        .flatten()
+        .filter(|word| word.starts_with("KUBE-"))
+        .collect();
     chains.sort_unstable();
     chains.dedup();
     let chains = chains.iter().map(|chain| format!(":{chain} - [0:0]\n"));
     let rules = rules.iter().map(|rule| format!("-A {rule}\n"));
-    format!("*{table}\n{}COMMIT\n", chains.chain(rules).collect::<String>())
+    format!(
+        "*{table}\n{}COMMIT\n",
+        chains.chain(rules).collect::<String>()
+    )
 }

@@ -26,7 +26,11 @@ pub(super) fn sync(view: &View, node: &Host) -> Result<()> {
         let (ip, port) = (address.ip(), address.port());
         links += &format!("address replace {ip} dev {DEVICE}\n");
         sets += &format!("add {ports} {ip},{protocol}:{port}\nadd {addresses} {ip}\n");
-        let flag = if protocol == Protocol::Tcp { "-t" } else { "-u" };
+        let flag = if protocol == Protocol::Tcp {
+            "-t"
+        } else {
+            "-u"
+        };
         servers += &format!("-A {flag} {address} -s rr\n");
         for endpoint in &service.endpoints {
             servers += &format!("-a {flag} {address} -r {endpoint} -m -w 1\n");
@@ -42,7 +46,10 @@ pub(super) fn sync(view: &View, node: &Host) -> Result<()> {
     let known = format!("-m set --match-set {ports} dst,dst");
     let purpose = comment("Kubernetes service cluster ip + port for masquerade purpose");
     tables.nat.extend([
-        format!("KUBE-SERVICES ! -s {} {purpose} {known} -j KUBE-MARK-MASQ", view.cluster_range),
+        format!(
+            "KUBE-SERVICES ! -s {} {purpose} {known} -j KUBE-MARK-MASQ",
+            view.cluster_range
+        ),
         format!("KUBE-SERVICES {known} -j ACCEPT"),
     ]);
     tables.filter.extend([

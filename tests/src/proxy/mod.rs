@@ -34,7 +34,11 @@ impl Mode {
 
     /// The iptables program that a node in this mode has.
     pub fn iptables(self, family: Family) -> String {
-        let backend = if self == Self::IptablesLegacy { "legacy" } else { "nft" };
+        let backend = if self == Self::IptablesLegacy {
+            "legacy"
+        } else {
+            "nft"
+        };
         format!("{}tables-{backend}", family.keyword())
     }
 }
@@ -98,7 +102,9 @@ impl Service {
     fn digest(&self, endpoint: Option<SocketAddr>, length: usize) -> String {
         const BASE32: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
         let mut random = fastrand::Rng::with_seed(hash((self.label(), self.protocol, endpoint)));
-        (0..length).map(|_| char::from(BASE32[random.usize(..32)])).collect()
+        (0..length)
+            .map(|_| char::from(BASE32[random.usize(..32)]))
+            .collect()
     }
 }
 
@@ -129,7 +135,9 @@ impl Proxy {
             };
             match self.mode {
                 Mode::Nftables => node.nft(&nftables::script(&view)),
-                Mode::IptablesNft | Mode::IptablesLegacy => iptables::rules(&view).restore(&view, node),
+                Mode::IptablesNft | Mode::IptablesLegacy => {
+                    iptables::rules(&view).restore(&view, node)
+                }
                 Mode::Ipvs => ipvs::sync(&view, node),
             }
         })
@@ -150,7 +158,8 @@ struct View<'a> {
 impl View<'_> {
     /// The endpoints that a traffic policy allows.
     fn endpoints(&self, service: &Service, local_only: bool) -> Vec<SocketAddr> {
-        let allowed = |endpoint: &SocketAddr| !local_only || self.local_range.contains(&endpoint.ip());
+        let allowed =
+            |endpoint: &SocketAddr| !local_only || self.local_range.contains(&endpoint.ip());
         service.endpoints.iter().copied().filter(allowed).collect()
     }
 }

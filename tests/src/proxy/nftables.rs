@@ -26,7 +26,12 @@ pub(super) fn script(view: &View) -> String {
         .replace("$node", &view.node_ip.to_string())
         .replace("$services", &view.service_range.to_string());
     for service in &view.services {
-        let mut writer = Writer { view, service, ip, script: &mut script };
+        let mut writer = Writer {
+            view,
+            service,
+            ip,
+            script: &mut script,
+        };
         writer.cluster_ip();
         if service.is_external() {
             writer.external();
@@ -45,7 +50,12 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn cluster_ip(&mut self) {
-        let Service { address, protocol, internal_policy_local: local, .. } = *self.service;
+        let Service {
+            address,
+            protocol,
+            internal_policy_local: local,
+            ..
+        } = *self.service;
         self.element("cluster-ips", &address.ip().to_string());
         let key = format!("{} . {protocol} . {}", address.ip(), address.port());
         match self.balancer(local) {
@@ -73,7 +83,9 @@ impl Writer<'_> {
         });
         let (protocol, port) = (service.protocol, service.address.port());
         let node_port = service.node_port.map(|port| format!("{protocol} . {port}"));
-        let address = service.external_ip.map(|address| format!("{address} . {protocol} . {port}"));
+        let address = service
+            .external_ip
+            .map(|address| format!("{address} . {protocol} . {port}"));
         for (key, served, refused) in [
             (node_port, "service-nodeports", "no-endpoint-nodeports"),
             (address, "service-ips", "no-endpoint-services"),
@@ -82,7 +94,11 @@ impl Writer<'_> {
             if let Some(chain) = &chain {
                 self.element(served, &format!("{key} : goto {chain}"));
             }
-            if self.view.endpoints(service, service.external_policy_local).is_empty() {
+            if self
+                .view
+                .endpoints(service, service.external_policy_local)
+                .is_empty()
+            {
                 self.refuse(refused, &key);
             }
         }
@@ -97,9 +113,15 @@ impl Writer<'_> {
         let (ip, address, pods) = (self.ip, self.service.address.ip(), self.view.cluster_range);
         let rules = [
             format!("{ip} daddr {address} {ip} saddr != {pods} jump mark-for-masquerade"),
-            format!("numgen random mod {count} vmap {{ {} }}", choices.join(", ")),
+            format!(
+                "numgen random mod {count} vmap {{ {} }}",
+                choices.join(", ")
+            ),
         ];
-        Some(self.chain(self.name(if local { "local" } else { "service" }, None), &rules))
+        Some(self.chain(
+            self.name(if local { "local" } else { "service" }, None),
+            &rules,
+        ))
     }
 
     fn endpoint(&mut self, endpoint: SocketAddr) -> String {
@@ -113,19 +135,38 @@ impl Writer<'_> {
     }
 
     fn refuse(&mut self, map: &str, key: &str) {
-        let verdict = if self.service.endpoints.is_empty() { "goto reject-chain" } else { "drop" };
-        self.element(map, &format!("{key} comment \"{}\" : {verdict}", self.service.label()));
+        let verdict = if self.service.endpoints.is_empty() {
+            "goto reject-chain"
+        } else {
+            "drop"
+        };
+        self.element(
+            map,
+            &format!("{key} comment \"{}\" : {verdict}", self.service.label()),
+        );
     }
 
     fn name(&self, kind: &str, endpoint: Option<SocketAddr>) -> String {
-        let Service { name, protocol, port_name, .. } = self.service;
-        format!("{kind}-{}-{name}/{protocol}/{port_name}", self.service.digest(endpoint, 8))
+        let Service {
+            name,
+            protocol,
+            port_name,
+            ..
+        } = self.service;
+        format!(
+            "{kind}-{}-{name}/{protocol}/{port_name}",
+            self.service.digest(endpoint, 8)
+        )
     }
 
     fn chain(&mut self, name: String, rules: &[String]) -> String {
         let chain = format!("{} kube-proxy {name}", self.ip);
         *self.script += &format!("add chain {chain}\nflush chain {chain}\n");
-        self.script.extend(rules.iter().map(|rule| format!("add rule {chain} {rule}\n")));
+        self.script.extend(
+            rules
+                .iter()
+                .map(|rule| format!("add rule {chain} {rule}\n")),
+        );
         name
     }
 

@@ -1,0 +1,94 @@
+//! Faults in what kube-proxy wrote for a cluster IP.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use lab::cluster::{KUBE_DNS, Lab, NODE, TARGET_PORT, WEB};
+use lab::proxy::Mode;
+use lab::question::Question;
+use lab::scenario::Scenario;
+
+const RULES_MISSING: &str = "service-rules-missing";
+const PORT_UNDEFINED: &str = "service-port-undefined";
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        Scenario::broken(RULES_MISSING, kube_proxy_wrote_nothing)
+            .resembles("kube-proxy-not-syncing")
+            .resembles("kernel-feature-missing")
+            .exhaustive()
+            .in_guests_too(),
+        Scenario::broken(RULES_MISSING, one_service_is_unallocated)
+            .modes(&[Mode::Nftables])
+            .resembles(PORT_UNDEFINED),
+        // iptables mode does not record the Service range, so this could be any silent host.
+        Scenario::suspected(RULES_MISSING, one_service_leaks_from_the_node)
+            .or("unanswered-beyond-node")
+            .modes(&[Mode::IptablesNft, Mode::IptablesLegacy])
+            .routed()
+            .resembles(PORT_UNDEFINED),
+        Scenario::broken("no-endpoints", service_has_no_endpoints)
+            .resembles("no-local-endpoints")
+            .resembles("firewall-drop")
+            .exhaustive()
+            .in_guests_too(),
+        Scenario::broken("no-endpoints", dns_has_no_endpoints).resembles("dns-loop"),
+        Scenario::broken(PORT_UNDEFINED, client_uses_the_target_port).exhaustive(),
+        Scenario::broken("no-local-endpoints", local_policy_with_a_remote_pod).remote_backend(),
+        Scenario::healthy(local_policy_with_a_local_pod).resembles("no-local-endpoints"),
+        Scenario::broken("endpoint-unreachable", one_endpoint_of_four_is_gone),
+    ]
+}
+
+fn kube_proxy_wrote_nothing(lab: &mut Lab) -> Result<()> {
+    lab.proxy.services.clear();
+    lab.sync()?;
+    lab.diagnose(&lab.dns())?.finding_mentions(lab.dns_ip())
+}
+
+fn one_service_is_unallocated(lab: &mut Lab) -> Result<()> {
+    lab.proxy.services.retain(|service| service.name != WEB);
+    lab.sync()?;
+    lab.diagnose(&lab.web())?
+        .finding_mentions(lab.web_address().ip())
+}
+
+fn one_service_leaks_from_the_node(lab: &mut Lab) -> Result<()> {
+    one_service_is_unallocated(lab)
+}
+
+pub fn service_has_no_endpoints(lab: &mut Lab) -> Result<()> {
+    lab.edit_service(WEB, |service| service.endpoints.clear())?;
+    lab.diagnose(&lab.web())?.finding_mentions(WEB)
+}
+
+fn dns_has_no_endpoints(lab: &mut Lab) -> Result<()> {
+    lab.edit_service(KUBE_DNS, |service| service.endpoints.clear())?;
+    let report = lab.diagnose(&lab.dns())?;
+    report.finding_mentions(KUBE_DNS)?;
+    report.finding_mentions("kubectl")
+}
+
+pub fn client_uses_the_target_port(lab: &mut Lab) -> Result<()> {
+    let wrong = SocketAddr::new(lab.web_address().ip(), TARGET_PORT);
+    lab.diagnose(&Question::fetch(&lab.client, wrong))?
+        .finding_mentions(TARGET_PORT)
+}
+
+fn local_policy_with_a_remote_pod(lab: &mut Lab) -> Result<()> {
+    lab.edit_service(WEB, |service| service.internal_policy_local = true)?;
+    lab.diagnose(&lab.web())?.finding_mentions(WEB)
+}
+
+fn local_policy_with_a_local_pod(lab: &mut Lab) -> Result<()> {
+    lab.edit_service(WEB, |service| service.internal_policy_local = true)?;
+    lab.diagnose(&lab.web()).map(drop)
+}
+
+fn one_endpoint_of_four_is_gone(lab: &mut Lab) -> Result<()> {
+    lab.scale_web(3)?;
+    let gone = SocketAddr::new(lab.plan.pod(lab.family(), NODE, 200), TARGET_PORT);
+    lab.edit_service(WEB, |service| service.endpoints.push(gone))?;
+    lab.diagnose(&lab.web().repeated(100))?
+        .finding_mentions(gone.ip())
+}

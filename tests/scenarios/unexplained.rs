@@ -1,0 +1,118 @@
+//! Faults that have no cause of their own. The place must be true, and no cause invented.
+
+use anyhow::Result;
+use lab::cluster::Lab;
+use lab::scenario::{Body, Scenario};
+use lab::wiring::UPLINK;
+
+const BEYOND: &str = "unanswered-beyond-node";
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        Scenario::inconclusive(BEYOND, switch_loses_the_request)
+            .remote_backend()
+            .resembles("route-missing")
+            .exhaustive()
+            .in_guests_too(),
+        Scenario::inconclusive(BEYOND, switch_loses_the_tunnel)
+            .overlay()
+            .resembles("mtu-blackhole"),
+        Scenario::inconclusive(BEYOND, peer_drops_it_out_of_sight)
+            .remote_backend()
+            .resembles("firewall-drop"),
+        dropped(uplink_queue_has_no_room)
+            .remote_backend()
+            .exhaustive()
+            .in_guests_too(),
+        dropped(queue_to_the_client_has_no_room).routed(),
+        dropped(ipsec_policy_blocks_the_server),
+        dropped(reply_is_for_another_mac).routed(),
+        dropped(hop_limit_runs_out)
+            .remote_backend()
+            .resembles("forwarding-off"),
+    ]
+}
+
+fn dropped(body: impl Body) -> Scenario {
+    Scenario::broken("packet-dropped", body)
+}
+
+fn check_left_on_the_uplink(lab: &Lab) -> Result<()> {
+    let report = lab.diagnose(&lab.dns())?;
+    report.finding_has(&[
+        ("place.interface", UPLINK),
+        ("place.node", &lab.node.hostname),
+    ])?;
+    report.finding_mentions("nettrace")
+}
+
+fn switch_loses_the_request(lab: &mut Lab) -> Result<()> {
+    lab.lose_between_nodes("udp dport 53")?;
+    check_left_on_the_uplink(lab)
+}
+
+fn switch_loses_the_tunnel(lab: &mut Lab) -> Result<()> {
+    lab.lose_between_nodes("meta l4proto udp")?;
+    check_left_on_the_uplink(lab)
+}
+
+/// The peer shares this kernel, as in kind, but it is another node.
+fn peer_drops_it_out_of_sight(lab: &mut Lab) -> Result<()> {
+    lab.add_rule(&lab.peer, "forward", "udp dport 53 drop")?;
+    check_left_on_the_uplink(lab)
+}
+
+fn check_queue_drop(lab: &Lab, interface: &str, direction: &str) -> Result<()> {
+    lab.node
+        .run(&format!("tc qdisc add dev {interface} root pfifo limit 0"))?;
+    // The queue would lose address resolution too, which is a different fault.
+    lab.pin_neighbours()?;
+    let report = lab.diagnose(&lab.dns())?;
+    report.finding_has(&[
+        ("place.interface", interface),
+        ("place.direction", direction),
+    ])
+}
+
+fn uplink_queue_has_no_room(lab: &mut Lab) -> Result<()> {
+    check_queue_drop(lab, UPLINK, "request")
+}
+
+fn queue_to_the_client_has_no_room(lab: &mut Lab) -> Result<()> {
+    check_queue_drop(lab, &lab.client.veth, "reply")
+}
+
+fn ipsec_policy_blocks_the_server(lab: &mut Lab) -> Result<()> {
+    let server = lab.local.ip();
+    lab.local.configure(&format!(
+        "xfrm policy add dst {server} proto udp dir in action block"
+    ))?;
+    let report = lab.diagnose(&lab.dns())?;
+    report.finding_has(&[
+        ("place.pod", &lab.local.name),
+        ("place.direction", "request"),
+    ])
+}
+
+fn reply_is_for_another_mac(lab: &mut Lab) -> Result<()> {
+    lab.pin_neighbours()?;
+    let (address, veth) = (lab.client.ip(), &lab.client.veth);
+    lab.node.configure(&format!(
+        "neighbour replace {address} lladdr 02:00:00:00:de:ad dev {veth}"
+    ))?;
+    let report = lab.diagnose(&lab.dns())?;
+    report.finding_has(&[
+        ("place.pod", &lab.client.name),
+        ("place.direction", "reply"),
+    ])
+}
+
+fn hop_limit_runs_out(lab: &mut Lab) -> Result<()> {
+    let setting = lab
+        .family()
+        .pick("net.ipv4.ip_default_ttl", "net.ipv6.conf.eth0.hop_limit");
+    lab.client.sysctl(setting, "1")?;
+    let report = lab.diagnose(&lab.dns())?;
+    report.has("findings.0.place.pod", ())?;
+    report.finding_has(&[("place.direction", "request")])
+}

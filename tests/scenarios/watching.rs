@@ -1,0 +1,82 @@
+//! `--watch`: nettrace sends nothing, and follows what real clients do.
+
+use anyhow::{Result, ensure};
+use lab::cluster::{Lab, WEB};
+use lab::dns::API_NAME;
+use lab::dns::client::resolve;
+use lab::kubelet;
+use lab::proxy::Protocol;
+use lab::question::Question;
+use lab::scenario::Scenario;
+use nix::sys::signal::Signal;
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        Scenario::healthy(healthy_lookups_until_sigterm),
+        Scenario::broken("bridge-netfilter-off", connected_client_drops_the_reply).exhaustive(),
+        Scenario::broken("bridge-netfilter-off", unconnected_client_ignores_the_reply).exhaustive(),
+        Scenario::broken("no-endpoints", duration_ends_the_watch),
+        Scenario::broken("firewall-drop", deep_watch_traces_the_rule).in_guests_too(),
+        Scenario::healthy(failures_on_another_node_are_not_reported),
+        Scenario::custom(watching_sends_nothing),
+    ]
+}
+
+fn healthy_lookups_until_sigterm(lab: &mut Lab) -> Result<()> {
+    let report = lab.diagnose(&lab.dns().watched_until(Some(Signal::SIGTERM)))?;
+    report
+        .has("exchanges.0.source", &*lab.client.name)
+        .map(drop)
+}
+
+fn connected_client_drops_the_reply(lab: &mut Lab) -> Result<()> {
+    lab.disable_bridge_netfilter()?;
+    lab.diagnose(&lab.dns().watched())?
+        .finding_has(&[("place.direction", "reply")])
+}
+
+/// The kernel drops nothing here: the only sign is the reply's source address.
+fn unconnected_client_ignores_the_reply(lab: &mut Lab) -> Result<()> {
+    let question = lab.long_lived_dns()?.watched();
+    lab.disable_bridge_netfilter()?;
+    lab.diagnose(&question)?
+        .finding_has(&[("place.direction", "reply")])
+}
+
+fn duration_ends_the_watch(lab: &mut Lab) -> Result<()> {
+    lab.edit_service(WEB, |service| service.endpoints.clear())?;
+    lab.diagnose(&lab.web().watched_until(None).with("--duration 3s"))?
+        .finding_mentions(WEB)
+}
+
+fn deep_watch_traces_the_rule(lab: &mut Lab) -> Result<()> {
+    let chain = lab.add_rule(&lab.node, "forward", "udp dport 53 drop")?;
+    let report = lab.diagnose(&lab.dns().watched().with("--deep"))?;
+    report.has("findings.0.rule.inferred", false)?;
+    report.finding_has(&[("rule.chain", &chain)])
+}
+
+/// Both nodes share one kernel, as in kind.
+fn failures_on_another_node_are_not_reported(lab: &mut Lab) -> Result<()> {
+    lab.remote.use_nameserver(lab.dns_ip(), kubelet::SEARCH)?;
+    lab.add_rule(&lab.peer, "prerouting", "udp dport 53 drop")?;
+    let (here, there) = (lab.dns(), lab.remote.clone());
+    let only_here = move || resolve(&there, API_NAME, Protocol::Udp).is_err() && here.works();
+    let report = lab.diagnose(&Question::new("dns", only_here).watched())?;
+    let sources = report.column("exchanges", "source");
+    ensure!(
+        sources.iter().all(|source| *source == lab.client.name),
+        "saw {sources:?}"
+    );
+    Ok(())
+}
+
+fn watching_sends_nothing(lab: &mut Lab) -> Result<()> {
+    let sent = lab.count_probes()?;
+    let report = lab.observe(&Question::new("dns", || true).watched())?;
+    ensure!(
+        report.list("exchanges").is_empty(),
+        "saw traffic on a silent node"
+    );
+    sent.ensure_none()
+}
