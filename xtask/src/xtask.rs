@@ -1,10 +1,84 @@
-mod ebpf;
+//! Builds, tests and packages nettrace. Each task installs what it needs.
 
-fn main() -> anyhow::Result<()> {
-    let sh = xshell::Shell::new()?;
-    match std::env::args().nth(2).as_deref() {
-        Some("--check") => ebpf::check(&sh),
-        Some("--clippy") => ebpf::clippy(&sh),
-        _ => ebpf::build(&sh),
+mod cargo;
+mod dist;
+mod ebpf;
+mod guest;
+mod lint;
+mod system;
+mod testing;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+use guest::Kernel;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Show a healthy lookup, a broken one diagnosed, and the printed fix at work
+    Demo {
+        /// Use a guest, where br_netfilter can really be unloaded
+        #[arg(long)]
+        guest: bool,
+    },
+    /// Run the unit tests, the scenarios, the cluster tests and the guests
+    Test,
+    /// Run the scenarios, or any command, on Debian's kernels in QEMU
+    Vm {
+        /// Boot only this kernel
+        #[arg(long, short)]
+        kernel: Option<Kernel>,
+        /// Run the scenarios whose names contain this, and show nettrace's output
+        #[arg(conflicts_with = "command")]
+        filter: Option<String>,
+        /// Run this as root in place of the scenarios
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// Build a static binary, target/dist/nettrace
+    Dist,
+    /// Rebuild the committed eBPF object
+    Ebpf {
+        /// Only check that it matches its sources
+        #[arg(long)]
+        check: bool,
+    },
+    /// Check formatting, clippy's lints and the shell scripts
+    Lint,
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let sh = Shell::new()?;
+    sh.change_dir(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("..")
+            .canonicalize()?,
+    );
+    match task {
+        Task::Demo { guest } => testing::demo(&sh, guest),
+        Task::Test => testing::everything(&sh),
+        Task::Vm {
+            kernel,
+            filter,
+            command,
+        } => {
+            let kernels = kernel.map_or_else(|| Kernel::ALL.to_vec(), |kernel| vec![kernel]);
+            if command.is_empty() {
+                testing::in_guests(&sh, &kernels, filter.as_deref())
+            } else {
+                kernels
+                    .iter()
+                    .try_for_each(|&kernel| guest::run_attached(&sh, kernel, &command))
+            }
+        }
+        Task::Dist => dist::build(&sh),
+        Task::Ebpf { check: true } => ebpf::check(&sh),
+        Task::Ebpf { check: false } => ebpf::build(&sh),
+        Task::Lint => lint::run(&sh),
     }
 }

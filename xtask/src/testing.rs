@@ -1,0 +1,84 @@
+//! The tasks that run the lab: the tests and the demo.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::guest::{self, Kernel};
+use crate::{cargo, system};
+
+const LAB_PACKAGES: [&str; 5] = ["conntrack", "iproute2", "iptables", "nftables", "procps"];
+const IPVS_PACKAGES: [&str; 2] = ["ipset", "ipvsadm"];
+const BINARY_VARIABLE: &str = "NETTRACE_BINARY";
+
+/// Runs every stage even after one fails, so that one run shows all that is wrong.
+pub fn everything(sh: &Shell) -> Result<()> {
+    prepare(sh)?;
+    let mut summary = String::new();
+    let mut all_passed = true;
+    let mut stage = |name: &str, run: &dyn Fn() -> Result<()>| {
+        let start = Instant::now();
+        let outcome = run().inspect_err(|error| eprintln!("{error:#}"));
+        let verdict = if outcome.is_ok() { "ok" } else { "FAILED" };
+        summary += &format!("{name:<12}{verdict:<8}{:>4} s\n", start.elapsed().as_secs());
+        all_passed &= outcome.is_ok();
+    };
+    stage("unit tests", &|| Ok(cmd!(sh, "cargo test --quiet").run()?));
+    stage("scenarios", &|| natively(sh, "scenarios"));
+    if sh.path_exists("tests/cluster") {
+        stage("cluster", &|| natively(sh, "cluster"));
+    }
+    stage("guests", &|| in_guests(sh, &Kernel::ALL, None));
+    print!("\n{summary}");
+    ensure!(all_passed, "some tests failed");
+    Ok(())
+}
+
+pub fn in_guests(sh: &Shell, kernels: &[Kernel], filter: Option<&str>) -> Result<()> {
+    prepare(sh)?;
+    system::install(sh, &IPVS_PACKAGES)?;
+    let mut command = vec![test_executable(sh, "scenarios")?.display().to_string()];
+    command.push("--color=never".into());
+    command.extend(
+        filter
+            .into_iter()
+            .flat_map(|filter| [filter.into(), "--nocapture".into()]),
+    );
+    guest::run_side_by_side(sh, kernels, &command)
+}
+
+pub fn demo(sh: &Shell, in_guest: bool) -> Result<()> {
+    prepare(sh)?;
+    let demo = cargo::executable(sh, &["build", "--package", "lab", "--example", "demo"])?;
+    // Loading br_netfilter here would change how this machine's own bridges filter.
+    if in_guest || !Path::new("/proc/sys/net/bridge").exists() {
+        return guest::run_attached(sh, Kernel::Linux6_12, &[demo.display().to_string()]);
+    }
+    Ok(system::as_root(sh, demo).run()?)
+}
+
+/// Installs the lab's tools, and builds nettrace unless a binary has been named.
+fn prepare(sh: &Shell) -> Result<()> {
+    system::install(sh, &LAB_PACKAGES)?;
+    let binary = match sh.var_os(BINARY_VARIABLE) {
+        Some(named) => std::path::absolute(named)?,
+        None => cargo::executable(sh, &["build", "--release", "--bin", "nettrace"])?,
+    };
+    sh.set_var(BINARY_VARIABLE, binary);
+    Ok(())
+}
+
+fn natively(sh: &Shell, test: &str) -> Result<()> {
+    let executable = test_executable(sh, test)?;
+    let _as_cargo_would = sh.push_dir("tests");
+    Ok(system::as_root(sh, executable).run()?)
+}
+
+fn test_executable(sh: &Shell, test: &str) -> Result<PathBuf> {
+    cargo::executable(
+        sh,
+        &["test", "--package", "lab", "--test", test, "--no-run"],
+    )
+}
