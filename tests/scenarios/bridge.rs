@@ -12,7 +12,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::broken(NETFILTER_OFF, dns_reply_skips_netfilter)
             .exhaustive()
-            .in_guests_too(),
+            .in_old_guests_too(),
         Scenario::broken(NETFILTER_OFF, tcp_reply_skips_netfilter).exhaustive(),
         Scenario::broken(NETFILTER_OFF, module_is_loaded_but_switched_off).in_guests_only(),
         Scenario::broken(NETFILTER_OFF, fix_warns_of_a_forward_policy),

@@ -17,7 +17,7 @@ pub fn scenarios() -> Vec<Scenario> {
         dropped(docker_set_the_forward_policy)
             .remote_backend()
             .exhaustive()
-            .in_guests_too(),
+            .in_old_guests_too(),
         dropped(rule_in_the_other_iptables_backend)
             .remote_backend()
             .resembles("network-policy-drop")
@@ -28,7 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .exhaustive()
             .in_guests_too(),
         dropped(rule_drops_the_outer_reply).overlay(),
-        dropped(rule_drops_the_masqueraded_reply).remote_backend(),
+        dropped(rule_drops_the_masqueraded_reply).resembles("conntrack-full"),
         dropped(rule_inside_the_pod),
         dropped(rule_on_the_bridge),
         dropped(only_tcp_dns_is_blocked),

@@ -11,7 +11,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::healthy(dns_on_one_bridge)
             .exhaustive()
-            .in_guests_too(),
+            .in_old_guests_too(),
         Scenario::healthy(service_between_routed_pods)
             .routed()
             .exhaustive(),

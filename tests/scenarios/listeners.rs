@@ -16,7 +16,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken("no-listener", wrong_target_port)
             .resembles(WRONG_ADDRESS)
             .exhaustive()
-            .in_guests_too(),
+            .in_old_guests_too(),
         Scenario::broken("no-listener", dns_server_is_down)
             .routed()
             .resembles("bridge-netfilter-off")

@@ -2,11 +2,25 @@
 
 mod bridge;
 mod cleanup;
+mod conntrack;
+mod coverage;
+mod datapaths;
+mod doctor;
+mod external;
 mod firewall;
+mod ipvs;
 mod journeys;
+mod kube_proxy;
+mod kubelet;
+mod limits;
 mod listeners;
 mod output;
+mod policies;
+mod probing;
 mod refusals;
+mod resolving;
+mod restricted;
+mod routing;
 mod services;
 mod sources;
 mod unexplained;
@@ -19,15 +33,29 @@ fn main() -> anyhow::Result<ExitCode> {
         journeys::scenarios(),
         bridge::scenarios(),
         services::scenarios(),
+        external::scenarios(),
         listeners::scenarios(),
         firewall::scenarios(),
+        policies::scenarios(),
+        routing::scenarios(),
+        conntrack::scenarios(),
+        resolving::scenarios(),
+        kubelet::scenarios(),
+        kube_proxy::scenarios(),
+        datapaths::scenarios(),
         unexplained::scenarios(),
         sources::scenarios(),
+        probing::scenarios(),
         watching::scenarios(),
+        doctor::scenarios(),
         output::scenarios(),
         cleanup::scenarios(),
         refusals::scenarios(),
+        ipvs::scenarios(),
+        limits::scenarios(),
+        // Last, because it ends by locking the guest's kernel down for good.
+        restricted::scenarios(),
     ];
     let scenarios: Vec<_> = groups.into_iter().flatten().collect();
-    lab::harness::run(&scenarios, Vec::new())
+    lab::harness::run(&scenarios, vec![coverage::test(&scenarios)])
 }

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use lab::cluster::Lab;
 use lab::nettrace::Nettrace;
-use lab::proxy::Mode;
 use lab::scenario::{Body, Scenario};
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -17,7 +16,7 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 fn once(body: impl Body) -> Scenario {
-    Scenario::custom(body).modes(&[Mode::Nftables]).ipv4_only()
+    Scenario::custom(body).once()
 }
 
 fn refuses(lab: &Lab, arguments: &str, subject: &str) -> Result<()> {

@@ -31,12 +31,13 @@ pub fn scenarios() -> Vec<Scenario> {
             .resembles("no-local-endpoints")
             .resembles("firewall-drop")
             .exhaustive()
-            .in_guests_too(),
+            .in_old_guests_too(),
         Scenario::broken("no-endpoints", dns_has_no_endpoints).resembles("dns-loop"),
         Scenario::broken(PORT_UNDEFINED, client_uses_the_target_port).exhaustive(),
         Scenario::broken("no-local-endpoints", local_policy_with_a_remote_pod).remote_backend(),
         Scenario::healthy(local_policy_with_a_local_pod).resembles("no-local-endpoints"),
-        Scenario::broken("endpoint-unreachable", one_endpoint_of_four_is_gone),
+        Scenario::broken("endpoint-unreachable", one_endpoint_of_four_is_gone)
+            .resembles("neighbour-table-full"),
     ]
 }
 

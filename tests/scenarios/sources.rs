@@ -119,10 +119,8 @@ fn udp_service(lab: &mut Lab) -> Result<()> {
 }
 
 fn address_of_no_service(lab: &mut Lab) -> Result<()> {
-    let address = SocketAddr::new(lab.outside.ip(), 5432);
-    let _server = Server::web(&lab.outside, address)?;
-    let report = lab.diagnose(&Question::fetch(&lab.client, address))?;
-    report
-        .has("exchanges.0.server", address.to_string())
+    let question = lab.outside_web()?;
+    lab.diagnose(&question)?
+        .mentions("exchanges.0.server", lab.outside.ip())
         .map(drop)
 }

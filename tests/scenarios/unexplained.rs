@@ -63,10 +63,10 @@ fn peer_drops_it_out_of_sight(lab: &mut Lab) -> Result<()> {
 }
 
 fn check_queue_drop(lab: &Lab, interface: &str, direction: &str) -> Result<()> {
+    lab.node.pin_neighbours()?;
+    lab.client.pin_neighbours()?;
     lab.node
         .run(&format!("tc qdisc add dev {interface} root pfifo limit 0"))?;
-    // The queue would lose address resolution too, which is a different fault.
-    lab.pin_neighbours()?;
     let report = lab.diagnose(&lab.dns())?;
     report.finding_has(&[
         ("place.interface", interface),
@@ -95,7 +95,7 @@ fn ipsec_policy_blocks_the_server(lab: &mut Lab) -> Result<()> {
 }
 
 fn reply_is_for_another_mac(lab: &mut Lab) -> Result<()> {
-    lab.pin_neighbours()?;
+    lab.client.pin_neighbours()?;
     let (address, veth) = (lab.client.ip(), &lab.client.veth);
     lab.node.configure(&format!(
         "neighbour replace {address} lladdr 02:00:00:00:de:ad dev {veth}"

@@ -4,9 +4,11 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 
-use crate::cluster::{Lab, NODE, TARGET_PORT, WEB};
+use crate::cluster::{KUBE_DNS, Lab, NODE, OUTSIDE_PORT, TARGET_PORT, WEB};
+use crate::dns::server::Zones;
 use crate::kubelet::{self, Pod};
 use crate::proxy::Service;
+use crate::question::Question;
 use crate::server::Server;
 
 impl Lab {
@@ -42,27 +44,35 @@ impl Lab {
         Ok(pod)
     }
 
+    /// Points the DNS Service at the remote pod, as a rollout would.
+    pub fn move_dns_to_the_peer(&mut self) -> Result<()> {
+        let address = self.remote.ip();
+        self.edit_service(KUBE_DNS, |service| service.endpoints[0].set_ip(address))
+    }
+
+    /// Restarts the local DNS server with other zones.
+    pub fn reconfigure_dns(&mut self, zones: &Zones) -> Result<()> {
+        self.servers.local_dns.clear();
+        self.servers
+            .local_dns
+            .extend(zones.serve(&self.local, self.family().any())?);
+        Ok(())
+    }
+
+    /// Starts a web server outside the cluster, and asks about the client's way to it.
+    pub fn outside_web(&mut self) -> Result<Question> {
+        let address = SocketAddr::new(self.outside.ip(), OUTSIDE_PORT);
+        self.servers
+            .others
+            .push(Server::web(&self.outside, address)?);
+        let question = Question::fetch(&self.client, address);
+        question.wait_until_it_works()?;
+        Ok(question)
+    }
+
     /// Removes a pod of the node. Services keep pointing at it.
     pub fn delete_pod(&self, pod: &Pod) -> Result<()> {
         self.node.configure(&format!("link delete {}", pod.veth))?;
         pod.stop()
-    }
-
-    /// Makes the neighbours that the node and the client have resolved permanent, so that a fault
-    /// which would also stop ARP or NDP stays the only fault.
-    pub fn pin_neighbours(&self) -> Result<()> {
-        for host in [&self.node, &self.client] {
-            let known = host.run("ip neighbour show")?;
-            let entries = known.lines().filter(|line| line.contains(" lladdr "));
-            let pin = |line: &str| {
-                let address_device_mac: Vec<_> = line.split(' ').take(5).collect();
-                format!(
-                    "neighbour replace {} nud permanent\n",
-                    address_device_mac.join(" ")
-                )
-            };
-            host.configure(&entries.map(pin).collect::<String>())?;
-        }
-        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use anyhow::Result;
 
 use crate::dns::server::{Action, Zones};
 use crate::dns::{self, API_NAME, Code, OUTSIDE_NAME};
-use crate::host::Host;
+use crate::host::{Host, Network};
 use crate::kubelet::{self, Pod};
 use crate::machine;
 use crate::plan::{Family, Plan, hash};
@@ -30,6 +30,7 @@ pub const KUBE_DNS: &str = "kube-system/kube-dns";
 /// The web Service's port, and the port that its pods listen on.
 pub const WEB_PORT: u16 = 80;
 pub const TARGET_PORT: u16 = 8080;
+pub const OUTSIDE_PORT: u16 = 5432;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shape {
@@ -37,6 +38,7 @@ pub struct Shape {
     /// The Services point at `remote`, not at `local`.
     pub remote_backend: bool,
     pub dual_stack: bool,
+    pub node_network: Network,
 }
 
 pub struct Lab {
@@ -68,14 +70,18 @@ impl Lab {
         machine::require_bridge_netfilter()?;
         let second = shape.dual_stack.then(|| family.other());
         let plan = Plan::new(seed, [family].into_iter().chain(second).collect());
-        let machine = |role: &str, host| {
+        let machine = |role: &str, host, network| {
             let addresses = plan.in_each_family(|family| plan.lan(family, 0, host));
-            Host::machine(&format!("{role}-{}", &plan.word(role)[..4]), addresses)
+            Host::machine(
+                &format!("{role}-{}", &plan.word(role)[..4]),
+                addresses,
+                network,
+            )
         };
-        let outside = machine("outside", 254)?;
+        let outside = machine("outside", 254, Network::New)?;
         let (node, peer) = (
-            machine("worker", 10 + NODE)?,
-            machine("control", 10 + PEER)?,
+            machine("worker", 10 + NODE, shape.node_network)?,
+            machine("control", 10 + PEER, Network::New)?,
         );
         outside.sysctl("net.bridge.bridge-nf-call-iptables", "0")?;
         outside.sysctl("net.bridge.bridge-nf-call-ip6tables", "0")?;

@@ -75,10 +75,10 @@ impl Lab {
             .map(drop)
     }
 
-    /// Starts counting the packets that probes are made of, wherever on the node they start.
+    /// Starts counting new flows, wherever on the node they start, except those on loopback.
     pub fn count_probes(&self) -> Result<ProbeCounter> {
         // Neighbour discovery is untracked, and the lab's own connections are no longer new.
-        let rule = "ct state new meta l4proto { tcp, udp, icmp, ipv6-icmp } counter";
+        let rule = "iifname != lo oifname != lo ct state new counter";
         for hook in ["prerouting", "output"] {
             self.add_rule_to(&self.node, COUNTER_TABLE, hook, rule)?;
         }

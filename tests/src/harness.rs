@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-use crate::machine::is_guest;
+use crate::machine::{is_guest, is_old_guest};
 use crate::plan::{Family, hash};
 use crate::proxy::Mode;
 use crate::sandbox;
@@ -79,13 +79,13 @@ fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
         venue,
         ..
     } = scenario;
-    if *venue
-        == if is_guest() {
-            Venue::Native
-        } else {
-            Venue::Guests
-        }
-    {
+    let full = env::var("NETTRACE_LAB_MATRIX").is_ok_and(|matrix| matrix == "full");
+    let runs_here = match (is_guest(), is_old_guest()) {
+        (false, _) => *venue != Venue::Guests,
+        (true, false) => full || *venue != Venue::Native,
+        (true, true) => full || scenario.in_old_guests,
+    };
+    if !runs_here {
         return Vec::new();
     }
     let variant = |mode, family| Variant {
@@ -93,7 +93,6 @@ fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
         mode,
         family,
     };
-    let full = env::var("NETTRACE_LAB_MATRIX").is_ok_and(|matrix| matrix == "full");
     if full || (scenario.exhaustive && !is_guest()) {
         let of_mode = |&mode| families.iter().map(move |&family| variant(mode, family));
         return modes.iter().flat_map(of_mode).collect();
@@ -115,13 +114,12 @@ impl Variant<'_> {
     }
 
     fn play(&self, seed: u64) -> ExitCode {
-        thread::spawn(|| {
-            thread::sleep(HANG_LIMIT);
-            eprintln!("FAILED: still running after {HANG_LIMIT:?}");
-            process::exit(1);
+        let outcome = sandbox::furnish().and_then(|()| {
+            thread::spawn(give_up_on_a_hang);
+            self.scenario
+                .play(hash((seed, self.name())), self.mode, self.family)
         });
-        let seed = hash((seed, self.name()));
-        match sandbox::furnish().and_then(|()| self.scenario.play(seed, self.mode, self.family)) {
+        match outcome {
             Ok(()) => ExitCode::SUCCESS,
             Err(error) => {
                 eprintln!("FAILED: {error:#}");
@@ -129,4 +127,10 @@ impl Variant<'_> {
             }
         }
     }
+}
+
+fn give_up_on_a_hang() {
+    thread::sleep(HANG_LIMIT);
+    eprintln!("FAILED: still running after {HANG_LIMIT:?}");
+    process::exit(1);
 }

@@ -14,7 +14,8 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::sethostname;
 
-use crate::sandbox::{SHARED, bind, mount_new};
+use crate::machine::eventually;
+use crate::sandbox::{SHARED, bind, guest_network, mount_new};
 
 /// A new namespace would otherwise inherit these from the machine, or wait a second for IPv6.
 const DEFAULTS: [(&str, &str); 7] = [
@@ -27,6 +28,14 @@ const DEFAULTS: [(&str, &str); 7] = [
     ("net.ipv6.conf.default.router_solicitations", "0"),
 ];
 
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Network {
+    #[default]
+    New,
+    /// A guest's first namespace, which is where a real node's settings are.
+    GuestsOwn,
+}
+
 #[derive(Clone)]
 pub struct Host {
     pub hostname: String,
@@ -38,10 +47,10 @@ pub struct Host {
 
 impl Host {
     /// A host with its own /var/lib, /var/log and resolv.conf.
-    pub fn machine(hostname: &str, addresses: Vec<IpAddr>) -> Result<Self> {
+    pub fn machine(hostname: &str, addresses: Vec<IpAddr>, network: Network) -> Result<Self> {
         on_a_thread(|| {
             unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS)?;
-            enter_new_network()?;
+            network.enter()?;
             mount_new("tmpfs", "/var/lib")?;
             mount_new("tmpfs", "/var/log")?;
             fs::write("/var/lib/resolv.conf", "")?;
@@ -133,6 +142,21 @@ impl Host {
         self.feed("ip -batch -", commands).map(drop)
     }
 
+    /// Makes the neighbours resolved so far permanent, so that a fault which would also stop ARP
+    /// or NDP stays the only fault.
+    pub fn pin_neighbours(&self) -> Result<()> {
+        let known = self.run("ip neighbour show")?;
+        let pin = |line: &str| {
+            let address_device_mac: Vec<_> = line.split(' ').take(5).collect();
+            format!(
+                "neighbour replace {} nud permanent\n",
+                address_device_mac.join(" ")
+            )
+        };
+        let resolved = known.lines().filter(|line| line.contains(" lladdr "));
+        self.configure(&resolved.map(pin).collect::<String>())
+    }
+
     pub fn nft(&self, script: &str) -> Result<()> {
         self.feed("nft -f -", &format!("{script}\n")).map(drop)
     }
@@ -150,12 +174,20 @@ impl Host {
     }
 }
 
-pub(crate) fn enter_new_network() -> Result<()> {
-    unshare(CloneFlags::CLONE_NEWNET)?;
-    mount_new("sysfs", "/sys")?;
-    DEFAULTS
-        .iter()
-        .try_for_each(|(name, value)| set_sysctl(name, value))
+impl Network {
+    pub(crate) fn enter(self) -> Result<()> {
+        match self {
+            Self::New => unshare(CloneFlags::CLONE_NEWNET)?,
+            Self::GuestsOwn => setns(guest_network()?, CloneFlags::CLONE_NEWNET)?,
+        }
+        mount_new("sysfs", "/sys")?;
+        // A guest's own network outlives the last scenario, whose veths go some time after it.
+        let has_no_uplink = || !Path::new("/sys/class/net/eth0").exists();
+        eventually("the last scenario's links are gone", has_no_uplink)?;
+        DEFAULTS
+            .iter()
+            .try_for_each(|(name, value)| set_sysctl(name, value))
+    }
 }
 
 fn set_sysctl(name: &str, value: &str) -> Result<()> {

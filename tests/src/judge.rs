@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 use crate::cluster::Lab;
-use crate::machine::is_guest;
+use crate::machine::{is_guest, is_old_guest};
 use crate::nettrace::{NOBODY, Nettrace, Run};
 use crate::question::Question;
 use crate::report::Report;
@@ -29,7 +29,7 @@ impl Lab {
         }
         let report = self.observe(question)?;
         self.expectation.check(&report)?;
-        if question.traces() && !question.kernel_is_restricted {
+        if question.traces() && question.needs_a_journey {
             ensure!(
                 !report.list("exchanges").is_empty(),
                 "no journey backs the verdict"
@@ -42,7 +42,7 @@ impl Lab {
     /// Runs nettrace, and checks only what holds whatever the verdict.
     pub fn observe(&self, question: &Question) -> Result<Report> {
         let watching = question.has_option("--watch");
-        let full_guest = is_guest() && !question.kernel_is_restricted;
+        let full_guest = is_guest() && !is_old_guest() && !question.kernel_is_restricted;
         let frozen = full_guest || question.has_option("--read-only");
         let before = State::of(self, frozen)?;
         let saving = if question.traces() {

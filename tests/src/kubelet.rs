@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
-use crate::host::{Host, enter_new_network, write_file};
+use crate::host::{Host, Network, write_file};
 use crate::plan::Plan;
 use crate::sandbox::{bind, mount_new};
 
@@ -59,7 +59,7 @@ impl Pod {
             let mut hosts =
                 String::from("# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n");
             if let Some(addresses) = &addresses {
-                enter_new_network()?;
+                Network::New.enter()?;
                 hosts.extend(
                     addresses
                         .iter()

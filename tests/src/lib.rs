@@ -4,6 +4,7 @@
 //! `docs/testing.md` is the manual.
 
 pub mod bpf;
+pub mod cgroup;
 mod changes;
 pub mod cluster;
 pub mod dns;

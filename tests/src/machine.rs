@@ -39,6 +39,11 @@ pub fn modprobe(arguments: &[&str]) -> Result<()> {
     Ok(())
 }
 
+/// A guest from before Linux 5.11, whose modules have no BTF to probe their functions with.
+pub fn is_old_guest() -> bool {
+    is_guest() && !Path::new("/sys/kernel/btf/overlay").exists()
+}
+
 pub fn has_bridge_netfilter() -> bool {
     Path::new("/proc/sys/net/bridge").exists()
 }

@@ -1,6 +1,6 @@
 //! What nettrace is asked, paired with an ordinary client that knows the true answer.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
@@ -21,6 +21,7 @@ pub struct Question {
     /// When watching: the signal that ends it once the client has run, if any.
     pub(crate) stop_signal: Option<Signal>,
     pub(crate) fix_is_reversible: bool,
+    pub(crate) needs_a_journey: bool,
     pub(crate) kernel_is_restricted: bool,
 }
 
@@ -34,12 +35,13 @@ impl Question {
             client: Box::new(client),
             stop_signal: None,
             fix_is_reversible: true,
+            needs_a_journey: true,
             kernel_is_restricted: false,
         }
     }
 
     /// Looks `name` up over UDP and TCP, and wants `answer`.
-    pub fn lookup(from: &Host, name: &'static str, answer: std::net::IpAddr) -> Self {
+    pub fn lookup(from: &Host, name: &'static str, answer: IpAddr) -> Self {
         let command = if name == API_NAME {
             "dns".into()
         } else {
@@ -109,7 +111,18 @@ impl Question {
     /// The scenario withheld a facility, so even a guest need not offer function probes.
     pub fn on_a_restricted_kernel(mut self) -> Self {
         self.kernel_is_restricted = true;
+        self.without_a_journey()
+    }
+
+    /// The verdict may rest on files alone.
+    pub fn without_a_journey(mut self) -> Self {
+        self.needs_a_journey = false;
         self
+    }
+
+    /// Asks `nettrace doctor` about what this client finds.
+    pub fn put_to_the_doctor(self) -> Self {
+        self.asked_as("doctor").starting_at("")
     }
 
     pub fn works(&self) -> bool {

@@ -4,10 +4,11 @@
 //! mount. So the lab has no clean-up code, and no link to the machine's own network.
 
 use std::env;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use nix::mount::{MsFlags, mount};
@@ -17,12 +18,15 @@ use nix::sys::signal::Signal;
 use nix::unistd::geteuid;
 
 use crate::host::on_a_thread;
+use crate::machine::is_guest;
 
 /// A directory that every host of the lab sees.
 pub const SHARED: &str = "/run/lab";
 /// The binary under test, at a path that any user may reach.
 pub const NETTRACE: &str = "/run/lab/nettrace";
 const TASK_VARIABLE: &str = "NETTRACE_LAB_TASK";
+
+static GUEST_NETWORK: OnceLock<File> = OnceLock::new();
 
 /// Runs this program again in a sandbox, where [`task`] returns `task`.
 pub fn run(task: &str, output: fn() -> Stdio) -> Result<Output> {
@@ -36,7 +40,7 @@ pub fn run(task: &str, output: fn() -> Stdio) -> Result<Output> {
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
     on_a_thread(move || {
-        unshare(CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
+        unshare(CloneFlags::CLONE_NEWPID)?;
         Ok(command.output()?)
     })
 }
@@ -48,9 +52,14 @@ pub fn task() -> Option<String> {
         .filter(|_| std::process::id() == 1)
 }
 
-/// Cuts the sandbox's files off from the machine's.
+/// Cuts the sandbox's network and files off from the machine's. Call it before starting threads.
 pub fn furnish() -> Result<()> {
     ensure!(task().is_some(), "a lab is built only in a sandbox");
+    if is_guest() {
+        let network = File::open("/proc/self/ns/net")?;
+        GUEST_NETWORK.get_or_init(|| network);
+    }
+    unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
     let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
     mount(None::<&str>, "/", None::<&str>, private, None::<&str>)?;
     mount_new("proc", "/proc")?;
@@ -60,6 +69,13 @@ pub fn furnish() -> Result<()> {
     let binary = binary_under_test();
     fs::write(NETTRACE, "")?;
     bind(&binary, NETTRACE).context("build nettrace, or name it in NETTRACE_BINARY")
+}
+
+/// A guest's first network namespace: the only one that shows the kernel-wide settings.
+pub(crate) fn guest_network() -> Result<&'static File> {
+    GUEST_NETWORK
+        .get()
+        .context("only a guest lends out its own network")
 }
 
 fn binary_under_test() -> PathBuf {

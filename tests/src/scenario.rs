@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, ensure};
 
 use crate::cluster::{Lab, Shape};
+use crate::host::Network;
 use crate::plan::Family;
 use crate::proxy::Mode;
 use crate::report::Report;
@@ -41,6 +42,7 @@ pub struct Scenario {
     pub(crate) modes: Vec<Mode>,
     pub(crate) families: Vec<Family>,
     pub(crate) exhaustive: bool,
+    pub(crate) in_old_guests: bool,
     shape: Shape,
     body: Box<dyn Body>,
 }
@@ -56,6 +58,7 @@ impl Scenario {
             modes: vec![Mode::Nftables, Mode::IptablesNft, Mode::IptablesLegacy],
             families: vec![Family::V4, Family::V6],
             exhaustive: false,
+            in_old_guests: false,
             shape: Shape::default(),
             body: Box::new(body),
         }
@@ -130,6 +133,24 @@ impl Scenario {
     pub fn in_guests_too(mut self) -> Self {
         self.venue = Venue::Everywhere;
         self
+    }
+
+    /// Also on Linux 5.10, which has time for only a few.
+    pub fn in_old_guests_too(mut self) -> Self {
+        self.in_old_guests = true;
+        self.in_guests_too()
+    }
+
+    /// Makes the guest itself the node, for limits that only its first namespace can see and set.
+    /// Routed pods and nftables leave nothing there that the next such scenario does not replace.
+    pub fn with_the_guest_as_node(mut self) -> Self {
+        self.shape.node_network = Network::GuestsOwn;
+        self.routed().modes(&[Mode::Nftables]).in_guests_only()
+    }
+
+    /// For a scenario that no proxy mode or IP family could affect.
+    pub fn once(self) -> Self {
+        self.modes(&[Mode::Nftables]).ipv4_only()
     }
 
     /// For faults that need kernel-wide settings or modules.

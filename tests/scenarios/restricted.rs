@@ -1,0 +1,118 @@
+//! Kernels that offer less: each facility is withheld in turn.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use lab::cluster::{Lab, WEB};
+use lab::nettrace::Nettrace;
+use lab::report::Report;
+use lab::sandbox::{bind, mount_new};
+use lab::scenario::Scenario;
+
+const BTF: &str = "/sys/kernel/btf/vmlinux";
+const NETFILTER_OFF: &str = "bridge-netfilter-off";
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        Scenario::healthy(no_btf_and_a_working_path),
+        Scenario::broken(NETFILTER_OFF, no_btf_and_no_bridge_netfilter),
+        Scenario::broken("no-endpoints", no_btf_and_no_endpoints),
+        Scenario::healthy(no_drop_reasons_and_a_working_path),
+        Scenario::broken(NETFILTER_OFF, no_drop_reasons_and_no_bridge_netfilter),
+        Scenario::broken("firewall-drop", no_drop_reasons_and_a_rule),
+        Scenario::broken("no-listener", no_drop_reasons_and_no_listener),
+        Scenario::broken("firewall-drop", no_symbols_and_a_rule),
+        Scenario::broken("no-endpoints", lockdown_and_no_endpoints).in_guests_only(),
+    ]
+}
+
+fn hide_btf(lab: &Lab) -> Result<()> {
+    lab.node.enter(|| mount_new("tmpfs", "/sys/kernel/btf"))
+}
+
+/// Without eBPF there is nothing to watch with, but probes and the node's state still tell.
+fn diagnose_without_ebpf(lab: &Lab, obstacle: &str) -> Result<Report> {
+    Nettrace::on(&lab.node, "dns --watch --duration 1s")
+        .run()?
+        .refused_about(obstacle)?;
+    let report = lab.diagnose(&lab.web().on_a_restricted_kernel())?;
+    report.has("visibility.tracepoints", false)?;
+    report.mentions("visibility.gaps", obstacle)?;
+    report.proves_nothing()?;
+    Ok(report)
+}
+
+fn no_btf_and_a_working_path(lab: &mut Lab) -> Result<()> {
+    hide_btf(lab)?;
+    diagnose_without_ebpf(lab, "BTF").map(drop)
+}
+
+fn no_btf_and_no_bridge_netfilter(lab: &mut Lab) -> Result<()> {
+    hide_btf(lab)?;
+    lab.disable_bridge_netfilter()?;
+    diagnose_without_ebpf(lab, "BTF")?.offers_a_fix()
+}
+
+fn no_btf_and_no_endpoints(lab: &mut Lab) -> Result<()> {
+    hide_btf(lab)?;
+    lab.edit_service(WEB, |service| service.endpoints.clear())?;
+    diagnose_without_ebpf(lab, "BTF")?.finding_mentions(WEB)
+}
+
+/// Renames the enumeration in a copy of the kernel's BTF, which then reads as Linux 5.10's does.
+fn diagnose_without_drop_reasons(lab: &Lab) -> Result<Report> {
+    const NAME: &[u8] = b"\0skb_drop_reason\0";
+    let mut btf = fs::read(BTF)?;
+    let at = btf.windows(NAME.len()).position(|bytes| bytes == NAME);
+    btf[at.context("this kernel has no drop reasons to withhold")? + 1] = b'x';
+    lab.node.enter(|| {
+        fs::write("/var/lib/vmlinux", &btf)?;
+        bind("/var/lib/vmlinux", BTF)
+    })?;
+    let report = lab.diagnose(&lab.dns())?;
+    report.has("visibility.tracepoints", true)?;
+    report.mentions("visibility.gaps", "reason")?;
+    Ok(report)
+}
+
+fn no_drop_reasons_and_a_working_path(lab: &mut Lab) -> Result<()> {
+    diagnose_without_drop_reasons(lab).map(drop)
+}
+
+fn no_drop_reasons_and_no_bridge_netfilter(lab: &mut Lab) -> Result<()> {
+    lab.disable_bridge_netfilter()?;
+    diagnose_without_drop_reasons(lab)?.finding_has(&[("place.direction", "reply")])
+}
+
+fn no_drop_reasons_and_a_rule(lab: &mut Lab) -> Result<()> {
+    let chain = lab.add_rule(&lab.node, "forward", "udp dport 53 drop")?;
+    diagnose_without_drop_reasons(lab)?.finding_has(&[("rule.chain", &chain)])
+}
+
+fn no_drop_reasons_and_no_listener(lab: &mut Lab) -> Result<()> {
+    lab.servers.local_dns.clear();
+    diagnose_without_drop_reasons(lab)?.finding_has(&[("place.pod", &lab.local.name)])
+}
+
+fn no_symbols_and_a_rule(lab: &mut Lab) -> Result<()> {
+    lab.node.enter(|| bind("/dev/null", "/proc/kallsyms"))?;
+    let chain = lab.add_rule(&lab.node, "forward", "udp sport 53 drop")?;
+    let report = lab.diagnose(&lab.dns().on_a_restricted_kernel())?;
+    ensure!(
+        !report.list("exchanges").is_empty(),
+        "tracepoints need no symbols"
+    );
+    report.finding_has(&[("rule.chain", &chain), ("place.direction", "reply")])
+}
+
+fn lockdown_and_no_endpoints(lab: &mut Lab) -> Result<()> {
+    lab.edit_service(WEB, |service| service.endpoints.clear())?;
+    lab.node.enter(|| {
+        mount_new("securityfs", "/sys/kernel/security")?;
+        Ok(fs::write(
+            "/sys/kernel/security/lockdown",
+            "confidentiality",
+        )?)
+    })?;
+    diagnose_without_ebpf(lab, "lockdown")?.finding_mentions(WEB)
+}
