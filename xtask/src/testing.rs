@@ -27,9 +27,8 @@ pub fn everything(sh: &Shell) -> Result<()> {
     };
     stage("unit tests", &|| Ok(cmd!(sh, "cargo test --quiet").run()?));
     stage("scenarios", &|| natively(sh, "scenarios"));
-    if sh.path_exists("tests/cluster") {
-        stage("cluster", &|| natively(sh, "cluster"));
-    }
+    stage("cluster", &|| natively(sh, "cluster"));
+    stage("no numgen", &|| kube_proxy_in_a_guest(sh));
     stage("guests", &|| in_guests(sh, &Kernel::ALL, None));
     print!("\n{summary}");
     ensure!(all_passed, "some tests failed");
@@ -47,6 +46,13 @@ pub fn in_guests(sh: &Shell, kernels: &[Kernel], filter: Option<&str>) -> Result
             .flat_map(|filter| [filter.into(), "--nocapture".into()]),
     );
     guest::run_side_by_side(sh, kernels, &command)
+}
+
+/// The one cluster test that changes the kernel. It uses what the native run has installed.
+fn kube_proxy_in_a_guest(sh: &Shell) -> Result<()> {
+    let executable = test_executable(sh, "cluster")?.display().to_string();
+    let command = [executable, "--color=never".into(), "report_2".into()];
+    guest::run_side_by_side(sh, &[Kernel::Linux6_12], &command)
 }
 
 pub fn demo(sh: &Shell, in_guest: bool) -> Result<()> {

@@ -98,7 +98,14 @@ impl Guest {
         let image = Image::get(sh, kernel)?;
         let exchange = sh.create_temp_dir()?;
         let mut variables = vec![("MODULES", image.modules.display().to_string())];
-        for name in ["NETTRACE_BINARY", "NETTRACE_LAB_MATRIX", "NO_COLOR", "TERM"] {
+        for name in [
+            "CI",
+            "NETTRACE_BINARY",
+            "NETTRACE_KUBERNETES",
+            "NETTRACE_LAB_MATRIX",
+            "NO_COLOR",
+            "TERM",
+        ] {
             variables.extend(sh.var(name).ok().map(|value| (name, value)));
         }
         // Neighbouring seeds make the guests sample different proxy modes and families.

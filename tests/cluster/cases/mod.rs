@@ -1,0 +1,70 @@
+//! The tests, in the order that changes the cluster least between them.
+
+mod everyday;
+mod reports;
+
+use anyhow::Result;
+use lab::proxy::Mode;
+
+use crate::cluster::Cluster;
+
+const MODES: [Mode; 3] = [Mode::Nftables, Mode::IptablesNft, Mode::IptablesLegacy];
+
+type Body = fn(&mut Cluster) -> Result<()>;
+
+pub struct Case {
+    pub name: String,
+    pub mode: Mode,
+    pub body: Body,
+}
+
+pub fn all() -> Vec<Case> {
+    let once: [(&str, Body); 3] = [
+        ("report_5_resolv_conf_missing", reports::resolv_conf_missing),
+        ("outside_name", everyday::outside_name),
+        ("from_a_debug_pod", everyday::from_a_debug_pod),
+    ];
+    let in_each_mode: [(&str, Body); 11] = [
+        ("dns_picks_real_pods", everyday::dns_picks_real_pods),
+        ("named_pod", everyday::named_pod),
+        ("node_port", everyday::node_port),
+        ("doctor_is_content", everyday::doctor_is_content),
+        (
+            "report_6_health_check_fails_on_a_good_path",
+            reports::health_check_fails,
+        ),
+        (
+            "report_1_bridge_netfilter_off",
+            reports::bridge_netfilter_off,
+        ),
+        ("host_network_pod", everyday::host_network_pod),
+        (
+            "no_false_alarm_under_traffic",
+            everyday::no_false_alarm_under_traffic,
+        ),
+        ("coredns_cut_off_from_the_api", reports::coredns_cut_off),
+        ("report_4_dns_loop", reports::dns_loop),
+        (
+            "report_3_kube_proxy_not_syncing",
+            reports::kube_proxy_not_syncing,
+        ),
+    ];
+    let mut cases = Vec::new();
+    for (name, body) in once {
+        cases.push(Case {
+            name: name.to_owned(),
+            mode: MODES[0],
+            body,
+        });
+    }
+    for mode in MODES {
+        for (name, body) in in_each_mode {
+            cases.push(Case {
+                name: format!("{name}/{}", mode.name()),
+                mode,
+                body,
+            });
+        }
+    }
+    cases
+}
