@@ -1,0 +1,78 @@
+//! Things that happen to a running cluster, other than firewall rules.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+
+use crate::cluster::{KUBE_DNS, Lab, NODE, OUTSIDE_PORT, TARGET_PORT, WEB};
+use crate::dns::server::Zones;
+use crate::kubelet::{self, Pod};
+use crate::proxy::Service;
+use crate::question::Question;
+use crate::server::Server;
+
+impl Lab {
+    /// Changes every port of the Service called `name`, and syncs.
+    pub fn edit_service(&mut self, name: &str, edit: impl Fn(&mut Service)) -> Result<()> {
+        let services = self.proxy.services.iter_mut();
+        services
+            .filter(|service| service.name == name)
+            .for_each(edit);
+        self.sync()
+    }
+
+    /// Gives the web Service `count` working endpoints: ports of the local pod.
+    pub fn scale_web(&mut self, count: u16) -> Result<Vec<SocketAddr>> {
+        let endpoint = |index| SocketAddr::new(self.local.ip(), TARGET_PORT + index);
+        let endpoints: Vec<_> = (0..count).map(endpoint).collect();
+        for &endpoint in &endpoints[1..] {
+            self.servers
+                .local_web
+                .push(Server::web(&self.local, endpoint)?);
+        }
+        self.edit_service(WEB, |service| service.endpoints = endpoints.clone())?;
+        Ok(endpoints)
+    }
+
+    /// One more pod on the node. Hosts 3 to 9 and from 100 up are free.
+    pub fn add_pod(&self, workload: &str, host: u8) -> Result<Pod> {
+        let pod = Pod::start_at(&self.plan, (&self.node, NODE), workload, host)?;
+        let (on_node, in_pod) = self.shape.wiring.pod(&self.plan, NODE, &pod, &pod.veth);
+        self.node.configure(&on_node)?;
+        pod.configure(&in_pod)?;
+        pod.use_nameserver(self.dns_ip(), kubelet::SEARCH)?;
+        Ok(pod)
+    }
+
+    /// Points the DNS Service at the remote pod, as a rollout would.
+    pub fn move_dns_to_the_peer(&mut self) -> Result<()> {
+        let address = self.remote.ip();
+        self.edit_service(KUBE_DNS, |service| service.endpoints[0].set_ip(address))
+    }
+
+    /// Restarts the local DNS server with other zones.
+    pub fn reconfigure_dns(&mut self, zones: &Zones) -> Result<()> {
+        self.servers.local_dns.clear();
+        self.servers
+            .local_dns
+            .extend(zones.serve(&self.local, self.family().any())?);
+        Ok(())
+    }
+
+    /// Starts a web server outside the cluster, and asks about the client's way to it.
+    pub fn outside_web(&mut self) -> Result<Question> {
+        let address = SocketAddr::new(self.outside.ip(), OUTSIDE_PORT);
+        self.servers
+            .others
+            .push(Server::web(&self.outside, address)?);
+        let question = Question::fetch(&self.client, address);
+        question.wait_until_it_works()?;
+        Ok(question)
+    }
+
+    /// Removes a pod of the node. Services keep pointing at it.
+    pub fn delete_pod(&self, pod: &Pod) -> Result<()> {
+        self.node.configure(&format!("link delete {}", pod.veth))?;
+        pod.stop()
+    }
+}
