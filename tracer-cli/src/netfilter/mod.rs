@@ -23,12 +23,12 @@ mod xtables;
 
 pub use conntrack::{Conntrack, Pin};
 pub use features::{MissingFeature, missing_features};
-pub use ipvs::{Ipvs, IpvsService};
-pub use rule::{Backend, ChainInfo, Rule, Verdict};
+pub use ipvs::Ipvs;
+pub use rule::{Backend, Rule, Verdict};
 pub use ruleset::Ruleset;
 pub use services::{NodePort, ProxyMode, Refusal, ServicePort, Services};
-pub use trace::{Selection, TraceMessage, TraceSwitch, TraceTables};
-pub use walk::{ConntrackState, PacketFacts, Stop, Walk};
+pub use trace::{Selection, TraceSwitch, TraceTables};
+pub use walk::{ConntrackState, PacketFacts, Stop};
 
 /// Keeps default values out of captures.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -1,5 +1,29 @@
-pub mod files;
+//! A snapshot of one node: its network namespace, its pods, and what Kubernetes left on it.
+//!
+//! It comes from netlink, `/proc` and kubelet's files, so it works when the cluster does not.
+
+mod cluster;
+mod files;
 pub mod kubernetes;
+mod link;
 pub mod modules;
+mod namespace;
 pub mod netns;
-pub mod process;
+mod pods;
+mod process;
+mod programs;
+mod route;
+mod snapshot;
+mod socket;
+mod survey;
+mod sysctl;
+
+pub use link::{Link, TunnelKind};
+pub use namespace::Namespace;
+pub use netns::{Netns, NetnsId};
+pub use process::Process;
+pub use programs::Attachment;
+pub use route::Route;
+pub use snapshot::{BridgeNetfilter, Node};
+pub use socket::Socket;
+pub use survey::{Focus, Survey};

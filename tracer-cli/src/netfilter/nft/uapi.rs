@@ -50,7 +50,6 @@ pub mod hook {
 }
 
 pub mod rule {
-    pub const TABLE: u16 = 1;
     pub const CHAIN: u16 = 2;
     pub const HANDLE: u16 = 3;
     pub const EXPRESSIONS: u16 = 4;
@@ -73,7 +72,6 @@ pub mod set {
 }
 
 pub mod elements {
-    pub const TABLE: u16 = 1;
     pub const SET: u16 = 2;
     pub const LIST: u16 = 3;
 }

@@ -1,0 +1,138 @@
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Headers, Probe, ProbeId, Response, RuleStep};
+use crate::net::Protocol;
+use crate::node::{NetnsId, Node};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Question(Question),
+    Visibility(Visibility),
+    /// The node as it is now. It replaces the one before.
+    Node(Arc<Node>),
+    Scope(Scope),
+    Probe(Probe),
+    Response {
+        probe: ProbeId,
+        response: Response,
+    },
+    Event(Event),
+    /// A trace message from nftables, which carries no time.
+    Rule {
+        netns: NetnsId,
+        headers: Headers,
+        step: RuleStep,
+    },
+    Lost {
+        events: u64,
+    },
+    /// Something that the operator should know about how the run went.
+    Note(String),
+    /// Every event up to this time has been recorded.
+    Clock {
+        time_ns: u64,
+    },
+    End {
+        time_ns: u64,
+    },
+}
+
+/// What the operator asked.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Question {
+    pub subject: Subject,
+    /// The name or address, as it is shown.
+    pub target: Option<String>,
+    pub watch: bool,
+    /// How long a request may go unanswered.
+    pub timeout_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Subject {
+    #[default]
+    Dns,
+    Service,
+    Doctor,
+}
+
+/// What this kernel let the run see.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Visibility {
+    pub tracepoints: bool,
+    pub function_probes: bool,
+    pub rule_trace: RuleTrace,
+    /// One sentence for each thing that is missing, with what it costs.
+    pub gaps: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RuleTrace {
+    FunctionProbes,
+    TemporaryTables,
+    #[default]
+    None,
+}
+
+/// Which real traffic is followed, besides the probes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Scope {
+    pub targets: Vec<Target>,
+    /// Only requests made in these namespaces; `None` takes any that crosses the node.
+    pub origins: Option<Vec<NetnsId>>,
+    /// Only queries for this name, with or without a search suffix.
+    pub name: Option<String>,
+}
+
+impl Scope {
+    pub fn covers(&self, netns: NetnsId) -> bool {
+        !self.targets.is_empty()
+            && self
+                .origins
+                .as_ref()
+                .is_none_or(|origins| origins.contains(&netns))
+    }
+
+    pub fn has_name(&self, asked: Option<&str>) -> bool {
+        let Some(name) = &self.name else { return true };
+        let prefix = format!("{}.", name.trim_end_matches('.').to_ascii_lowercase());
+        asked.is_some_and(|asked| asked.to_ascii_lowercase().starts_with(&prefix))
+    }
+
+    pub fn has_target(&self, protocol: Protocol, server: SocketAddr) -> bool {
+        self.targets.iter().any(|target| {
+            (target.protocol, target.port) == (protocol, server.port())
+                && target.address.is_none_or(|address| address == server.ip())
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub protocol: Protocol,
+    /// `None` stands for every address.
+    pub address: Option<IpAddr>,
+    pub port: u16,
+}
+
+impl Target {
+    pub const ANY_DNS: [Self; 2] = [Self::any_dns(Protocol::Udp), Self::any_dns(Protocol::Tcp)];
+
+    const fn any_dns(protocol: Protocol) -> Self {
+        Self {
+            protocol,
+            address: None,
+            port: crate::net::DNS_PORT,
+        }
+    }
+
+    pub fn is_dns(&self) -> bool {
+        self.port == crate::net::DNS_PORT
+    }
+}

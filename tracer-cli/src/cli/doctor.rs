@@ -1,0 +1,44 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::output::Output;
+use crate::capture::{Question, Subject};
+use crate::kernel::{Depth, require_root};
+use crate::live::{Session, Settings};
+use crate::node::{Focus, Survey};
+
+/// Check the node without sending a packet, and say what this kernel lets nettrace see
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// Also save what was read, for `nettrace replay`
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    write: Option<PathBuf>,
+}
+
+impl Doctor {
+    pub async fn run(self, output: &Output) -> Result<ExitCode> {
+        require_root()?;
+        let question = Question {
+            subject: Subject::Doctor,
+            ..Question::default()
+        };
+        // The probes are attached only to learn which of them this kernel takes.
+        let settings = Settings {
+            depth: Depth::Full,
+            read_only: false,
+            write: self.write,
+            timeout: Duration::ZERO,
+        };
+        let mut session = Session::start(
+            question,
+            Survey::take(&Focus::default())?,
+            Focus::default(),
+            &settings,
+        )?;
+        session.report_rule_tracing_on_offer();
+        output.conclude(session)
+    }
+}

@@ -1,0 +1,139 @@
+//! The resolv.conf that kubelet hands to pods, and through them to the cluster's DNS server.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::diagnose::{Cause, Finding};
+use crate::net::DNS_PORT;
+use crate::node::kubernetes::{Forwarder, HandedResolvConf};
+use crate::node::{Namespace, Node};
+
+fn handed(node: &Node) -> Option<&HandedResolvConf> {
+    node.kubernetes.kubelet.as_ref()?.resolv_conf.as_ref()
+}
+
+pub fn resolv_conf_missing(node: &Node) -> Option<Finding> {
+    let file = handed(node).filter(|file| !file.exists)?;
+    let summary = format!(
+        "kubelet's resolv.conf, {}, does not exist, so no pod can start on this node.",
+        file.path
+    );
+    let of_systemd = file.path.starts_with("/run/systemd/resolve/");
+    let hint = of_systemd.then(|| "That file exists only while systemd-resolved runs.".to_owned());
+    let finding = Finding::on_node(node, Cause::ResolvConfMissing, summary)
+        .evidence([format!("The path comes from {}.", file.set_by)])
+        .evidence(hint);
+    Some(finding.fix("Point resolvConf at a file that lists the real nameservers, usually /etc/resolv.conf, and restart kubelet. With kubeadm, change the kubelet-config ConfigMap too, or an upgrade will bring it back."))
+}
+
+pub fn has_looped(node: &Node) -> bool {
+    node.kubernetes
+        .dns_servers
+        .iter()
+        .any(|server| server.loop_line.is_some())
+}
+
+fn leads_back(node: &Node, nameserver: IpAddr) -> bool {
+    nameserver.is_loopback() || node.dns_service().contains(&nameserver)
+}
+
+pub fn dns_loop(node: &Node) -> Option<Finding> {
+    let servers: Vec<_> = node
+        .kubernetes
+        .dns_servers
+        .iter()
+        .filter(|server| !server.node_local)
+        .collect();
+    let forwarders: Vec<_> = servers
+        .iter()
+        .filter_map(|server| server.forwarders.as_ref())
+        .collect();
+    // With no Corefile in sight, assume the usual `forward . /etc/resolv.conf`.
+    let inherits = forwarders.is_empty()
+        || forwarders
+            .iter()
+            .copied()
+            .flatten()
+            .any(|one| matches!(one, Forwarder::File(_)));
+    let inherited = handed(node).filter(|_| inherits).and_then(|file| {
+        let nameserver = file
+            .contents
+            .as_ref()?
+            .nameservers
+            .iter()
+            .find(|address| leads_back(node, **address))?;
+        Some(format!(
+            "{} names {nameserver}, which for the DNS pod is itself",
+            file.path
+        ))
+    });
+    let configured = forwarders
+        .iter()
+        .copied()
+        .flatten()
+        .find_map(|forwarder| match forwarder {
+            Forwarder::Address(address)
+                if address.port() == DNS_PORT && leads_back(node, address.ip()) =>
+            {
+                Some(format!(
+                    "its Corefile forwards to {}, which is itself",
+                    address.ip()
+                ))
+            }
+            _ => None,
+        });
+    let looped = servers.iter().find_map(|server| {
+        Some(format!(
+            "{}'s log: {}",
+            server.pod,
+            server.loop_line.as_ref()?
+        ))
+    });
+    let is_inherited = inherited.is_some();
+    let why = configured.or(inherited).or_else(|| {
+        looped
+            .as_ref()
+            .map(|_| "its resolver sends the queries back to it".to_owned())
+    })?;
+    let verb = if looped.is_some() {
+        "crashes on a forwarding loop"
+    } else {
+        "loops when it runs on this node, or on one set up alike"
+    };
+    let summary = format!("The cluster's DNS server {verb}: {why}.");
+    let source = handed(node)
+        .filter(|_| is_inherited)
+        .map(|file| format!("The DNS pod inherits that file through {}.", file.set_by));
+    Some(
+        Finding::on_node(node, Cause::DnsLoop, summary)
+            .evidence(looped)
+            .evidence(source)
+            .fix(ADVICE),
+    )
+}
+
+/// Completes a finding for a query that the server was seen sending to itself.
+pub fn seen_looping(
+    finding: Finding,
+    node: &Node,
+    pod: &Namespace,
+    upstream: SocketAddr,
+) -> Finding {
+    let file = handed(node).filter(|file| {
+        file.contents
+            .as_ref()
+            .is_some_and(|contents| contents.nameservers.contains(&upstream.ip()))
+    });
+    let from = file
+        .map(|file| format!(", a nameserver in {}", file.path))
+        .unwrap_or_default();
+    let summary = format!(
+        "The DNS server {} forwards queries to {}{from}, which is itself.",
+        pod.name,
+        upstream.ip()
+    );
+    Finding { summary, ..finding }.about("").fix(ADVICE)
+}
+
+const ADVICE: &str = "Give the DNS server a real resolver: set kubelet's resolvConf to a file that lists one \
+    (/run/systemd/resolve/resolv.conf under systemd-resolved) and restart kubelet, or name one in the \
+    Corefile's `forward` line. Then: `kubectl -n kube-system rollout restart deployment coredns`";

@@ -1,0 +1,26 @@
+//! Exchanges and a snapshot become findings. All pure.
+//!
+//! [`Case`] explains one exchange. [`conclude`] weighs a run's probes against each other and looks
+//! behind what they found. [`examine`] reads a node with no packets at all.
+
+mod case;
+mod cause;
+mod causes;
+mod decision;
+mod doctor;
+mod finding;
+mod findings;
+mod notes;
+mod shell;
+mod verdict;
+mod words;
+
+pub use case::Case;
+pub use cause::Cause;
+pub use decision::rule_of;
+pub use doctor::examine;
+pub use finding::{Confidence, Finding};
+pub use findings::Findings;
+pub use notes::node_notes;
+pub use verdict::conclude;
+pub use words::{count, list};

@@ -1,0 +1,173 @@
+//! One packet's sightings, in order.
+
+use std::collections::HashSet;
+
+use crate::capture::{Content, Event, Headers, Loss, LossKind, Point, RuleStep};
+use crate::net::{Direction, Tuple};
+use crate::node::{NetnsId, Node};
+
+/// Ends a packet that circles, and so bounds memory.
+const MAX_EVENTS: usize = 2048;
+
+/// Never empty.
+#[derive(Clone, Debug)]
+pub struct Packet {
+    events: Vec<Event>,
+}
+
+impl Packet {
+    pub(super) fn new(first: Event) -> Self {
+        Self {
+            events: vec![first],
+        }
+    }
+
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub fn first(&self) -> &Event {
+        &self.events[0]
+    }
+
+    pub fn last(&self) -> &Event {
+        &self.events[self.events.len() - 1]
+    }
+
+    pub fn direction(&self) -> Direction {
+        self.first().direction
+    }
+
+    pub fn content(&self) -> &Content {
+        &self.first().headers.content
+    }
+
+    /// A request or a real reply: not an error, a reset or TCP's bookkeeping.
+    pub fn is_substantial(&self) -> bool {
+        match *self.content() {
+            Content::Error { .. } => false,
+            Content::Segment { flags, payload, .. } => flags & Content::SYN != 0 || payload > 0,
+            Content::Datagram { .. } | Content::Echo => true,
+        }
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.content(), Content::Error { .. }) || self.content().has_flag(Content::RST)
+    }
+
+    /// The drop that ended it.
+    pub fn loss(&self) -> Option<&Loss> {
+        self.last()
+            .loss()
+            .filter(|loss| loss.kind() != LossKind::Harmless)
+    }
+
+    pub fn seen_at(
+        &self,
+        point: &Point,
+        netns: NetnsId,
+    ) -> impl DoubleEndedIterator<Item = &Event> {
+        self.events
+            .iter()
+            .filter(move |event| event.netns == netns && event.point == *point)
+    }
+
+    /// The events since it last entered the namespace where it ended.
+    pub fn last_visit(&self) -> &[Event] {
+        let elsewhere = self
+            .events
+            .iter()
+            .rposition(|event| event.netns != self.last().netns);
+        &self.events[elsewhere.map_or(0, |index| index + 1)..]
+    }
+
+    pub(super) fn matches(&self, direction: Direction, headers: &Headers) -> bool {
+        self.direction() == direction && self.first().headers.is_same_packet(headers)
+    }
+
+    /// A retransmission can have the same headers, but it starts again from the beginning.
+    pub(super) fn would_restart(&self, event: &Event) -> bool {
+        let place =
+            |event: &'_ Event| (event.netns, event.device, event.tunnel, event.headers.tuple);
+        self.first().point == event.point && place(self.first()) == place(event)
+    }
+
+    pub(super) fn push(&mut self, event: Event) {
+        if self.events.len() < MAX_EVENTS {
+            self.events.push(event);
+        }
+    }
+
+    /// Places an untimed trace message: rules run before a packet leaves a namespace or ends there.
+    pub(super) fn insert_rule(&mut self, netns: NetnsId, tunnel: Option<Tuple>, step: RuleStep) {
+        let is_here =
+            |event: &Event| event.netns == netns && event.tunnel.is_some() == tunnel.is_some();
+        let is_exit = |event: &Event| {
+            matches!(
+                event.point,
+                Point::Transmit | Point::Drop(_) | Point::Socket
+            )
+        };
+        let exit = self
+            .events
+            .iter()
+            .position(|event| is_here(event) && is_exit(event));
+        let after = || Some(self.events.iter().rposition(is_here)? + 1);
+        let Some(index) = exit
+            .or_else(after)
+            .filter(|_| self.events.len() < MAX_EVENTS)
+        else {
+            return;
+        };
+        let before = index
+            .checked_sub(1)
+            .map(|before| &self.events[before])
+            .filter(|event| is_here(event));
+        let neighbour = before.unwrap_or_else(|| &self.events[index]).clone();
+        self.events.insert(
+            index,
+            Event {
+                point: Point::Rule(step),
+                ..neighbour
+            },
+        );
+    }
+
+    /// Removes what happened to copies: those for sniffers, and those that a bridge floods to pods
+    /// that they are not for.
+    pub(super) fn drop_copies(&mut self, node: &Node) {
+        if self.events.iter().any(|event| event.loss().is_none()) {
+            self.events.retain(|event| {
+                event
+                    .loss()
+                    .is_none_or(|loss| loss.kind() != LossKind::Harmless)
+            });
+        }
+        let destination = self.last().headers.tuple.destination.ip();
+        let port_of = |event: &Event| {
+            let is_sent = event.point == Point::Transmit && event.netns == node.host.id;
+            node.host
+                .link(event.device)
+                .filter(|link| is_sent && link.master.is_some())
+        };
+        let ports: HashSet<_> = self
+            .events
+            .iter()
+            .filter_map(port_of)
+            .map(|port| port.index)
+            .collect();
+        let owner = node.pod_at(destination).map(|pod| pod.id);
+        if ports.len() < 2 || owner.is_none() {
+            return;
+        }
+        let mut has_flooded = false;
+        self.events.retain(|event| {
+            let port = port_of(event).filter(|port| node.host.bridge_of(port.index).is_some());
+            has_flooded |= port.is_some();
+            let to_another = port.is_some_and(|port| port.pod != owner);
+            let in_another =
+                has_flooded && event.netns != node.host.id && Some(event.netns) != owner;
+            !to_another && !in_another
+        });
+    }
+}

@@ -1,0 +1,131 @@
+//! Writes the maps that tell the probes what to follow.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::maps::{Array, HashMap, Map, MapData, MapError};
+use bytemuck::Zeroable;
+use tracer_common::filter::{Endpoint, Flow, namespace, port};
+
+use crate::capture::{Scope, Target};
+use crate::net::Protocol;
+use crate::node::{Node, TunnelKind};
+
+/// Lets aya store the shared structs, which cannot name aya themselves.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Shared<T>(pub T);
+
+// SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks for.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
+
+pub struct Following {
+    namespaces: HashMap<MapData, u32, u32>,
+    ports: Array<MapData, u32>,
+    targets: HashMap<MapData, Shared<Endpoint>, u32>,
+    flows: HashMap<MapData, Shared<Endpoint>, Shared<Flow>>,
+}
+
+pub fn take_map<M: TryFrom<Map, Error = MapError>>(probes: &mut Ebpf, name: &str) -> Result<M> {
+    Ok(probes
+        .take_map(name)
+        .with_context(|| format!("no map {name}"))?
+        .try_into()?)
+}
+
+impl Following {
+    pub(super) fn take(probes: &mut Ebpf) -> Result<Self> {
+        Ok(Self {
+            namespaces: take_map(probes, "NAMESPACES")?,
+            ports: take_map(probes, "PORTS")?,
+            targets: take_map(probes, "TARGETS")?,
+            flows: take_map(probes, "FLOWS")?,
+        })
+    }
+
+    /// Limits the probes to this node, and makes them follow whoever talks to the scope's targets.
+    pub fn set_scope(&mut self, node: &Node, scope: &Scope) -> Result<()> {
+        // The kernel hands a dead namespace's number to the next one, which may be another node's.
+        let gone = self
+            .namespaces
+            .keys()
+            .flatten()
+            .filter(|id| node.namespace(*id).is_none());
+        for id in gone.collect::<Vec<_>>() {
+            self.namespaces.remove(&id)?;
+        }
+        for id in node.namespaces().map(|namespace| namespace.id) {
+            let role = if id == node.host.id {
+                namespace::NODE
+            } else {
+                0
+            };
+            let watched = if scope.covers(id) {
+                namespace::WATCHED
+            } else {
+                0
+            };
+            self.namespaces.insert(id, role | watched, 0)?;
+        }
+        for tunnel in node.host.links.iter().filter_map(|link| link.tunnel) {
+            match tunnel.kind {
+                TunnelKind::Vxlan => self.flag_port(tunnel.port, port::VXLAN)?,
+                TunnelKind::Geneve => self.flag_port(tunnel.port, port::GENEVE)?,
+            }
+        }
+        scope
+            .targets
+            .iter()
+            .try_for_each(|target| self.add_target(target))
+    }
+
+    /// Follows every packet of one probe.
+    pub fn add_client(
+        &mut self,
+        protocol: Protocol,
+        client: SocketAddr,
+        is_dns: bool,
+    ) -> Result<()> {
+        let flow = Flow {
+            flags: Flow::EVERY_SEGMENT | dns_flag(is_dns),
+            ..Flow::zeroed()
+        };
+        self.flows.insert(
+            endpoint(protocol, Some(client.ip()), client.port()),
+            Shared(flow),
+            0,
+        )?;
+        self.flag_port(client.port(), port::CLIENT)
+    }
+
+    fn add_target(&mut self, target: &Target) -> Result<()> {
+        let key = endpoint(target.protocol, target.address, target.port);
+        self.targets.insert(key, dns_flag(target.is_dns()), 0)?;
+        self.flag_port(target.port, port::TARGET)
+    }
+
+    fn flag_port(&mut self, port: u16, flag: u32) -> Result<()> {
+        let flags = self.ports.get(&port.into(), 0)?;
+        Ok(self.ports.set(port.into(), flags | flag, 0)?)
+    }
+}
+
+fn dns_flag(is_dns: bool) -> u32 {
+    if is_dns { Flow::DNS } else { 0 }
+}
+
+fn endpoint(protocol: Protocol, address: Option<IpAddr>, port: u16) -> Shared<Endpoint> {
+    let (version, words) = match address {
+        None => (0, [0; 4]),
+        Some(IpAddr::V4(address)) => (4, [u32::from_ne_bytes(address.octets()), 0, 0, 0]),
+        Some(IpAddr::V6(address)) => (6, bytemuck::cast(address.octets())),
+    };
+    let protocol = protocol.number(address.unwrap_or([0; 4].into()));
+    Shared(Endpoint {
+        address: words,
+        port,
+        protocol,
+        version,
+    })
+}

@@ -1,0 +1,147 @@
+//! Fills in the probes' [`Layout`] from the running kernel and its modules.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use bytemuck::Zeroable;
+use tracer_common::layout::{ABSENT, Layout};
+
+use super::btf::Btf;
+
+/// Where `pt_regs` keeps the first five arguments.
+#[cfg(target_arch = "x86_64")]
+const REGISTERS: [u32; 5] = [112, 104, 96, 88, 72];
+#[cfg(target_arch = "aarch64")]
+const REGISTERS: [u32; 5] = [0, 8, 16, 24, 32];
+
+pub struct Kernel {
+    pub layout: Layout,
+    /// Drop reasons are renumbered between releases, so only their names are stored.
+    pub drop_reasons: Option<HashMap<u32, String>>,
+    pub knows_conntrack: bool,
+    pub knows_rules: bool,
+    pub knows_legacy_tables: bool,
+}
+
+impl Kernel {
+    pub fn read() -> Result<Self> {
+        let vmlinux = read("vmlinux", None).context(
+            "this kernel has no usable BTF in /sys/kernel/btf/vmlinux; tracing needs one built \
+             with CONFIG_DEBUG_INFO_BTF",
+        )?;
+        let mut layout = Layout {
+            registers: REGISTERS,
+            ..Layout::zeroed()
+        };
+        packets(&vmlinux, &mut layout).context(
+            "this kernel's BTF lacks a field of sk_buff or net_device that tracing needs",
+        )?;
+        let drop_reasons = vmlinux.enum_names("skb_drop_reason");
+        layout.drop_reason_argument = if drop_reasons.is_some() { 2 } else { ABSENT };
+
+        let mut fill = |module, part: fn(&Btf, &mut Layout) -> Option<()>| {
+            let module = read(module, Some(&vmlinux)).ok();
+            part(module.as_ref().unwrap_or(&vmlinux), &mut layout).is_some()
+        };
+        let knows_conntrack = fill("nf_conntrack", conntrack);
+        let knows_rules = fill("nf_tables", rules);
+        let knows_legacy_tables =
+            fill("ip_tables", legacy_tables) || fill("ip6_tables", legacy_tables);
+        if !knows_conntrack {
+            layout.ct_status = ABSENT;
+        }
+        Ok(Self {
+            layout,
+            drop_reasons,
+            knows_conntrack,
+            knows_rules,
+            knows_legacy_tables,
+        })
+    }
+}
+
+fn read<'base>(name: &str, base: Option<&'base Btf<'base>>) -> Result<Btf<'base>> {
+    Btf::parse(
+        std::fs::read(format!("/sys/kernel/btf/{name}"))?.into(),
+        base,
+    )
+}
+
+fn packets(btf: &Btf, layout: &mut Layout) -> Option<()> {
+    let (skb, device) = (btf.structure("sk_buff")?, btf.structure("net_device")?);
+    layout.skb_dev = skb.offset("dev")?;
+    layout.skb_sk = skb.offset("sk")?;
+    layout.skb_head = skb.offset("head")?;
+    layout.skb_data = skb.offset("data")?;
+    layout.skb_tail = skb.offset("tail")?;
+    layout.skb_network_header = skb.offset("network_header")?;
+    layout.skb_iif = skb.offset("skb_iif")?;
+    layout.skb_mark = skb.offset("mark")?;
+    layout.skb_dst = skb.offset("_skb_refdst")?;
+    layout.skb_nfct = skb.offset("_nfct").unwrap_or(ABSENT);
+    layout.dst_dev = btf.structure("dst_entry")?.offset("dev")?;
+    layout.dev_ifindex = device.offset("ifindex")?;
+    layout.dev_net = device.offset("nd_net.net")?;
+    layout.sk_net = btf.structure("sock")?.offset("__sk_common.skc_net.net")?;
+    layout.net_inum = btf.structure("net")?.offset("ns.inum")?;
+    if let Some(state) = btf.structure("nf_hook_state") {
+        layout.state_hook = state.offset("hook")?;
+        layout.state_family = state.offset("pf")?;
+        layout.state_net = state.offset("net")?;
+    }
+    Some(())
+}
+
+fn conntrack(btf: &Btf, layout: &mut Layout) -> Option<()> {
+    let (entry, slot) = (
+        btf.structure("nf_conn")?,
+        btf.structure("nf_conntrack_tuple_hash")?,
+    );
+    let tuple = btf.structure("nf_conntrack_tuple")?;
+    layout.ct_status = entry.offset("status")?;
+    layout.ct_original = entry.offset("tuplehash")? + slot.offset("tuple")?;
+    layout.ct_reply = layout.ct_original + slot.size();
+    layout.tuple_source_port = tuple.offset("src.u")?;
+    layout.tuple_version = tuple.offset("src.l3num")?;
+    layout.tuple_destination = tuple.offset("dst.u3")?;
+    layout.tuple_destination_port = tuple.offset("dst.u")?;
+    layout.tuple_protocol = tuple.offset("dst.protonum")?;
+    Some(())
+}
+
+fn rules(btf: &Btf, layout: &mut Layout) -> Option<()> {
+    let (trace, chain) = (
+        btf.structure("nft_traceinfo")?,
+        btf.structure("nft_base_chain")?,
+    );
+    let table = btf.structure("nft_table")?;
+    let rule = btf
+        .structure("nft_rule_dp")
+        .or_else(|| btf.structure("nft_rule"))?;
+    layout.pktinfo_skb = btf.structure("nft_pktinfo")?.offset("skb")?;
+    layout.trace_basechain = trace.offset("basechain")?;
+    layout.basechain_policy = chain.offset("policy")?;
+    layout.basechain_name = chain.offset("chain.name")?;
+    layout.basechain_table = chain.offset("chain.table")?;
+    layout.table_name = table.offset("name")?;
+    layout.table_family_bit = table.bit_offset("family")?;
+    layout.rule_handle_bit = rule.bit_offset("handle")?;
+    layout.trace_pkt = trace.offset("pkt").unwrap_or(ABSENT);
+    if layout.trace_pkt == ABSENT {
+        return (btf.argument_index("__nft_trace_packet", "nft_traceinfo")? == 3).then_some(());
+    }
+    layout.trace_rule = trace.offset("rule")?;
+    layout.trace_verdict = trace.offset("verdict")?;
+    (btf.argument_index("__nft_trace_packet", "nft_chain")? == 1).then_some(())
+}
+
+fn legacy_tables(btf: &Btf, layout: &mut Layout) -> Option<()> {
+    let skb = ["ipt_do_table", "ip6t_do_table"]
+        .iter()
+        .find_map(|f| btf.argument_index(f, "sk_buff"))?;
+    layout.legacy_skb_argument = skb;
+    // The table moved from last to first when the function became a hook itself.
+    layout.legacy_table_argument = if skb == 0 { 2 } else { 0 };
+    layout.legacy_table_name = btf.structure("xt_table")?.offset("name")?;
+    Some(())
+}

@@ -1,0 +1,200 @@
+//! After a failure: the few further probes that tell its possible causes apart.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+
+use super::prober::Pace;
+use super::session::Session;
+use super::source;
+use crate::capture::{Query, Role};
+use crate::journey::{Exchange, Outcome};
+use crate::net::{DNS_PORT, Protocol};
+use crate::node::kubernetes::Forwarder;
+use crate::node::{Namespace, Node};
+use crate::probe::Plan;
+
+impl Session {
+    /// `main` is any of the plans of the check that `failure` belongs to.
+    pub(super) async fn send_controls(&mut self, main: &Plan, failure: &Exchange) -> Result<()> {
+        let node = self.survey.node.clone();
+        let (outcome, query) = (
+            failure.fate(&node).outcome,
+            failure.probe.as_ref().and_then(|probe| probe.query.clone()),
+        );
+        let control = Plan {
+            protocol: failure.protocol,
+            server: failure.backend(),
+            query,
+            timeout: main.timeout / 2,
+            ..main.clone()
+        };
+        let mut plans = Vec::new();
+        match outcome {
+            Outcome::Misaddressed => plans.push(Plan {
+                role: Role::Endpoint,
+                ..control.clone()
+            }),
+            Outcome::Left => plans.extend(self.again_from_the_node(&control)),
+            Outcome::Unseen if failure.role() == Some(Role::Main) => {
+                let local = node
+                    .endpoints(failure.protocol, failure.server)
+                    .iter()
+                    .filter(|one| node.pod_at(one.ip()).is_some());
+                plans.extend(local.take(2).map(|server| Plan {
+                    role: Role::Endpoint,
+                    server: *server,
+                    ..control.clone()
+                }));
+            }
+            _ => {}
+        }
+        if control.query.as_ref().is_some_and(|query| query.strict) {
+            plans.extend(self.dns_controls(&control, failure, outcome));
+        }
+        let sent = self
+            .send(plans, Pace::Every(std::time::Duration::ZERO))
+            .await?;
+
+        // The DNS server's own query may in turn need the node's to compare with.
+        let is_unanswered_leg = |leg: &&Exchange| {
+            leg.fate(&node).outcome == Outcome::Left
+                && leg.role().is_none_or(|role| role == Role::Upstream)
+        };
+        let legs = self.own_queries(failure);
+        let upstream = legs
+            .iter()
+            .chain(&sent)
+            .find(is_unanswered_leg)
+            .map(Exchange::backend);
+        let again = upstream.and_then(|server| {
+            self.again_from_the_node(&Plan {
+                protocol: Protocol::Udp,
+                server,
+                source: source::of_pod(&self.survey, node.pod_at(failure.backend().ip())?, false)?,
+                ..control.clone()
+            })
+        });
+        self.send(again.into_iter().collect(), Pace::UntilFailure)
+            .await
+            .map(drop)
+    }
+
+    fn again_from_the_node(&self, plan: &Plan) -> Option<Plan> {
+        let node = source::of_node(&self.survey, false)
+            .filter(|node| node.netns.id != plan.source.netns.id)?;
+        Some(Plan {
+            role: Role::FromNode,
+            source: node,
+            ..plan.clone()
+        })
+    }
+
+    fn dns_controls(&self, control: &Plan, failure: &Exchange, outcome: Outcome) -> Vec<Plan> {
+        let node = &self.survey.node;
+        let is_outside_name = failure
+            .question()
+            .is_some_and(|(name, _)| !node.is_cluster_name(name));
+        let has_arrived = matches!(outcome, Outcome::Answered | Outcome::Unanswered);
+        let services = node.dns_service();
+        let cluster_name = |server: SocketAddr| {
+            let query = Query {
+                name: node.default_dns_name(),
+                ipv6: server.is_ipv6(),
+                strict: true,
+            };
+            Plan {
+                role: Role::ClusterDns,
+                server,
+                query: Some(query),
+                ..control.clone()
+            }
+        };
+        let mut plans = Vec::new();
+        if failure.role() == Some(Role::Main) && !services.contains(&failure.server.ip()) {
+            let service = services
+                .iter()
+                .max_by_key(|service| service.is_ipv4() == failure.client.is_ipv4());
+            plans.extend(service.map(|service| cluster_name(SocketAddr::new(*service, DNS_PORT))));
+        }
+        if is_outside_name && matches!(outcome, Outcome::Left | Outcome::Unseen) {
+            plans.push(cluster_name(failure.backend()));
+        }
+
+        let server = node.pod_at(failure.backend().ip()).filter(|_| has_arrived);
+        let has_no_endpoints = services.contains(&failure.server.ip())
+            && node.endpoints(failure.protocol, failure.server).is_empty();
+        let from = |pod: &Namespace, role, protocol, server| {
+            let query = control.query.clone().filter(|_| role == Role::Upstream);
+            Some(Plan {
+                role,
+                source: source::of_pod(&self.survey, pod, false)?,
+                protocol,
+                server,
+                query,
+                ..control.clone()
+            })
+        };
+        match server {
+            Some(pod) if is_outside_name && self.own_queries(failure).is_empty() => {
+                plans.extend(
+                    resolvers_of(node, pod)
+                        .into_iter()
+                        .filter_map(|resolver| from(pod, Role::Upstream, Protocol::Udp, resolver)),
+                );
+            }
+            Some(_) if is_outside_name => {}
+            _ => {
+                let pod = server.or_else(|| node.dns_pods().find(|_| has_no_endpoints));
+                plans.extend(
+                    pod.zip(node.api_service()).and_then(|(pod, api)| {
+                        from(pod, Role::ApiServer, Protocol::Tcp, api.address)
+                    }),
+                );
+            }
+        }
+        plans
+    }
+
+    /// The queries that the server was seen to make for the name that failed.
+    fn own_queries(&self, failure: &Exchange) -> Vec<Exchange> {
+        let name = failure
+            .question()
+            .map(|(name, _)| name.to_ascii_lowercase());
+        let is_for_it = |leg: &&Exchange| {
+            name.is_some() && leg.question().map(|(name, _)| name.to_ascii_lowercase()) == name
+        };
+        self.analysis
+            .open_exchanges()
+            .filter(|leg| leg.probe.is_none())
+            .filter(is_for_it)
+            .cloned()
+            .collect()
+    }
+}
+
+/// Where the server's Corefile, or else its resolv.conf, sends outside names.
+fn resolvers_of(node: &Node, pod: &Namespace) -> Vec<SocketAddr> {
+    let inherited = || {
+        pod.resolv_conf
+            .iter()
+            .filter(|file| file.cluster_domain().is_none())
+            .flat_map(|file| &file.nameservers)
+            .map(|address| SocketAddr::new(*address, DNS_PORT))
+    };
+    let Some(forwarders) = node
+        .dns_server_in(pod)
+        .and_then(|server| server.forwarders.as_ref())
+    else {
+        return inherited().collect();
+    };
+    let addresses = forwarders.iter().flat_map(|forwarder| match forwarder {
+        Forwarder::Address(address) => vec![*address],
+        Forwarder::File(_) => inherited().collect(),
+    });
+    // Another port is probably DNS over TLS, which a plain query would wrongly find dead.
+    addresses
+        .filter(|address| address.port() == DNS_PORT)
+        .take(3)
+        .collect()
+}

@@ -1,0 +1,21 @@
+//! A run on a real node: chooses what to send or watch, and records all that follows.
+
+mod controls;
+mod dns;
+mod prober;
+mod rounds;
+mod rule_trace;
+mod service;
+mod session;
+mod size;
+mod source;
+mod target;
+mod watch;
+
+pub use dns::DnsCheck;
+pub use rounds::Effort;
+pub use service::ServiceCheck;
+pub use session::{Session, Settings};
+pub use source::Start;
+pub use target::ServiceTarget;
+pub use watch::watch;

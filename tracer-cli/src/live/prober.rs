@@ -1,0 +1,265 @@
+//! Sends probes and waits on each until its reply comes, its fate is seen, or its time is up.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep};
+
+use super::session::Session;
+use crate::capture::{Probe, ProbeId, Record, Response, Role};
+use crate::journey::{Exchange, Outcome};
+use crate::kernel::now_ns;
+use crate::probe::{Opened, Plan};
+
+const POLL: Duration = Duration::from_millis(5);
+/// A drop may be of a mere copy, so the socket gets a moment more to prove it wrong.
+const GRACE: Duration = Duration::from_millis(20);
+/// A neighbour look-up fails after three seconds, and only then is the packet dropped.
+const NEIGHBOUR_WAIT: Duration = Duration::from_millis(3500);
+/// Once one probe has shown a fault, the rest are not worth a time-out.
+const STRAGGLER_WAIT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// All at once, and no waiting for the rest after a failure.
+    UntilFailure,
+    /// This far apart, and each to its end.
+    Every(Duration),
+}
+
+struct Flight {
+    id: ProbeId,
+    task: AbortHandle,
+    sent: Instant,
+    timeout: Duration,
+    fate_seen: Option<Instant>,
+}
+
+impl Session {
+    /// Returns the exchanges that came to an end, in the order of `plans`.
+    pub(super) async fn send(&mut self, plans: Vec<Plan>, pace: Pace) -> Result<Vec<Exchange>> {
+        let first_id = self.next_probe;
+        let (mut waiting, mut flights, mut tasks) =
+            (VecDeque::from(plans), Vec::new(), JoinSet::new());
+        let (mut next_launch, mut give_up) = (Instant::now(), None);
+        while (!waiting.is_empty() || !flights.is_empty())
+            && give_up.is_none_or(|time| Instant::now() < time)
+        {
+            if !waiting.is_empty() && Instant::now() >= next_launch {
+                let gap = if let Pace::Every(gap) = pace {
+                    gap
+                } else {
+                    Duration::ZERO
+                };
+                let batch = waiting
+                    .drain(
+                        ..if gap.is_zero() {
+                            waiting.len().min(64)
+                        } else {
+                            1
+                        },
+                    )
+                    .collect();
+                flights.extend(self.launch(batch, &mut tasks)?);
+                next_launch += gap.max(Duration::from_millis(1));
+            }
+            let finished = tokio::select! {
+                Some(Ok(finished)) = tasks.join_next() => Some(finished),
+                () = sleep(POLL) => None,
+            };
+            self.drain();
+            let mut ended: Vec<_> = finished.into_iter().collect();
+            while let Some(more) = tasks.try_join_next() {
+                ended.extend(more);
+            }
+            for flight in &mut flights {
+                if ended.iter().all(|(id, _)| *id != flight.id) && self.is_over(flight) {
+                    flight.task.abort();
+                    ended.push((flight.id, Response::Silence));
+                }
+            }
+            for (id, response) in ended {
+                if flights.extract_if(.., |flight| flight.id == id).count() == 0 {
+                    continue;
+                }
+                self.record(Record::Response {
+                    probe: id,
+                    response,
+                });
+                if pace == Pace::UntilFailure
+                    && self
+                        .outcome_of(id)
+                        .is_some_and(|outcome| outcome.is_final() && !outcome.is_success())
+                {
+                    give_up.get_or_insert(Instant::now() + STRAGGLER_WAIT);
+                }
+            }
+        }
+        let exchanges = (first_id..self.next_probe).filter_map(|id| self.analysis.probe(id));
+        Ok(exchanges
+            .filter(|exchange| exchange.response.is_some())
+            .collect())
+    }
+
+    fn outcome_of(&self, id: ProbeId) -> Option<Outcome> {
+        Some(self.analysis.probe(id)?.fate(&self.survey.node).outcome)
+    }
+
+    fn is_over(&self, flight: &mut Flight) -> bool {
+        let (outcome, waited) = (self.outcome_of(flight.id), flight.sent.elapsed());
+        let is_seen = outcome.is_some_and(|outcome| {
+            outcome.is_final() || self.is_settled_by_the_node(flight.id, outcome)
+        });
+        flight.fate_seen = if is_seen {
+            flight.fate_seen.or(Some(Instant::now()))
+        } else {
+            None
+        };
+        let is_held = outcome == Some(Outcome::Vanished) && flight.timeout >= self.timeout;
+        // A datagram may still draw a reply, though it needs none.
+        let grace = if outcome == Some(Outcome::Delivered) {
+            GRACE * 10
+        } else {
+            GRACE
+        };
+        flight.fate_seen.is_some_and(|seen| seen.elapsed() >= grace)
+            || waited
+                >= flight.timeout.max(if is_held {
+                    NEIGHBOUR_WAIT
+                } else {
+                    Duration::ZERO
+                })
+    }
+
+    /// No drop is reported for a SYN that meets a full accept queue.
+    fn is_settled_by_the_node(&self, id: ProbeId, outcome: Outcome) -> bool {
+        let has_full_queue = || {
+            let (exchange, node) = (self.analysis.probe(id)?, &self.survey.node);
+            let socket = node
+                .namespace(exchange.request()?.last().netns)?
+                .socket_for(exchange.protocol, exchange.backend())?;
+            Some(exchange.packets.len() == 1 && socket.queued > socket.capacity)
+        };
+        outcome == Outcome::Delivered
+            || (outcome == Outcome::Unanswered && has_full_queue() == Some(true))
+    }
+
+    fn launch(
+        &mut self,
+        plans: Vec<Plan>,
+        tasks: &mut JoinSet<(ProbeId, Response)>,
+    ) -> Result<Vec<Flight>> {
+        let mut opened = Vec::new();
+        for plan in plans {
+            match Opened::for_plan(&plan) {
+                Ok(socket) => opened.push((plan, socket)),
+                // Raw sockets need CAP_NET_RAW; the report then lists full-size packets as untested.
+                Err(_) if plan.role == Role::Size => {}
+                Err(error) => {
+                    return Err(error)
+                        .with_context(|| format!("cannot open a socket in {}", plan.source.name));
+                }
+            }
+        }
+        self.trace_rules_for(&opened);
+        let mut flights = Vec::new();
+        for (plan, socket) in opened {
+            let nowhere = SocketAddr::new(unspecified_like(plan.server.ip()), 0);
+            let id = self.announce(
+                &plan,
+                socket.as_ref().map_or(nowhere, |socket| socket.client),
+            )?;
+            let timeout = plan.timeout;
+            let task = tasks.spawn(async move {
+                match socket {
+                    Ok(socket) => (id, socket.run(plan).await),
+                    Err(error) => (
+                        id,
+                        Response::Failed {
+                            errno: error.raw_os_error().unwrap_or(libc::EIO),
+                        },
+                    ),
+                }
+            });
+            flights.push(Flight {
+                id,
+                task,
+                sent: Instant::now(),
+                timeout,
+                fate_seen: None,
+            });
+        }
+        Ok(flights)
+    }
+
+    fn trace_rules_for(&mut self, opened: &[(Plan, std::io::Result<Opened>)]) {
+        let node = &self.survey.node;
+        let ports: Vec<_> = opened
+            .iter()
+            .filter_map(|(_, socket)| Some(socket.as_ref().ok()?.client.port()))
+            .collect();
+        let servers = opened.iter().flat_map(|(plan, _)| {
+            node.endpoints(plan.protocol, plan.server)
+                .iter()
+                .chain([&plan.server])
+        });
+        let servers: std::collections::BTreeSet<_> = servers.collect();
+        let server_ports: std::collections::BTreeSet<_> =
+            servers.iter().map(|server| server.port()).collect();
+        let server_pods = servers
+            .iter()
+            .filter_map(|server| Some(node.pod_at(server.ip())?.id));
+        let namespaces = opened
+            .iter()
+            .map(|(plan, _)| plan.source.netns.id)
+            .chain(server_pods)
+            .chain([node.host.id]);
+        self.rules.cover(
+            &self.survey,
+            namespaces,
+            &ports,
+            &Vec::from_iter(server_ports),
+        );
+    }
+
+    fn announce(&mut self, plan: &Plan, client: SocketAddr) -> Result<ProbeId> {
+        if let Some(tracer) = self.tracer.as_mut().filter(|_| client.port() != 0) {
+            tracer
+                .following
+                .add_client(plan.protocol, client, plan.query.is_some())
+                .context("cannot tell the probes what to follow")?;
+        }
+        let id = self.next_probe;
+        self.next_probe += 1;
+        self.record(Record::Probe(Probe {
+            id,
+            time_ns: now_ns(),
+            role: plan.role,
+            source: plan.source.name.clone(),
+            netns: plan.source.netns.id,
+            picked: plan.source.picked,
+            in_cluster_domain: plan
+                .source
+                .resolv_conf
+                .as_ref()
+                .is_some_and(|file| file.cluster_domain().is_some()),
+            protocol: plan.protocol,
+            client,
+            server: plan.server,
+            query: plan.query.clone(),
+            size: plan.size,
+        }));
+        Ok(id)
+    }
+}
+
+fn unspecified_like(address: IpAddr) -> IpAddr {
+    if address.is_ipv4() {
+        [0u8; 4].into()
+    } else {
+        [0u8; 16].into()
+    }
+}

@@ -1,0 +1,257 @@
+//! The probes that keep a check from passing by luck, within limits fit for production.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::prober::Pace;
+use super::session::Session;
+use crate::capture::{Answer, Response, Role};
+use crate::diagnose::{Case, Cause};
+use crate::journey::Exchange;
+use crate::net::Protocol;
+use crate::node::Node;
+use crate::probe::{Plan, Source};
+
+const MAX_ENDPOINTS: usize = 8;
+/// With this many tries for each, a given endpoint is missed about once in 3,000 runs.
+const TRIES_PER_ENDPOINT: usize = 8;
+/// TCP would hide a lost SYN by sending it again after a second.
+const BEFORE_RETRANSMISSION: Duration = Duration::from_millis(900);
+/// How many pods are tried when a policy denies the picked one.
+const MAX_PICKS: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Effort {
+    pub all_endpoints: bool,
+    /// Repeat the main probes this often, this far apart.
+    pub repeat: Option<(u32, Duration)>,
+}
+
+impl Effort {
+    /// The endpoints to cover, mixing those on this node with those elsewhere.
+    pub fn endpoints(&self, node: &Node, plan: &Plan) -> Vec<SocketAddr> {
+        let all = node.endpoints(plan.protocol, plan.server).iter().copied();
+        let (local, remote): (Vec<_>, Vec<_>) =
+            all.partition(|one| node.namespaces().any(|here| here.owns(one.ip())));
+        let mut ranked: Vec<_> = local
+            .into_iter()
+            .enumerate()
+            .chain(remote.into_iter().enumerate())
+            .collect();
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked
+            .into_iter()
+            .map(|(_, one)| one)
+            .take(if self.all_endpoints {
+                usize::MAX
+            } else {
+                MAX_ENDPOINTS
+            })
+            .collect()
+    }
+
+    pub fn direct(&self, node: &Node, main: &Plan) -> Vec<Plan> {
+        self.endpoints(node, main)
+            .into_iter()
+            .map(|server| Plan {
+                role: Role::Endpoint,
+                server,
+                ..main.clone()
+            })
+            .collect()
+    }
+
+    /// What a healthy run would send for `mains`, a line each.
+    pub fn describe(&self, node: &Node, mains: &[Plan]) -> Vec<String> {
+        let line = |plan: &Plan, how: &str| {
+            let query = plan
+                .query
+                .as_ref()
+                .map(|query| format!(" asking {} {}", query.record_type(), query.name));
+            format!(
+                "{} → {}/{}{}{how}",
+                plan.source.name,
+                plan.server,
+                plan.protocol,
+                query.unwrap_or_default()
+            )
+        };
+        let mut lines = Vec::new();
+        for main in mains {
+            let most =
+                self.most_tries(node, main) + self.repeat.map_or(0, |(count, _)| count as usize);
+            lines.push(line(
+                main,
+                &if most > 1 {
+                    format!(", up to {most} times")
+                } else {
+                    String::new()
+                },
+            ));
+            lines.extend(
+                self.direct(node, main)
+                    .iter()
+                    .map(|direct| line(direct, ", directly")),
+            );
+        }
+        let echoed: BTreeSet<_> = mains
+            .iter()
+            .flat_map(|main| {
+                self.endpoints(node, main)
+                    .into_iter()
+                    .map(|one| (&main.source.name, one.ip()))
+            })
+            .collect();
+        lines.extend(echoed.iter().map(|(source, address)| {
+            format!("{source} → {address}, a small and a full-size echo")
+        }));
+        lines
+    }
+
+    /// How often a probe goes through the Service, at most, to meet every endpoint.
+    fn most_tries(&self, node: &Node, plan: &Plan) -> usize {
+        match (
+            self.endpoints(node, plan).len(),
+            node.endpoints(plan.protocol, plan.server).len(),
+        ) {
+            (0 | 1, _) => 1,
+            // Only a sample is wanted, and any endpoints will do.
+            (covered, all) if covered < all => covered,
+            (covered, _) => covered * TRIES_PER_ENDPOINT,
+        }
+    }
+}
+
+pub fn has_failed(exchange: &Exchange, node: &Node) -> bool {
+    let is_bad_answer = match &exchange.response {
+        Some(Response::Dns(answer)) => Answer::is_server_error(answer.code),
+        other => matches!(other, Some(Response::Garbled { .. })),
+    };
+    let is_strict = exchange
+        .probe
+        .as_ref()
+        .and_then(|probe| probe.query.as_ref())
+        .is_some_and(|query| query.strict);
+    !exchange.fate(node).outcome.is_success() || (is_bad_answer && is_strict)
+}
+
+impl Session {
+    pub(super) fn first_failure<'a>(&self, exchanges: &'a [Exchange]) -> Option<&'a Exchange> {
+        let failed = exchanges
+            .iter()
+            .filter(|exchange| has_failed(exchange, &self.survey.node));
+        failed.min_by_key(|exchange| exchange.role() != Some(Role::Main))
+    }
+
+    /// Everything after the first probes, which `seen` holds. Adds to `seen`.
+    pub(super) async fn be_thorough(
+        &mut self,
+        mains: &[Plan],
+        effort: Effort,
+        seen: &mut Vec<Exchange>,
+    ) -> Result<()> {
+        let node = self.survey.node.clone();
+        if self.first_failure(seen).is_none() {
+            let direct = mains
+                .iter()
+                .flat_map(|main| effort.direct(&node, main))
+                .collect();
+            seen.extend(self.send(direct, Pace::UntilFailure).await?);
+        }
+        // One that fails directly may yet work through the Service, which is what clients use.
+        for main in mains {
+            self.meet_every_endpoint(main, effort, seen).await?;
+        }
+        if let Some((count, interval)) = effort.repeat {
+            let impatient = |main: &Plan| match main.protocol {
+                Protocol::Tcp => Plan {
+                    timeout: main.timeout.min(BEFORE_RETRANSMISSION),
+                    ..main.clone()
+                },
+                _ => main.clone(),
+            };
+            let plans = (0..count)
+                .flat_map(|_| mains.iter().map(impatient))
+                .collect();
+            seen.extend(
+                self.send(plans, Pace::Every(interval / mains.len().max(1) as u32))
+                    .await?,
+            );
+        }
+        match (self.first_failure(seen), mains.first()) {
+            (None, Some(main)) => self.test_sizes(&main.source, seen).await,
+            (Some(failure), Some(main)) => self.send_controls(main, failure).await,
+            (_, None) => Ok(()),
+        }
+    }
+
+    async fn meet_every_endpoint(
+        &mut self,
+        main: &Plan,
+        effort: Effort,
+        seen: &mut Vec<Exchange>,
+    ) -> Result<()> {
+        let node = self.survey.node.clone();
+        let (wanted, most) = (
+            effort.endpoints(&node, main),
+            effort.most_tries(&node, main),
+        );
+        let is_one_of_these = |exchange: &&Exchange| {
+            exchange.role() == Some(Role::Main)
+                && (exchange.protocol, exchange.server) == (main.protocol, main.server)
+        };
+        let mut tries = 1;
+        loop {
+            let met: BTreeSet<_> = seen
+                .iter()
+                .filter(is_one_of_these)
+                .map(Exchange::backend)
+                .collect();
+            let missing = wanted
+                .iter()
+                .filter(|endpoint| !met.contains(endpoint))
+                .count();
+            let batch = wanted.len().min(most - tries);
+            let has_main_failed = self
+                .first_failure(seen)
+                .is_some_and(|failure| failure.role() == Some(Role::Main));
+            if missing == 0 || batch == 0 || has_main_failed {
+                return Ok(());
+            }
+            let sent = self
+                .send(vec![main.clone(); batch], Pace::UntilFailure)
+                .await?;
+            seen.extend(sent);
+            tries += batch;
+        }
+    }
+
+    /// Runs `check` from each source. When a policy denies a picked one, a spare takes its place.
+    pub(super) async fn with_each_source(
+        &mut self,
+        sources: &super::source::Sources,
+        mut check: impl AsyncFnMut(&mut Self, &Source) -> Result<Vec<Exchange>>,
+    ) -> Result<()> {
+        let mut spares = sources.spares.iter().take(MAX_PICKS - 1);
+        let mut queue: Vec<_> = sources.chosen.iter().rev().collect();
+        while let Some(source) = queue.pop() {
+            let seen = check(self, source).await?;
+            let Some(failure) = self.first_failure(&seen) else {
+                continue;
+            };
+            let baseline = self.survey.node.clone();
+            self.survey_again()?;
+            let finding = Case::new(failure, &self.survey.node, &baseline, &[]).diagnose();
+            if !source.picked
+                || finding.is_none_or(|finding| finding.cause != Cause::NetworkPolicyDrop)
+            {
+                break;
+            }
+            queue.extend(spares.next());
+        }
+        Ok(())
+    }
+}

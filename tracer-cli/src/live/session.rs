@@ -1,0 +1,169 @@
+//! Ties the probes, the node and the capture together for one run.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::rule_trace::RuleTracer;
+use crate::analysis::Analysis;
+use crate::capture::{Question, Record, Scope, Visibility, Writer};
+use crate::diagnose::Finding;
+use crate::kernel::{Depth, Tracer, now_ns};
+use crate::node::{Focus, Survey};
+use crate::report::Report;
+
+pub struct Settings {
+    pub depth: Depth,
+    pub read_only: bool,
+    pub write: Option<PathBuf>,
+    pub timeout: Duration,
+}
+
+pub struct Session {
+    pub analysis: Analysis,
+    pub survey: Survey,
+    pub timeout: Duration,
+    pub(super) focus: Focus,
+    pub(super) tracer: Option<Tracer>,
+    pub(super) rules: RuleTracer,
+    pub(super) next_probe: u32,
+    scope: Scope,
+    writer: Option<Writer>,
+    write_error: Option<anyhow::Error>,
+    visibility: Visibility,
+}
+
+impl Session {
+    /// Without eBPF a watch cannot run, while probes can still be sent and the node read.
+    pub fn start(
+        question: Question,
+        survey: Survey,
+        focus: Focus,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let (tracer, visibility) = match Tracer::start(settings.depth) {
+            Ok(tracer) => {
+                let visibility = tracer.visibility.clone();
+                (Some(tracer), visibility)
+            }
+            Err(error) if question.watch => return Err(error),
+            Err(error) => {
+                let gap = format!("Packets cannot be traced, so nothing is proven: {error}.");
+                (
+                    None,
+                    Visibility {
+                        gaps: vec![gap],
+                        ..Visibility::default()
+                    },
+                )
+            }
+        };
+        let may_trace_rules = tracer.is_some() && settings.depth == Depth::Full;
+        let mut session = Self {
+            analysis: Analysis::default(),
+            rules: RuleTracer::new(
+                &survey.node,
+                visibility.rule_trace,
+                may_trace_rules && !settings.read_only,
+            ),
+            survey,
+            timeout: settings.timeout,
+            focus,
+            tracer,
+            next_probe: 0,
+            scope: Scope::default(),
+            writer: settings.write.as_deref().map(Writer::create).transpose()?,
+            write_error: None,
+            visibility,
+        };
+        session.record(Record::Question(question));
+        session.record_visibility();
+        session.record(Record::Node(session.survey.node.clone()));
+        session.follow(Scope::default())?;
+        Ok(session)
+    }
+
+    /// Returns the faults that a watch has just met for the first time.
+    pub fn record(&mut self, record: Record) -> Vec<Finding> {
+        // A full disk must not cost the operator the verdict as well.
+        if let Some(Err(error)) = self.writer.as_mut().map(|writer| writer.write(&record)) {
+            (self.writer, self.write_error) = (None, Some(error));
+        }
+        self.analysis.feed(record)
+    }
+
+    pub fn note(&mut self, note: impl Into<String>) {
+        self.record(Record::Note(note.into()));
+    }
+
+    pub(super) fn follow(&mut self, scope: Scope) -> Result<()> {
+        self.record(Record::Scope(scope.clone()));
+        self.scope = scope;
+        self.update_filter()
+    }
+
+    pub(super) fn adopt(&mut self, survey: Survey) -> Result<()> {
+        self.record(Record::Node(survey.node.clone()));
+        self.survey = survey;
+        self.update_filter()
+    }
+
+    /// Reads the node again: counters and queues say most just after a failure.
+    pub(super) fn survey_again(&mut self) -> Result<()> {
+        self.adopt(Survey::take(&self.focus)?)
+    }
+
+    /// Records what the kernel has reported. Returns whether that was everything.
+    pub(super) fn drain(&mut self) -> bool {
+        let Some(tracer) = &mut self.tracer else {
+            return true;
+        };
+        // Messages are fetched first and recorded last, so that each finds its packet's events.
+        let (messages, overruns) = self.rules.drain();
+        let (events, is_complete) = tracer.read();
+        let lost = tracer.newly_lost() + overruns;
+        let loss = (lost > 0).then_some(Record::Lost { events: lost });
+        for record in events
+            .into_iter()
+            .map(Record::Event)
+            .chain(messages)
+            .chain(loss)
+        {
+            self.record(record);
+        }
+        is_complete
+    }
+
+    /// For a run that traces nothing: report the method that a trace would use.
+    pub fn report_rule_tracing_on_offer(&mut self) {
+        self.rules.is_only_asked = true;
+    }
+
+    pub(super) fn record_visibility(&mut self) {
+        let mut visibility = self.visibility.clone();
+        visibility.rule_trace = self.rules.method();
+        visibility.gaps.extend(self.rules.problem.clone());
+        self.record(Record::Visibility(visibility));
+    }
+
+    /// The report, and the error that cut the capture file short, if one did.
+    pub fn finish(&mut self) -> (Report, Option<anyhow::Error>) {
+        self.record_visibility();
+        self.record(Record::End { time_ns: now_ns() });
+        (
+            std::mem::take(&mut self.analysis).finish(),
+            self.write_error.take(),
+        )
+    }
+
+    fn update_filter(&mut self) -> Result<()> {
+        let Some(tracer) = &mut self.tracer else {
+            return Ok(());
+        };
+        tracer
+            .following
+            .set_scope(&self.survey.node, &self.scope)
+            .context("cannot tell the probes what to follow")
+    }
+}

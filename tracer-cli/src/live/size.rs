@@ -1,0 +1,111 @@
+//! Tests that full-size packets reach the endpoints, and if not, finds the size that does.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::prober::Pace;
+use super::session::Session;
+use crate::capture::{Response, Role};
+use crate::journey::Exchange;
+use crate::net::Protocol;
+use crate::probe::{Plan, SMALL_ECHO, Source};
+
+/// Sizes tried at once while narrowing down, so that three or four rounds find the exact one.
+const STEPS: u32 = 12;
+const AT_ONCE: Pace = Pace::Every(Duration::ZERO);
+
+impl Session {
+    /// Only Service endpoints are echoed: outside hosts treat large pings as they please.
+    pub(super) async fn test_sizes(&mut self, source: &Source, seen: &[Exchange]) -> Result<()> {
+        let sizes = self.full_sizes(source, seen);
+        let timeout = self.timeout / 8;
+        let echo = |address: IpAddr, size| Plan {
+            role: Role::Size,
+            source: source.clone(),
+            protocol: Protocol::Icmp,
+            server: SocketAddr::new(address, 0),
+            query: None,
+            size: Some(size),
+            timeout,
+        };
+        let pairs = sizes
+            .iter()
+            .flat_map(|(address, full)| [echo(*address, SMALL_ECHO), echo(*address, *full)]);
+        let echoes = self.send(pairs.collect(), AT_ONCE).await?;
+        let is_silent_at_full_size = |(address, full): &(&IpAddr, &u32)| {
+            response(&echoes, **address, SMALL_ECHO) == Some(&Response::Replied)
+                && response(&echoes, **address, **full) == Some(&Response::Silence)
+        };
+        let Some((&address, &full)) = sizes.iter().find(is_silent_at_full_size) else {
+            return Ok(());
+        };
+
+        // One lost echo is no black hole, so the first round tries the full size again.
+        let (mut passes, mut fails) = (SMALL_ECHO, full + 1);
+        while fails - passes > 1 {
+            let step = (fails - passes).div_ceil(STEPS) as usize;
+            let tried: Vec<_> = (passes + 1..fails).rev().step_by(step).collect();
+            let echoes = self
+                .send(
+                    tried.iter().map(|size| echo(address, *size)).collect(),
+                    AT_ONCE,
+                )
+                .await?;
+            passes = tried
+                .iter()
+                .copied()
+                .find(|size| response(&echoes, address, *size) == Some(&Response::Replied))
+                .unwrap_or(passes);
+            fails = tried
+                .iter()
+                .copied()
+                .rfind(|size| *size > passes)
+                .unwrap_or(fails);
+        }
+        Ok(())
+    }
+
+    /// For each endpoint that answered, the largest packet that a connection to it would send.
+    fn full_sizes(&self, source: &Source, seen: &[Exchange]) -> BTreeMap<IpAddr, u32> {
+        let node = &self.survey.node;
+        let mut sizes = BTreeMap::new();
+        let Some(here) = node.namespace(source.netns.id) else {
+            return sizes;
+        };
+        let to_endpoints = seen.iter().filter(|exchange| {
+            exchange.role() == Some(Role::Endpoint)
+                || (exchange.is_translated() && node.services().mode.is_none())
+        });
+        for exchange in to_endpoints.filter(|exchange| !here.owns(exchange.backend().ip())) {
+            let address = exchange.backend().ip();
+            let own_mtu = here
+                .route_to(address)
+                .and_then(|route| here.link(*route.devices.first()?))
+                .map(|link| link.mtu);
+            // TCP never sends more than the far end asked for, whatever the links would carry.
+            if let Some(agreed) = exchange
+                .response
+                .as_ref()
+                .and_then(Response::largest_packet)
+            {
+                sizes.insert(address, own_mtu.map_or(agreed, |mtu| mtu.min(agreed)));
+            }
+        }
+        sizes.retain(|_, size| (SMALL_ECHO + 1..=u32::from(u16::MAX)).contains(size));
+        sizes
+    }
+}
+
+fn response(echoes: &[Exchange], address: IpAddr, size: u32) -> Option<&Response> {
+    let is_it = |echo: &&Exchange| {
+        echo.server.ip() == address
+            && echo
+                .probe
+                .as_ref()
+                .is_some_and(|probe| probe.size == Some(size))
+    };
+    echoes.iter().find(is_it)?.response.as_ref()
+}

@@ -1,0 +1,257 @@
+//! Where the probes start: the place that the operator named, or pods picked to cover the node.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use crate::diagnose::list;
+use crate::node::kubernetes::ResolvConf;
+use crate::node::{Focus, Namespace, Netns, Node, Process, Survey};
+use crate::probe::Source;
+
+/// Two are enough to cover a bridged and a routed path, or two bridges.
+const MAX_PICKED: usize = 2;
+
+pub enum Start {
+    Pod(String),
+    Pid(u32),
+    Netns(String),
+    Host,
+    Anywhere,
+}
+
+#[derive(Default)]
+pub struct Sources {
+    pub chosen: Vec<Source>,
+    /// To take the place of a picked pod that a policy denies.
+    pub spares: Vec<Source>,
+    pub notes: Vec<String>,
+}
+
+impl Start {
+    pub fn focus(&self) -> Result<Focus> {
+        let netns = match self {
+            Self::Pid(pid) => {
+                Netns::open(Path::new(&format!("/proc/{pid}/ns/net"))).map_err(|_| {
+                    anyhow!("there is no process {pid} here; give one that `ps` shows on this node")
+                })?
+            }
+            Self::Netns(name) => {
+                let path = if name.contains('/') {
+                    PathBuf::from(name)
+                } else {
+                    Path::new("/run/netns").join(name)
+                };
+                let opened =
+                    Netns::open(&path).and_then(|netns| netns.enter(|| ()).map(|()| netns));
+                opened.map_err(|error| anyhow!("{} is not a network namespace ({error}); `ip netns` and `lsns -t net` list them", path.display()))?
+            }
+            _ => return Ok(Focus::default()),
+        };
+        Ok(Focus {
+            netns: Some(netns),
+            ..Focus::default()
+        })
+    }
+
+    /// The source that the operator named, if any.
+    pub fn named(&self, survey: &Survey, focus: &Focus) -> Result<Option<Source>> {
+        let of_focus = || {
+            let namespace = survey.node.namespace(focus.netns.as_ref()?.id)?;
+            of_pod(survey, namespace, false)
+        };
+        let source = match self {
+            Self::Anywhere => return Ok(None),
+            Self::Pod(name) => Some(by_name(survey, name)?),
+            Self::Pid(pid) => Process::with_pid(*pid)
+                .zip(of_focus())
+                .map(|(process, source)| as_process(survey, &process, source)),
+            Self::Netns(_) => of_focus(),
+            Self::Host => of_node(survey, false),
+        };
+        source
+            .context("that namespace went away or cannot be entered; name another")
+            .map(Some)
+    }
+
+    /// `servers` are the backends, and `suits` says whether a pod would make a real client.
+    pub fn sources(
+        &self,
+        survey: &Survey,
+        focus: &Focus,
+        servers: &[SocketAddr],
+        suits: impl Fn(&Namespace) -> bool,
+    ) -> Result<Sources> {
+        let Some(source) = self.named(survey, focus)? else {
+            return Ok(pick(survey, servers, suits));
+        };
+        let pod = survey.node.pod(source.netns.id);
+        if let Some(runtime) = pod.and_then(|pod| pod.sandbox.as_ref()) {
+            let note = format!(
+                "{} runs in {runtime}, with a network stack of its own, so a probe from its namespace would not take the pod's path. Use --watch while the pod makes a request.",
+                source.name
+            );
+            return Ok(Sources {
+                notes: vec![note],
+                ..Sources::default()
+            });
+        }
+        let is_detached = pod.is_some_and(|pod| survey.node.port_of(pod.id).is_none());
+        let note = is_detached.then(|| format!("{} is not behind one of this node's veths, so its packets are followed only until they leave it.", source.name));
+        Ok(Sources {
+            chosen: vec![source],
+            spares: Vec::new(),
+            notes: note.into_iter().collect(),
+        })
+    }
+}
+
+pub fn of_pod(survey: &Survey, pod: &Namespace, picked: bool) -> Option<Source> {
+    Some(Source {
+        name: pod.name.clone(),
+        netns: survey.handle(pod.id)?.clone(),
+        resolv_conf: pod.resolv_conf.clone(),
+        picked,
+    })
+}
+
+pub fn of_node(survey: &Survey, picked: bool) -> Option<Source> {
+    of_pod(survey, &survey.node.host, picked)
+}
+
+/// A process has its own resolv.conf, and on the host's network its own pod.
+fn as_process(survey: &Survey, process: &Process, source: Source) -> Source {
+    let resolv_conf = process
+        .root()
+        .read("/etc/resolv.conf")
+        .ok()
+        .map(|text| ResolvConf::parse(&text));
+    let uid = process.pod_uid();
+    let pod = survey
+        .pod_directories
+        .iter()
+        .find(|pod| uid.as_ref() == Some(&pod.uid));
+    let name = pod.map_or(source.name, |pod| format!("{}/{}", pod.namespace, pod.name));
+    Source {
+        name,
+        resolv_conf: resolv_conf.or(source.resolv_conf),
+        ..source
+    }
+}
+
+fn by_name(survey: &Survey, wanted: &str) -> Result<Source> {
+    let node = &survey.node;
+    let mut known: Vec<_> = node
+        .pods
+        .iter()
+        .filter_map(|pod| of_pod(survey, pod, false))
+        .collect();
+    let mut on_the_host: Vec<_> = survey
+        .processes
+        .iter()
+        .filter(|process| process.netns == node.host.id)
+        .collect();
+    on_the_host.sort_by_key(|process| process.name == "pause");
+    if known.iter().all(|source| source.name != wanted) {
+        let sources = on_the_host
+            .into_iter()
+            .filter(|process| process.pod_uid().is_some());
+        for source in
+            sources.filter_map(|process| Some(as_process(survey, process, of_node(survey, false)?)))
+        {
+            if source.name != node.name() && known.iter().all(|other| other.name != source.name) {
+                known.push(source);
+            }
+        }
+    }
+    let is_it = |source: &&Source| {
+        source.name == wanted
+            || source
+                .name
+                .split_once('/')
+                .is_some_and(|(_, name)| name == wanted)
+    };
+    match &known.iter().filter(is_it).collect::<Vec<_>>()[..] {
+        [] if known.is_empty() => bail!(
+            "no pod {wanted} runs on {}, nor any other; run this on the pod's node, or use --host",
+            node.name()
+        ),
+        [] => bail!(
+            "no pod {wanted} runs on {}, which has {}; run this on the pod's node",
+            node.name(),
+            list(known.iter().map(|source| &source.name))
+        ),
+        [first, rest @ ..] if rest.iter().all(|other| other.name == first.name) => {
+            Ok((*first).clone())
+        }
+        several => bail!(
+            "{wanted} could be {}; give NAMESPACE/NAME",
+            list(several.iter().map(|source| &source.name))
+        ),
+    }
+}
+
+fn pick(survey: &Survey, servers: &[SocketAddr], suits: impl Fn(&Namespace) -> bool) -> Sources {
+    let node = &survey.node;
+    let is_a_server = |pod: &Namespace| servers.iter().any(|server| pod.owns(server.ip()));
+    let mut pods: Vec<_> = node
+        .pods
+        .iter()
+        .filter(|pod| pod.sandbox.is_none() && !is_a_server(pod) && suits(pod))
+        .collect();
+    // Beside a backend is where a bridge can go wrong, and a mesh would answer in the Service's place.
+    let is_beside_a_server = |pod: &Namespace| {
+        node.pods
+            .iter()
+            .any(|other| is_a_server(other) && wiring(node, other) == wiring(node, pod))
+    };
+    pods.sort_by_cached_key(|pod| {
+        (
+            pod.rules.redirects().is_some(),
+            !is_beside_a_server(pod),
+            pod.resolv_conf.is_none(),
+        )
+    });
+
+    let mut sources = Sources::default();
+    let mut wirings = Vec::new();
+    for (pod, source) in pods
+        .into_iter()
+        .filter_map(|pod| Some((pod, of_pod(survey, pod, true)?)))
+    {
+        let is_wanted = wirings.is_empty()
+            || (!wirings.contains(&wiring(node, pod)) && pod.rules.redirects().is_none());
+        if is_wanted && wirings.len() < MAX_PICKED {
+            wirings.push(wiring(node, pod));
+            sources.chosen.push(source);
+        } else {
+            sources.spares.push(source);
+        }
+    }
+    // Policies go by Kubernetes namespace, so a spare from another one stands the better chance.
+    let namespace_of = |source: &Source| source.name.split('/').next().map(str::to_owned);
+    let mut tried: Vec<_> = sources.chosen.iter().map(namespace_of).collect();
+    let (fresh, stale): (Vec<_>, Vec<_>) = sources.spares.drain(..).partition(|spare| {
+        let is_fresh = !tried.contains(&namespace_of(spare));
+        tried.push(namespace_of(spare));
+        is_fresh
+    });
+    sources.spares = [fresh, stale].concat();
+    sources.notes.push(match &sources.chosen[..] {
+        [] => "No client pod runs here, so the probes were sent from the node itself.".to_owned(),
+        chosen => format!(
+            "Picked {} to probe from; --pod names another.",
+            list(chosen.iter().map(|source| &source.name))
+        ),
+    });
+    if sources.chosen.is_empty() {
+        sources.chosen.extend(of_node(survey, true));
+    }
+    sources
+}
+
+/// The pod's bridge, or `None` if it is routed.
+fn wiring(node: &Node, pod: &Namespace) -> Option<u32> {
+    node.bridge_of_pod(pod.id).map(|bridge| bridge.index)
+}

@@ -1,0 +1,178 @@
+//! `--watch`: follows real traffic and sends nothing.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use netlink_sys::protocols::NETLINK_ROUTE;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+
+use super::session::Session;
+use crate::capture::{Record, Scope};
+use crate::diagnose::Finding;
+use crate::kernel::now_ns;
+use crate::netlink::Connection;
+use crate::node::Survey;
+
+const TICK: Duration = Duration::from_millis(100);
+/// Lets events gather, since waking up for each would cost more than reading it.
+const BATCH: Duration = Duration::from_millis(2);
+const MIN_SURVEY_GAP: Duration = Duration::from_secs(1);
+/// Reading the node again may take at most this share of the time.
+const SURVEY_SHARE: u32 = 10;
+
+/// Calls `on_ready` once attached, and `on_finding` when a fault is first met. The watch ends
+/// early if that returns false.
+pub async fn watch(
+    session: &mut Session,
+    scope: Scope,
+    duration: Option<Duration>,
+    on_ready: impl FnOnce(),
+    mut on_finding: impl FnMut(&Finding) -> bool,
+) -> Result<()> {
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    let mut resurvey = Resurvey::new().context("cannot listen for new pods")?;
+    trace_rules(session, &scope);
+    session.follow(scope.clone())?;
+    on_ready();
+
+    let mut end = std::pin::pin!(sleep(duration.unwrap_or(Duration::MAX)));
+    let mut ticks = interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let mut is_behind = false;
+    loop {
+        let events = async {
+            if let Some(tracer) = session.tracer.as_ref().filter(|_| !is_behind) {
+                tracer.readable().await;
+                sleep(BATCH).await;
+            }
+            tokio::task::yield_now().await;
+        };
+        let is_tick = tokio::select! {
+            biased;
+            _ = interrupt.recv() => break,
+            _ = terminate.recv() => break,
+            () = &mut end => break,
+            _ = ticks.tick() => true,
+            () = events => false,
+        };
+        let time_ns = now_ns();
+        is_behind = !session.drain();
+        if !is_tick {
+            continue;
+        }
+        if let Some(survey) = resurvey.poll(session).await {
+            session.adopt(survey)?;
+            trace_rules(session, &scope);
+        }
+        let time_ns = if is_behind {
+            session.analysis.latest_event_ns()
+        } else {
+            time_ns
+        };
+        if !session
+            .record(Record::Clock { time_ns })
+            .iter()
+            .all(&mut on_finding)
+        {
+            break;
+        }
+    }
+    if !session.drain() {
+        session.record(Record::Lost { events: 1 });
+    }
+    // What ended in the last moments is judged now, and deserves a fresh look at the node too.
+    if session
+        .analysis
+        .open_exchanges()
+        .any(|exchange| !exchange.fate(&session.survey.node).outcome.is_success())
+    {
+        session.survey_again()?;
+        session.drain();
+    }
+    Ok(())
+}
+
+fn trace_rules(session: &mut Session, scope: &Scope) {
+    let node = &session.survey.node;
+    let mut ports: Vec<_> = scope.targets.iter().map(|target| target.port).collect();
+    for service in node
+        .services()
+        .ports
+        .iter()
+        .filter(|port| scope.has_target(port.protocol, port.address))
+    {
+        ports.extend(service.endpoints.iter().map(|endpoint| endpoint.port()));
+    }
+    ports.sort_unstable();
+    ports.dedup();
+    session.rules.cover(
+        &session.survey,
+        node.namespaces().map(|namespace| namespace.id),
+        &ports,
+        &[],
+    );
+    session.record_visibility();
+}
+
+/// Reads the node again in the background, after a failure or when pods come and go.
+struct Resurvey {
+    link_changes: Connection,
+    is_wanted: bool,
+    allowed_from: Instant,
+    running: Option<(Instant, JoinHandle<Result<Survey>>)>,
+}
+
+impl Resurvey {
+    fn new() -> std::io::Result<Self> {
+        let link_changes = Connection::open(NETLINK_ROUTE)?;
+        link_changes.socket().add_membership(libc::RTNLGRP_LINK)?;
+        Ok(Self {
+            link_changes,
+            is_wanted: false,
+            allowed_from: Instant::now(),
+            running: None,
+        })
+    }
+
+    async fn poll(&mut self, session: &Session) -> Option<Survey> {
+        let mut have_links_changed = false;
+        while let change = self.link_changes.receive(libc::MSG_DONTWAIT)
+            && change.map_or_else(
+                |error| error.raw_os_error() == Some(libc::ENOBUFS),
+                |_| true,
+            )
+        {
+            have_links_changed = true;
+        }
+        if have_links_changed && !self.is_wanted {
+            // A new pod's link comes before its address and its process.
+            self.allowed_from = self.allowed_from.max(Instant::now() + MIN_SURVEY_GAP / 2);
+        }
+        self.is_wanted |= have_links_changed;
+        if let Some((started, task)) = self.running.take_if(|(_, task)| task.is_finished()) {
+            self.allowed_from = Instant::now()
+                + MIN_SURVEY_GAP.max(started.elapsed().saturating_sub(TICK) * SURVEY_SHARE);
+            return task
+                .await
+                .ok()?
+                .inspect_err(|error| log::debug!("{error:#}"))
+                .ok();
+        }
+        if self.running.is_none()
+            && (self.is_wanted || session.analysis.wants_survey())
+            && Instant::now() >= self.allowed_from
+        {
+            let focus = session.focus.clone();
+            (self.is_wanted, self.running) = (
+                false,
+                Some((Instant::now(), spawn_blocking(move || Survey::take(&focus)))),
+            );
+        }
+        None
+    }
+}

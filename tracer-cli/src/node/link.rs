@@ -1,0 +1,190 @@
+//! Network interfaces and their addresses.
+
+use std::io;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use netlink_packet_core::Parseable;
+use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::link::{
+    InfoBridge, InfoBridgePort, InfoData, InfoGeneve, InfoPortData, InfoVxlan, LinkAttribute,
+    LinkFlags, LinkInfo, LinkMessage, LinkXdp,
+};
+use serde::{Deserialize, Serialize};
+
+use super::netns::NetnsId;
+use super::programs::{Attachment, Program};
+use crate::netlink::Connection;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// As `ip -d link` shows it; empty for a physical device.
+    pub kind: String,
+    pub mtu: u32,
+    pub up: bool,
+    pub loopback: bool,
+    pub promiscuous: bool,
+    pub addresses: Vec<IpNet>,
+    /// The bridge or bond that it is a port of.
+    pub master: Option<u32>,
+    /// The pod at a veth's other end.
+    pub pod: Option<NetnsId>,
+    /// The other end's index, in its own namespace.
+    pub peer: Option<u32>,
+    /// The number by which this namespace knows the peer's.
+    #[serde(skip)]
+    pub peer_namespace: Option<i32>,
+    pub hairpin: bool,
+    /// A bridge's own switches for bridge netfilter, beside the sysctls.
+    pub calls_iptables: bool,
+    pub calls_ip6tables: bool,
+    pub tunnel: Option<Tunnel>,
+    pub programs: Vec<Program>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Tunnel {
+    pub kind: TunnelKind,
+    pub port: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TunnelKind {
+    Vxlan,
+    Geneve,
+}
+
+/// Lists one rtnetlink table. `header_len` is the size of its request's fixed part.
+pub fn dump<T: Parseable<[u8]>>(
+    route: &Connection,
+    kind: u16,
+    header_len: usize,
+) -> io::Result<Vec<T>> {
+    let messages = route.dump(kind, &vec![0; header_len])?;
+    let parsed = messages.iter().map(|message| T::parse(&message.payload));
+    Ok(parsed
+        .filter_map(|one| {
+            one.inspect_err(|error| log::debug!("rtnetlink: {error}"))
+                .ok()
+        })
+        .collect())
+}
+
+impl Link {
+    pub fn all(route: &Connection) -> io::Result<Vec<Self>> {
+        let messages = dump::<LinkMessage>(route, libc::RTM_GETLINK, 16)?;
+        let mut links: Vec<_> = messages.into_iter().map(Self::from_message).collect();
+        for message in dump::<AddressMessage>(route, libc::RTM_GETADDR, 8)? {
+            if let Some(link) = links
+                .iter_mut()
+                .find(|link| link.index == message.header.index)
+            {
+                link.addresses.extend(own_address(&message));
+            }
+        }
+        Ok(links)
+    }
+
+    pub fn is_bridge(&self) -> bool {
+        self.kind == "bridge"
+    }
+
+    pub fn is_tunnel(&self) -> bool {
+        matches!(
+            &*self.kind,
+            "vxlan" | "geneve" | "ipip" | "ip6tnl" | "gre" | "wireguard"
+        )
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.addresses.iter().any(|own| own.addr() == address)
+    }
+
+    pub fn subnet_of(&self, address: IpAddr) -> Option<IpNet> {
+        self.addresses
+            .iter()
+            .find(|own| own.contains(&address))
+            .map(IpNet::trunc)
+    }
+
+    fn from_message(message: LinkMessage) -> Self {
+        let flags = message.header.flags;
+        let mut link = Self {
+            index: message.header.index,
+            up: flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
+            loopback: flags.contains(LinkFlags::Loopback),
+            ..Self::default()
+        };
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => link.name = name,
+                LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::Controller(master) => link.master = Some(master),
+                LinkAttribute::Link(peer) => link.peer = Some(peer),
+                LinkAttribute::LinkNetNsId(id) => link.peer_namespace = Some(id),
+                LinkAttribute::Promiscuity(users) => link.promiscuous = users > 0,
+                LinkAttribute::LinkInfo(infos) => {
+                    infos.into_iter().for_each(|info| link.add_info(info))
+                }
+                LinkAttribute::Xdp(parts) => {
+                    link.programs
+                        .extend(parts.iter().find_map(|part| match part {
+                            LinkXdp::ProgId(id) => Some(Program::with_id(Attachment::Xdp, *id)),
+                            _ => None,
+                        }))
+                }
+                _ => {}
+            }
+        }
+        link
+    }
+
+    fn add_info(&mut self, info: LinkInfo) {
+        match info {
+            LinkInfo::Kind(kind) => self.kind = kind.to_string(),
+            LinkInfo::PortData(InfoPortData::BridgePort(settings)) => {
+                self.hairpin = settings.contains(&InfoBridgePort::HairpinMode(true));
+            }
+            LinkInfo::Data(InfoData::Bridge(settings)) => {
+                self.calls_iptables = settings.contains(&InfoBridge::NfCallIpTables(true));
+                self.calls_ip6tables = settings.contains(&InfoBridge::NfCallIp6Tables(true));
+            }
+            LinkInfo::Data(InfoData::Vxlan(settings)) => {
+                self.tunnel = settings.iter().find_map(|setting| match *setting {
+                    InfoVxlan::Port(port) => Some(Tunnel {
+                        kind: TunnelKind::Vxlan,
+                        port,
+                    }),
+                    _ => None,
+                });
+            }
+            LinkInfo::Data(InfoData::Geneve(settings)) => {
+                self.tunnel = settings.iter().find_map(|setting| match *setting {
+                    InfoGeneve::Port(port) => Some(Tunnel {
+                        kind: TunnelKind::Geneve,
+                        port,
+                    }),
+                    _ => None,
+                });
+            }
+            _ => {}
+        }
+    }
+}
+
+/// On a point-to-point link `Address` is the far end, and `Local` ours.
+fn own_address(message: &AddressMessage) -> Option<IpNet> {
+    let addresses = message
+        .attributes
+        .iter()
+        .filter_map(|attribute| match *attribute {
+            AddressAttribute::Local(address) => Some((0, address)),
+            AddressAttribute::Address(address) => Some((1, address)),
+            _ => None,
+        });
+    IpNet::new(addresses.min()?.1, message.header.prefix_len).ok()
+}

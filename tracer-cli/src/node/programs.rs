@@ -1,0 +1,110 @@
+//! The eBPF programs that other software has attached to a device.
+
+use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType};
+use bytes::BufMut;
+use netlink_packet_core::Parseable;
+use netlink_packet_route::tc::{TcAttribute, TcFilterBpfOption, TcMessage, TcOption};
+use serde::{Deserialize, Serialize};
+
+use super::link::Link;
+use crate::netlink::Connection;
+
+/// The parents under which the clsact and ingress qdiscs list their filters.
+const INGRESS_PARENT: u32 = 0xffff_fff2;
+const EGRESS_PARENT: u32 = 0xffff_fff3;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Program {
+    pub attachment: Attachment,
+    /// `None` for classic BPF.
+    pub id: Option<u32>,
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Attachment {
+    Xdp,
+    TcIngress,
+    TcEgress,
+}
+
+impl Program {
+    pub fn with_id(attachment: Attachment, id: u32) -> Self {
+        let info = aya::programs::loaded_programs()
+            .flatten()
+            .find(|program| program.id() == id);
+        Self {
+            attachment,
+            id: Some(id),
+            name: info.as_ref().and_then(name_of),
+        }
+    }
+
+    /// Those attached as tc filters or through tcx.
+    pub fn in_traffic_control(route: &Connection, link: &Link) -> Vec<Self> {
+        let sides = [
+            (Attachment::TcIngress, INGRESS_PARENT, TcAttachType::Ingress),
+            (Attachment::TcEgress, EGRESS_PARENT, TcAttachType::Egress),
+        ];
+        let mut programs = Vec::new();
+        for (attachment, parent, side) in sides {
+            let tcx = SchedClassifier::query_tcx(&link.name, side).map(|(_, found)| found);
+            let tcx = tcx.into_iter().flatten();
+            programs.extend(tcx.map(|info| Self {
+                attachment,
+                id: Some(info.id()),
+                name: name_of(&info),
+            }));
+            programs.extend(
+                filters(route, link.index, parent).filter_map(|one| from_filter(attachment, one)),
+            );
+        }
+        programs
+    }
+}
+
+fn name_of(info: &ProgramInfo) -> Option<String> {
+    info.name_as_str()
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+}
+
+fn filters(route: &Connection, device: u32, parent: u32) -> impl Iterator<Item = TcMessage> {
+    let mut request = Vec::new();
+    [0, device, 0, parent, 0]
+        .into_iter()
+        .for_each(|field| request.put_u32_ne(field));
+    let messages = route
+        .dump(libc::RTM_GETTFILTER, &request)
+        .into_iter()
+        .flatten();
+    messages.filter_map(|message| TcMessage::parse(&message.payload[..]).ok())
+}
+
+fn from_filter(attachment: Attachment, filter: TcMessage) -> Option<Program> {
+    let options = filter
+        .attributes
+        .into_iter()
+        .find_map(|attribute| match attribute {
+            TcAttribute::Options(options) => Some(options),
+            _ => None,
+        })?;
+    let mut program = None;
+    for option in options {
+        let TcOption::Bpf(option) = option else {
+            continue;
+        };
+        let program = program.get_or_insert(Program {
+            attachment,
+            id: None,
+            name: None,
+        });
+        match option {
+            TcFilterBpfOption::ProgId(id) => program.id = Some(id),
+            TcFilterBpfOption::ProgName(name) => program.name = Some(name),
+            _ => {}
+        }
+    }
+    program
+}

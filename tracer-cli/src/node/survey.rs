@@ -1,0 +1,165 @@
+//! Takes the snapshot, and keeps the handles that probing needs.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use netlink_sys::protocols::NETLINK_ROUTE;
+
+use super::kubernetes::{Kubernetes, PodDirectory, ResolvConf, node_root, pod_directories};
+use super::namespace::Namespace;
+use super::netns::{Netns, NetnsId};
+use super::pods;
+use super::process::Process;
+use super::route::NeighbourTable;
+use super::snapshot::Node;
+use crate::netfilter::{Conntrack, Ipvs, ProxyMode, missing_features};
+use crate::netlink::Connection;
+
+/// What a run needs beyond the usual.
+#[derive(Clone, Default)]
+pub struct Focus {
+    /// A namespace that the operator named, which counts however it is wired.
+    pub netns: Option<Netns>,
+    /// Service addresses whose UDP conntrack entries matter, besides those of DNS.
+    pub addresses: Vec<IpAddr>,
+}
+
+pub struct Survey {
+    pub node: Arc<Node>,
+    pub processes: Vec<Process>,
+    pub pod_directories: Vec<PodDirectory>,
+    handles: HashMap<NetnsId, Netns>,
+}
+
+impl Survey {
+    pub fn take(focus: &Focus) -> Result<Self> {
+        Self::read(focus).context("cannot read this node's network")
+    }
+
+    pub fn handle(&self, id: NetnsId) -> Option<&Netns> {
+        self.handles.get(&id)
+    }
+
+    fn read(focus: &Focus) -> Result<Self> {
+        let (taken_ns, own) = (crate::kernel::now_ns(), Netns::current()?);
+        let (root, processes) = (node_root(own.id), Process::all());
+        let route = Connection::open(NETLINK_ROUTE)?;
+        let mut node = Node {
+            taken_ns,
+            kernel: nix::sys::utsname::uname()?
+                .release()
+                .to_string_lossy()
+                .into_owned(),
+            boot_id: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
+                .ok()
+                .map(|id| id.trim().into()),
+            host: Namespace::outline(own.id)?,
+            ipvs: Ipvs::read(),
+            neighbour_tables: NeighbourTable::all(&route)?,
+            kubernetes: Kubernetes::read(&root, &processes, own.id, true),
+            ..Node::default()
+        };
+        node.gaps = node.host.complete()?;
+        node.host.name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+        node.host.resolv_conf = root
+            .read("/etc/resolv.conf")
+            .ok()
+            .map(|text| ResolvConf::parse(&text));
+
+        let pod_directories = pod_directories(&root);
+        let mut handles = add_pods(&mut node, &route, &processes, &pod_directories, focus);
+        handles.insert(own.id, own);
+        node.missing_features = wanted_mode(&node).map(missing_features).unwrap_or_default();
+        match Conntrack::read(&[&focus.addresses[..], &node.dns_service()].concat()) {
+            Ok(conntrack) => node.conntrack = conntrack,
+            Err(error) => node
+                .gaps
+                .push(format!("The conntrack table cannot be read: {error}.")),
+        }
+        Ok(Self {
+            node: Arc::new(node),
+            processes,
+            pod_directories,
+            handles,
+        })
+    }
+}
+
+fn add_pods(
+    node: &mut Node,
+    route: &Connection,
+    processes: &[Process],
+    directories: &[PodDirectory],
+    focus: &Focus,
+) -> HashMap<NetnsId, Netns> {
+    let mut handles = HashMap::new();
+    let links = node
+        .host
+        .links
+        .iter()
+        .filter(|link| pods::may_lead_to_a_pod(&node.host, link));
+    let mut unexplored: Vec<_> = links.cloned().collect();
+    for (id, candidate) in pods::candidates(processes, focus.netns.as_ref()) {
+        let number = pods::local_number(route, &candidate.netns);
+        let links: Vec<_> = unexplored
+            .extract_if(.., |link| link.peer_namespace == number)
+            .collect();
+        let is_named = focus.netns.as_ref().is_some_and(|named| named.id == id);
+        if id == node.host.id || (links.is_empty() && !is_named) {
+            continue;
+        }
+        let read = candidate.netns.enter(|| {
+            let mut pod = Namespace::outline(id)?;
+            let is_ours = is_named || links.iter().any(|link| pods::is_pod(&pod, link));
+            is_ours.then(|| pod.complete().map(|_| pod)).transpose()
+        });
+        match read.and_then(|inner| inner) {
+            Ok(None) => {}
+            Ok(Some(mut pod)) => {
+                candidate.describe(&mut pod, directories, node.name());
+                let ports = node
+                    .host
+                    .links
+                    .iter_mut()
+                    .filter(|own| links.iter().any(|one| one.index == own.index));
+                ports.for_each(|port| port.pod = Some(id));
+                node.pods.push(pod);
+                handles.insert(id, candidate.netns);
+            }
+            Err(error) => node
+                .gaps
+                .push(format!("Network namespace {id} cannot be read: {error}.")),
+        }
+    }
+    if let Some(first) = unexplored.first() {
+        node.gaps.push(format!(
+            "{} of the node's veths, such as {}, lead to namespaces that cannot be opened from here, \
+             so packets are not followed into them. In a pod, nettrace needs hostPID.",
+            unexplored.len(),
+            first.name
+        ));
+    }
+    node.pods.sort_by(|one, other| one.name.cmp(&other.name));
+    handles
+}
+
+/// The mode that kube-proxy is trying to run in. Rules that it did write prove that mode to work.
+fn wanted_mode(node: &Node) -> Option<ProxyMode> {
+    let has_endpoints = node
+        .services()
+        .ports
+        .iter()
+        .any(|port| !port.endpoints.is_empty());
+    let wanted = match node.kubernetes.kube_proxy.as_ref()?.mode.as_deref()? {
+        "nftables" => ProxyMode::Nftables,
+        "ipvs" => ProxyMode::Ipvs,
+        _ => node
+            .services()
+            .mode
+            .filter(|mode| *mode == ProxyMode::IptablesLegacy)
+            .unwrap_or(ProxyMode::IptablesNft),
+    };
+    (!has_endpoints || node.services().mode != Some(wanted)).then_some(wanted)
+}

@@ -1,0 +1,191 @@
+//! The verdict first, then the journey, then the fix.
+
+use super::exchange::ExchangeReport;
+use super::journey_text::journey;
+use super::page::{BAD, BOLD, COMMAND, DIM, GOOD, PLAIN, Page, UNSURE};
+use super::{Report, Status};
+use crate::capture::{Role, RuleTrace, Visibility};
+use crate::diagnose::{Finding, count};
+use crate::journey::Outcome;
+
+const MAX_FURTHER_FINDINGS: usize = 5;
+
+/// The text holds colour codes, which the output stream strips where they do not belong.
+pub fn render(report: &Report, verbose: bool) -> String {
+    let mut page = Page::default();
+    let (mark, style) = match report.status {
+        Status::Healthy => ("✓ ", GOOD),
+        Status::Broken => ("✗ ", BAD),
+        Status::Inconclusive => ("? ", UNSURE),
+    };
+    page.paragraph(mark, style, &report.headline, style);
+    if let Some(first) = report.findings.first() {
+        page.paragraph("  ", PLAIN, &first.summary, BOLD);
+    }
+    for exchange in journeys_to_show(report, verbose) {
+        journey(&mut page, exchange, verbose);
+    }
+    findings(&mut page, report, verbose);
+
+    page.gap();
+    let is_uneven = report
+        .backends
+        .iter()
+        .any(|backend| backend.answered < backend.sent)
+        && report.backends.iter().any(|backend| backend.answered > 0);
+    if is_uneven || verbose {
+        let backends = report
+            .backends
+            .iter()
+            .map(|one| format!("{} answered {} of {}", one.address, one.answered, one.sent));
+        page.field("Backends", backends, PLAIN);
+    }
+    if report.status == Status::Healthy || verbose {
+        page.field("Tested", &report.tested, PLAIN);
+        page.field(
+            "Not tested",
+            Some(report.not_tested.join("; ")).filter(|text| !text.is_empty()),
+            PLAIN,
+        );
+    }
+    page.field("Notes", &report.notes, PLAIN);
+    page.field(
+        "Tracing",
+        method(&report.visibility)
+            .iter()
+            .chain(&report.visibility.gaps),
+        DIM,
+    );
+    page.finish()
+}
+
+/// What a watch prints when it first meets a fault.
+pub fn finding_line(finding: &Finding) -> String {
+    let mut page = Page::default();
+    let (mark, style) = if finding.is_decisive() {
+        ("✗ ", BAD)
+    } else {
+        ("? ", UNSURE)
+    };
+    page.paragraph(
+        mark,
+        style,
+        &format!(
+            "{} ({}): {}",
+            finding.cause, finding.confidence, finding.summary
+        ),
+        PLAIN,
+    );
+    page.finish()
+}
+
+fn journeys_to_show(report: &Report, verbose: bool) -> Vec<&ExchangeReport> {
+    if verbose {
+        return report.exchanges.iter().collect();
+    }
+    if let Some(first) = report.findings.first() {
+        return first
+            .exchange
+            .and_then(|index| report.exchanges.get(index))
+            .into_iter()
+            .collect();
+    }
+    // The last of the search list's queries, which is the one that found the answer.
+    let asked = report
+        .exchanges
+        .iter()
+        .filter(|one| one.role.is_none_or(|role| role == Role::Main));
+    let answered: Vec<_> = asked
+        .filter(|one| matches!(one.outcome, Outcome::Answered | Outcome::Delivered))
+        .collect();
+    let is_final = |one: &&&ExchangeReport| {
+        answered
+            .last()
+            .is_some_and(|last| last.question == one.question)
+    };
+    answered
+        .iter()
+        .find(is_final)
+        .copied()
+        .into_iter()
+        .collect()
+}
+
+fn findings(page: &mut Page, report: &Report, verbose: bool) {
+    // With no journey to tell, as from `doctor`, there is room for each in full.
+    let in_full = if verbose || report.exchanges.is_empty() {
+        report.findings.len()
+    } else {
+        1
+    };
+    for (index, finding) in report.findings.iter().enumerate().take(in_full) {
+        page.gap();
+        let times = if finding.count > 1 {
+            format!(", {}", count(finding.count, "time"))
+        } else {
+            String::new()
+        };
+        let summary = if index > 0 {
+            format!(": {}", finding.summary)
+        } else {
+            String::new()
+        };
+        page.field(
+            "Cause",
+            [format!(
+                "{} ({}{times}){summary}",
+                finding.cause, finding.confidence
+            )],
+            PLAIN,
+        );
+        if let Some(rule) = &finding.rule {
+            let number = rule
+                .handle
+                .map(|handle| format!(", handle {handle}"))
+                .or(rule.position.map(|position| format!(", rule {position}")));
+            let inferred = if rule.inferred {
+                " (inferred by matching, not traced)"
+            } else {
+                ""
+            };
+            let whereabouts = format!(
+                "{}: table {} {}, chain {}{}{inferred}",
+                rule.backend,
+                rule.family,
+                rule.table,
+                rule.chain,
+                number.unwrap_or_default()
+            );
+            page.field("Rule", [&rule.text, &whereabouts], PLAIN);
+        }
+        page.field("Evidence", &finding.evidence, PLAIN);
+        page.field("Fix", [&finding.fix.text], PLAIN);
+        page.field("Risk", &finding.fix.risk, UNSURE);
+        page.commands("Run", &finding.fix.commands, COMMAND);
+        page.commands("Undo", &finding.fix.undo, DIM);
+    }
+    let further = report.findings.iter().skip(in_full);
+    let mut lines: Vec<_> = further
+        .map(|one| format!("{} ({}): {}", one.cause, one.confidence, one.summary))
+        .collect();
+    if lines.len() > MAX_FURTHER_FINDINGS {
+        let more = lines.split_off(MAX_FURTHER_FINDINGS).len();
+        lines.push(format!("and {more} more, which -v shows"));
+    }
+    page.gap();
+    page.field("Also", lines, PLAIN);
+}
+
+fn method(visibility: &Visibility) -> Option<String> {
+    let probes = if visibility.function_probes {
+        "Tracepoints and function probes"
+    } else {
+        "Tracepoints only"
+    };
+    let rules = match visibility.rule_trace {
+        RuleTrace::FunctionProbes => "; the node's ruleset is untouched",
+        RuleTrace::TemporaryTables => "; rules through a temporary nftables table, removed on exit",
+        RuleTrace::None => "; rules are matched, not traced",
+    };
+    visibility.tracepoints.then(|| format!("{probes}{rules}."))
+}
