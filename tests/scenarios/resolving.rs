@@ -60,7 +60,7 @@ fn node_local_cache_answers(lab: &mut Lab) -> Result<()> {
     let cache: IpAddr = lab.family().pick("169.254.20.10", "fd00::20:10").parse()?;
     // A bridge without ports stands in for a dummy device, which not every kernel has.
     lab.node.configure(&format!(
-        "link add nodelocaldns up type bridge\naddress add {cache} dev nodelocaldns"
+        "link add nodelocaldns up type bridge\naddress add {cache} dev nodelocaldns nodad"
     ))?;
     let untrack = |protocol| {
         format!(
@@ -145,7 +145,7 @@ fn short_name_needs_the_search_list(lab: &mut Lab) -> Result<()> {
 /// Moves the upstream resolver to `address`, and tells the node and the DNS server so.
 fn move_upstream(lab: &mut Lab, address: IpAddr) -> Result<()> {
     lab.outside
-        .configure(&format!("address add {address} dev switch"))?;
+        .configure(&format!("address add {address} dev switch nodad"))?;
     lab.servers.upstream.clear();
     lab.servers
         .upstream

@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use nix::mount::{MntFlags, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::sethostname;
@@ -180,6 +181,8 @@ impl Network {
             Self::New => unshare(CloneFlags::CLONE_NEWNET)?,
             Self::GuestsOwn => setns(guest_network()?, CloneFlags::CLONE_NEWNET)?,
         }
+        // sysfs shows the links of the namespace that it was mounted in.
+        umount2("/sys", MntFlags::MNT_DETACH)?;
         mount_new("sysfs", "/sys")?;
         // A guest's own network outlives the last scenario, whose veths go some time after it.
         let has_no_uplink = || !Path::new("/sys/class/net/eth0").exists();

@@ -9,6 +9,7 @@ mod system;
 mod testing;
 
 use std::path::Path;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
@@ -51,8 +52,17 @@ enum Task {
     Lint,
 }
 
-fn main() -> Result<()> {
-    let task = Task::parse();
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(
         Path::new(env!("CARGO_MANIFEST_DIR"))
