@@ -10,12 +10,14 @@ use crate::guest::{self, Kernel};
 use crate::{cargo, system};
 
 const LAB_PACKAGES: [&str; 5] = ["conntrack", "iproute2", "iptables", "nftables", "procps"];
+const CLUSTER_PACKAGES: [&str; 1] = ["openssl"];
 const IPVS_PACKAGES: [&str; 2] = ["ipset", "ipvsadm"];
 const BINARY_VARIABLE: &str = "NETTRACE_BINARY";
 
 /// Runs every stage even after one fails, so that one run shows all that is wrong.
 pub fn everything(sh: &Shell) -> Result<()> {
     prepare(sh)?;
+    system::install(sh, &CLUSTER_PACKAGES)?;
     let mut summary = String::new();
     let mut all_passed = true;
     let mut stage = |name: &str, run: &dyn Fn() -> Result<()>| {
