@@ -34,7 +34,7 @@ pub struct ResolvConf {
 impl ResolvConf {
     /// Reads it as a pod's C library does.
     pub fn parse(text: &str) -> Self {
-        let mut conf = Self::empty();
+        let mut conf = Self::start(text);
         for (number, line) in (1..).zip(text.split('\n')) {
             let trimmed = line.trim_start_matches('\u{feff}').trim_start();
             let words: Vec<_> = trimmed.split_ascii_whitespace().collect();
@@ -69,7 +69,7 @@ impl ResolvConf {
 
     /// Reads it as kubelet and CoreDNS do.
     pub fn parse_as_kubelet(text: &str) -> Self {
-        let mut conf = Self::empty();
+        let mut conf = Self::start(text);
         for (number, line) in (1..).zip(text.split('\n')) {
             match &line.split_whitespace().collect::<Vec<_>>()[..] {
                 ["nameserver", values @ ..] => conf.add_nameserver(number, values, go_address),
@@ -120,13 +120,16 @@ impl ResolvConf {
             })
     }
 
-    fn empty() -> Self {
+    /// The defaults, and what is wrong with the file as a whole.
+    fn start(text: &str) -> Self {
+        let has_bare_cr = text.split('\n').any(|line| line.trim_end().contains('\r'));
+        let remark = "Some lines end in a bare CR, so they are read as one line.";
         Self {
             nameservers: Vec::new(),
             search: Vec::new(),
             ndots: 1,
             tcp_only: false,
-            remarks: Vec::new(),
+            remarks: Vec::from_iter(has_bare_cr.then(|| remark.to_owned())),
         }
     }
 

@@ -64,3 +64,12 @@ fn remarks_on_what_musl_lacks() {
         2
     );
 }
+
+#[test]
+fn a_bare_carriage_return_ends_no_line() {
+    for parse in [ResolvConf::parse, ResolvConf::parse_as_kubelet] {
+        let conf = parse("nameserver 10.0.0.1\rnameserver 10.0.0.2\r");
+        assert_eq!(nameservers(&conf), ["10.0.0.1"]);
+        assert!(conf.remarks[0].contains("bare CR"));
+    }
+}
