@@ -30,15 +30,6 @@ pub const NAME: &str = "report_2_kernel_feature_missing";
 const MODPROBE_RULE: &str = "/usr/lib/modprobe.d/no-numgen.conf";
 
 pub fn kernel_feature_missing() -> Result<()> {
-use crate::setup::*; let c = cgroups::Cgroup::of_run(1)?; c.create()?; c.delegate()?; image::build()?;
-let m = machine::Machine::start("control", &c)?; m.shell("ip link add lan up type bridge; ip a add 172.30.0.10/24 dev lan")?;
-let cp = control_plane::ControlPlane{machine:m}; let n = node::Node::start(1,&cp,&c)?;
-n.write("/var/lib/m/a.json", &workloads::web("web","node-1").to_string())?;
-n.write("/var/lib/k.yaml", &format!("{}staticPodPath: /var/lib/m\nenableServer: false\nauthentication: {{webhook: {{enabled: false}}}}\nauthorization: {{mode: AlwaysAllow}}\n", include_str!("../setup/kubelet.yaml")))?;
-n.start_daemon("kubelet --config=/var/lib/k.yaml")?;
-let r = until("pod", || {std::thread::sleep(std::time::Duration::from_secs(4)); n.shell("cat /proc/$(pgrep -x httpd)/cgroup; busybox wget -qO- 10.244.1.2:8080")}); println!("{r:?}");
-println!("{}", n.shell("grep -h '^E' /tmp/w/kube/target/cluster/last-run/node-1-kubelet.log | tail; tail -5 /tmp/w/kube/target/cluster/last-run/node-1-containerd.log")?);
-if true {return Ok(());}
     modprobe(&["--remove", "nft_numgen"])?;
     fs::create_dir_all("/usr/lib/modprobe.d")?;
     fs::write(MODPROBE_RULE, "install nft_numgen /bin/false\n")?;
