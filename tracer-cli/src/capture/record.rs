@@ -50,6 +50,10 @@ pub struct Question {
     pub watch: bool,
     /// How long a request may go unanswered.
     pub timeout_ms: u64,
+    /// Shared by the captures of one fleet run, whose watches all start before its first probe
+    /// and end after its last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet_run: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

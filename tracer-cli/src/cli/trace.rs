@@ -141,6 +141,7 @@ impl TraceOptions {
                 target,
                 watch: self.watch,
                 timeout_ms,
+                fleet_run: None,
             },
             survey,
             focus,

@@ -17,6 +17,8 @@ pub struct Finding {
     pub fix: Fix,
     /// How many exchanges showed it.
     pub count: u64,
+    /// The nodes whose clients met it, when several took part.
+    pub clients_on: Vec<String>,
     /// The index of an exchange that shows it.
     pub exchange: Option<usize>,
     /// What sets this fault apart from another with the same cause and place.
@@ -106,6 +108,7 @@ impl Finding {
             evidence: Vec::new(),
             fix: Fix::default(),
             count: 0,
+            clients_on: Vec::new(),
             exchange: None,
             subject: None,
         }

@@ -40,10 +40,6 @@ impl Ruleset {
         (Self { tables }, problems)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.tables.iter().all(|table| table.chains.is_empty())
-    }
-
     pub fn rule(&self, family: Family, table: &str, handle: u64) -> Option<Rule> {
         self.table(family, table, false)?.rule_with_handle(handle)
     }

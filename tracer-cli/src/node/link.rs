@@ -1,5 +1,6 @@
 //! Network interfaces and their addresses.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 
@@ -10,6 +11,7 @@ use netlink_packet_route::link::{
     InfoBridge, InfoBridgePort, InfoData, InfoGeneve, InfoPortData, InfoVxlan, LinkAttribute,
     LinkFlags, LinkInfo, LinkMessage, LinkXdp,
 };
+use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
 use serde::{Deserialize, Serialize};
 
 use super::netns::NetnsId;
@@ -42,6 +44,12 @@ pub struct Link {
     pub calls_iptables: bool,
     pub calls_ip6tables: bool,
     pub tunnel: Option<Tunnel>,
+    /// Kept for tunnels only, whose peers must be told of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mac: Option<String>,
+    /// The MAC address that a tunnel puts on frames for each next hop.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub peer_macs: BTreeMap<IpAddr, String>,
     pub programs: Vec<Program>,
 }
 
@@ -86,6 +94,18 @@ impl Link {
                 link.addresses.extend(own_address(&message));
             }
         }
+        if links.iter().any(|link| link.tunnel.is_some()) {
+            for message in dump::<NeighbourMessage>(route, libc::RTM_GETNEIGH, 12)? {
+                let is_it = |link: &&mut Self| link.index == message.header.ifindex;
+                if let Some(link) = links
+                    .iter_mut()
+                    .filter(|link| link.tunnel.is_some())
+                    .find(is_it)
+                {
+                    link.peer_macs.extend(neighbour(&message));
+                }
+            }
+        }
         Ok(links)
     }
 
@@ -122,6 +142,7 @@ impl Link {
         for attribute in message.attributes {
             match attribute {
                 LinkAttribute::IfName(name) => link.name = name,
+                LinkAttribute::Address(bytes) => link.mac = Some(mac_text(&bytes)),
                 LinkAttribute::Mtu(mtu) => link.mtu = mtu,
                 LinkAttribute::Controller(master) => link.master = Some(master),
                 LinkAttribute::Link(peer) => link.peer = Some(peer),
@@ -140,6 +161,7 @@ impl Link {
                 _ => {}
             }
         }
+        link.mac.take_if(|_| link.tunnel.is_none());
         link
     }
 
@@ -174,6 +196,28 @@ impl Link {
             _ => {}
         }
     }
+}
+
+fn mac_text(bytes: &[u8]) -> String {
+    let octets: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    octets.join(":")
+}
+
+fn neighbour(message: &NeighbourMessage) -> Option<(IpAddr, String)> {
+    let (mut address, mut mac) = (None, None);
+    for attribute in &message.attributes {
+        match attribute {
+            NeighbourAttribute::Destination(NeighbourAddress::Inet(v4)) => {
+                address = Some((*v4).into())
+            }
+            NeighbourAttribute::Destination(NeighbourAddress::Inet6(v6)) => {
+                address = Some((*v6).into())
+            }
+            NeighbourAttribute::LinkLayerAddress(bytes) => mac = Some(mac_text(bytes)),
+            _ => {}
+        }
+    }
+    address.zip(mac)
 }
 
 /// On a point-to-point link `Address` is the far end, and `Local` ours.

@@ -15,6 +15,8 @@ use crate::netfilter::{Conntrack, Ipvs, MissingFeature, Services};
 pub struct Node {
     /// When reading began, on the events' clock.
     pub taken_ns: u64,
+    /// The same moment on the wall clock, by which captures from different machines are compared.
+    pub taken_unix_ms: u64,
     pub kernel: String,
     pub boot_id: Option<String>,
     pub host: Namespace,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
 use netlink_sys::protocols::NETLINK_ROUTE;
@@ -48,6 +49,9 @@ impl Survey {
         let route = Connection::open(NETLINK_ROUTE)?;
         let mut node = Node {
             taken_ns,
+            taken_unix_ms: UNIX_EPOCH
+                .elapsed()
+                .map_or(0, |time| time.as_millis() as u64),
             kernel: nix::sys::utsname::uname()?
                 .release()
                 .to_string_lossy()

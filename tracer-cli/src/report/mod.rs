@@ -14,7 +14,7 @@ use serde::Serialize;
 pub use text::{finding_line, render};
 
 use crate::capture::Visibility;
-use crate::diagnose::Finding;
+use crate::diagnose::{Cause, Finding};
 
 pub const SCHEMA: u32 = 1;
 /// A watch on a node that talks to the whole world must not grow with it.
@@ -31,6 +31,8 @@ pub struct Report {
     pub tested: Vec<String>,
     pub not_tested: Vec<String>,
     pub backends: Vec<BackendCount>,
+    /// One for each node, when several took part.
+    pub nodes: Vec<NodeReport>,
     pub visibility: Visibility,
     pub exchanges: Vec<ExchangeReport>,
     pub lost_events: u64,
@@ -45,7 +47,18 @@ pub enum Status {
     Inconclusive,
 }
 
-#[derive(Debug, Serialize)]
+/// How one node's own clients fared: a row of the node-by-backend table.
+#[derive(Debug, Default, Serialize)]
+pub struct NodeReport {
+    pub name: String,
+    pub status: Status,
+    pub causes: Vec<Cause>,
+    pub backends: Vec<BackendCount>,
+    /// Why nothing is known about it.
+    pub absence: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct BackendCount {
     pub address: SocketAddr,
     pub sent: u64,
