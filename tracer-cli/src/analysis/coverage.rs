@@ -9,6 +9,8 @@ use crate::journey::{Exchange, Outcome};
 use crate::node::Node;
 use crate::report::Report;
 
+pub const OTHER_CLIENTS: &str = "other pods and other nodes as clients";
+
 pub fn of_doctor(report: &mut Report, node: &Node) {
     let services = node.services();
     let rules = match services.mode {
@@ -131,7 +133,5 @@ pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchang
             Some("the application: TLS, HTTP, and the client's own version and settings".to_owned())
         }
     });
-    report
-        .not_tested
-        .push("other pods and other nodes as clients".to_owned());
+    report.not_tested.push(OTHER_CLIENTS.to_owned());
 }

@@ -116,3 +116,44 @@ pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchang
         ),
     };
 }
+
+/// `first` is the own report of the first node that was judged.
+pub fn of_join(report: &mut Report, question: &Question, first: &Report) {
+    let named = |status| {
+        let rows = report.nodes.iter().filter(move |row| row.status == status);
+        rows.map(|row| &row.name).collect::<Vec<_>>()
+    };
+    let (healthy, broken, unsure) = (
+        named(Status::Healthy),
+        named(Status::Broken),
+        named(Status::Inconclusive),
+    );
+    // A node that a watch saw no traffic on says nothing against the others.
+    let has_evidence = unsure.is_empty() || (question.watch && !healthy.is_empty());
+    let (status, subject) = (status(report, has_evidence), subject(question));
+    let is_doctor = question.subject == Subject::Doctor;
+    let share = |nodes: &[&String]| match (nodes.len(), report.nodes.len()) {
+        (1, _) => nodes[0].clone(),
+        (some, all) if some == all => format!("all {all} nodes"),
+        (some, all) => format!("{some} of {all} nodes"),
+    };
+    report.headline = match status {
+        _ if report.nodes.len() == 1
+            && status == first.status
+            && status != Status::Inconclusive =>
+        {
+            first.headline.clone()
+        }
+        Status::Healthy if is_doctor => {
+            format!("Nothing is wrong with the settings of {}", share(&healthy))
+        }
+        Status::Broken if is_doctor => format!("Something is wrong with {}", share(&broken)),
+        Status::Healthy => format!("{subject} works on {}", share(&healthy)),
+        Status::Broken => format!("{subject} is broken for clients on {}", share(&broken)),
+        Status::Inconclusive => format!(
+            "{subject} is not proven to work on {}, and these captures cannot say more",
+            share(&unsure)
+        ),
+    };
+    report.status = status;
+}

@@ -5,6 +5,7 @@
 
 mod coverage;
 mod headline;
+mod join;
 mod probed;
 mod watched;
 
@@ -15,7 +16,12 @@ use crate::diagnose::{Finding, examine, node_notes};
 use crate::journey::{Assembler, Exchange};
 use crate::node::Node;
 use crate::report::Report;
+pub use join::join;
+use join::{Sample, Witness};
 use watched::Watched;
+
+/// How the note that names the picked pods ends.
+pub const PICKED_NOTE_END: &str = "to probe from; --pod names another.";
 
 #[derive(Default)]
 pub struct Analysis {
@@ -30,6 +36,9 @@ pub struct Analysis {
     clock_ns: u64,
     latest_event_ns: u64,
     has_ended: bool,
+    /// While captures are being joined, these collect what that needs.
+    sample: Option<Sample>,
+    witness: Option<Witness>,
 }
 
 impl Analysis {
@@ -69,8 +78,12 @@ impl Analysis {
         Vec::new()
     }
 
-    pub fn has_node(&self) -> bool {
-        self.baseline.is_some()
+    pub fn require_node(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.baseline.is_some(),
+            "it is cut short before its description of the node"
+        );
+        Ok(())
     }
 
     pub fn latest_event_ns(&self) -> u64 {
@@ -89,6 +102,10 @@ impl Analysis {
     }
 
     pub fn finish(mut self) -> Report {
+        self.conclude()
+    }
+
+    fn conclude(&mut self) -> Report {
         let mut report = Report::new(self.node.name(), self.visibility.clone(), self.lost_events);
         report.notes = std::mem::take(&mut self.notes);
         if !self.has_ended {

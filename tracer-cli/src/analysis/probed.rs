@@ -7,7 +7,7 @@ use crate::journey::Exchange;
 use crate::report::{ExchangeReport, Report};
 
 impl Analysis {
-    pub(super) fn finish_probes(mut self, report: &mut Report) {
+    pub(super) fn finish_probes(&mut self, report: &mut Report) {
         let (baseline, node) = (self.baseline(), self.node.clone());
         let mut exchanges = self.assembler.close(|_| true);
         // A probe with no response was abandoned, because another had already shown the fault.
@@ -32,6 +32,10 @@ impl Analysis {
             let case = Case::new(exchange, &node, &baseline, &exchanges);
             if exchange.role() == Some(Role::Main) {
                 report.count_for_backend(exchange.backend(), case.fate.outcome.is_success());
+            }
+            let is_asked_for = matches!(exchange.role(), Some(Role::Main | Role::Endpoint));
+            if let Some(sample) = self.sample.as_mut().filter(|_| is_asked_for) {
+                sample.offer(&case, case.diagnose().as_ref());
             }
             report.exchanges.push(ExchangeReport::new(&case));
         }

@@ -1,7 +1,7 @@
 //! The report of a watch. Each exchange is judged as it ends and then forgotten, but for one
 //! example of each fault, so memory stays flat.
 
-use super::{Analysis, headline};
+use super::{Analysis, Sample, headline};
 use crate::diagnose::{Case, Cause, Finding, Findings, count};
 use crate::journey::{Exchange, Outcome};
 use crate::node::Node;
@@ -32,6 +32,10 @@ impl Analysis {
         self.watched.wants_survey
     }
 
+    pub(super) fn has_waited(exchange: &Exchange, now_ns: u64) -> bool {
+        now_ns.saturating_sub(exchange.started_ns) >= PATIENCE_AT_THE_END_NS
+    }
+
     pub(super) fn judge_finished(&mut self) -> Vec<Finding> {
         let (node, now) = (self.node.clone(), self.clock_ns);
         let timeout_ns = self.question.timeout_ms.saturating_mul(NS_PER_MS);
@@ -58,21 +62,27 @@ impl Analysis {
         });
         self.watched.wants_survey = wants_survey;
         let (baseline, scope) = (self.baseline(), &self.assembler.scope);
+        if let Some(witness) = &mut self.witness {
+            witness.take(finished, &node, &baseline, now);
+            return Vec::new();
+        }
         let wanted = finished
             .iter()
             .filter(|exchange| scope.has_name(exchange.question().map(|(name, _)| name)));
         wanted
-            .filter_map(|exchange| self.watched.judge(exchange, &node, &baseline))
+            .filter_map(|exchange| {
+                self.watched
+                    .judge(exchange, &node, &baseline, &mut self.sample)
+            })
             .collect()
     }
 
-    pub(super) fn finish_watch(mut self, report: &mut Report) {
+    pub(super) fn finish_watch(&mut self, report: &mut Report) {
         let (node, baseline) = (self.node.clone(), self.baseline());
         for mut exchange in self.assembler.close(|_| true) {
             exchange.drop_copies(&node);
             let outcome = exchange.fate(&node).outcome;
-            let has_waited =
-                self.clock_ns.saturating_sub(exchange.started_ns) >= PATIENCE_AT_THE_END_NS;
+            let has_waited = Self::has_waited(&exchange, self.clock_ns);
             let is_over = outcome.is_final()
                 || outcome.is_success()
                 || exchange.is_midstream
@@ -83,7 +93,8 @@ impl Analysis {
                     .scope
                     .has_name(exchange.question().map(|(name, _)| name))
             {
-                self.watched.judge(&exchange, &node, &baseline);
+                self.watched
+                    .judge(&exchange, &node, &baseline, &mut self.sample);
             }
         }
         let Watched {
@@ -93,7 +104,7 @@ impl Analysis {
             failed,
             unjudged,
             ..
-        } = self.watched;
+        } = std::mem::take(&mut self.watched);
         (report.findings, report.exchanges, report.backends) =
             (findings.ranked(), examples.exchanges, examples.backends);
         if unjudged > 0 {
@@ -107,7 +118,13 @@ impl Analysis {
 }
 
 impl Watched {
-    fn judge(&mut self, exchange: &Exchange, node: &Node, baseline: &Node) -> Option<Finding> {
+    fn judge(
+        &mut self,
+        exchange: &Exchange,
+        node: &Node,
+        baseline: &Node,
+        sample: &mut Option<Sample>,
+    ) -> Option<Finding> {
         let case = Case::new(exchange, node, baseline, &[]);
         let finding = case.diagnose();
         let is_doubtful =
@@ -119,6 +136,9 @@ impl Watched {
         {
             self.unjudged += 1;
             return None;
+        }
+        if let Some(sample) = sample {
+            sample.offer(&case, finding.as_ref());
         }
         if !exchange.is_midstream {
             self.examples

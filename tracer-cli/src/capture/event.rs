@@ -157,7 +157,9 @@ impl Loss {
             }
             "TCP_LISTEN_OVERFLOW" => LossKind::ListenOverflow,
             "OTHERHOST" | "ip_rcv_core" | "ip6_rcv_core" => LossKind::OtherHost,
-            "NEIGH_FAILED" | "arp_error_report" | "ndisc_error_report" => LossKind::NeighbourFailed,
+            "NEIGH_FAILED" | "neigh_invalidate" | "arp_error_report" | "ndisc_error_report" => {
+                LossKind::NeighbourFailed
+            }
             "NEIGH_CREATEFAIL" | "ip_finish_output2" | "ip6_finish_output2" => {
                 LossKind::NeighbourRefused
             }

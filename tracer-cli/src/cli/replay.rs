@@ -1,28 +1,26 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::output::Output;
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, join};
 use crate::capture::Reader;
 use crate::report::Report;
 
-/// Analyse a saved capture; needs no root
+/// Analyse saved captures, joining those from several nodes; needs no root
 #[derive(clap::Args)]
 pub struct Replay {
-    /// A file made with --write
+    /// Files made with --write
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 }
 
 impl Replay {
     pub fn run(self, output: &Output) -> Result<ExitCode> {
-        ensure!(
-            self.files.len() == 1,
-            "this version cannot join captures; replay them one at a time"
-        );
-        let path = &self.files[0];
+        let [path] = &self.files[..] else {
+            return output.report(&join(&self.files)?);
+        };
         output.report(
             &analyse(path, output).with_context(|| format!("cannot replay {}", path.display()))?,
         )
@@ -36,9 +34,6 @@ fn analyse(path: &Path, output: &Output) -> Result<Report> {
             output.finding(&finding);
         }
     }
-    ensure!(
-        analysis.has_node(),
-        "it is cut short before its description of the node"
-    );
+    analysis.require_node()?;
     Ok(analysis.finish())
 }

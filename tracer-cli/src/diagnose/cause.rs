@@ -42,6 +42,12 @@ pub enum Cause {
     DnsUpstreamUnreachable,
     DnsServerError,
     DnsSearchHijack,
+    UnderlayLoss,
+    TunnelStaleMac,
+    TunnelBadChecksum,
+    TunnelWrongPeer,
+    PodCidrDuplicate,
+    AsymmetricReturn,
 }
 
 crate::net::display_as_serialized!(Cause);

@@ -96,12 +96,16 @@ impl DecidingRule {
 impl Finding {
     /// A finding that rests on the node's state alone.
     pub fn on_node(node: &Node, cause: Cause, summary: String) -> Self {
+        Self::at(node.name(), cause, summary)
+    }
+
+    pub fn at(node: &str, cause: Cause, summary: String) -> Self {
         Self {
             cause,
             confidence: Confidence::Likely,
             summary,
             place: Place {
-                node: node.name().to_owned(),
+                node: node.to_owned(),
                 ..Place::default()
             },
             rule: None,

@@ -10,6 +10,11 @@ const MAX_FAULTS: usize = 200;
 pub struct Findings(Vec<Finding>);
 
 impl Findings {
+    /// From findings that are each of a different fault already.
+    pub fn distinct(findings: Vec<Finding>) -> Self {
+        Self(findings)
+    }
+
     /// Returns the finding if it is the first of its fault.
     pub fn add(&mut self, finding: Finding) -> Option<&Finding> {
         let is_full = self.0.len() >= MAX_FAULTS;

@@ -1,8 +1,10 @@
 //! Exchanges and a snapshot become findings. All pure.
 //!
 //! [`Case`] explains one exchange. [`conclude`] weighs a run's probes against each other and looks
-//! behind what they found. [`examine`] reads a node with no packets at all.
+//! behind what they found. [`examine`] reads a node with no packets at all, and [`explain_across`]
+//! what several nodes saw of one exchange.
 
+mod across;
 mod case;
 mod cause;
 mod causes;
@@ -15,6 +17,9 @@ mod shell;
 mod verdict;
 mod words;
 
+pub use across::{
+    Atlas, Station, Stop, Watch, duplicates, explain as explain_across, explain_duplicate,
+};
 pub use case::Case;
 pub use cause::Cause;
 pub use decision::rule_of;

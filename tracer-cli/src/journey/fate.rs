@@ -149,7 +149,7 @@ fn kind_of(packet: &Packet) -> Option<LossKind> {
     Some(packet.loss()?.kind())
 }
 
-fn leaves_the_node(event: &Event, node: &Node) -> bool {
+pub(super) fn leaves_the_node(event: &Event, node: &Node) -> bool {
     let Some(link) = node
         .link(event.netns, event.device)
         .filter(|_| event.point == Point::Transmit)

@@ -3,9 +3,11 @@
 mod assembler;
 mod exchange;
 mod fate;
+mod leg;
 mod packet;
 
 pub use assembler::Assembler;
 pub use exchange::Exchange;
 pub use fate::{Fate, Outcome};
+pub use leg::{Crossing, Leg, Mark};
 pub use packet::Packet;

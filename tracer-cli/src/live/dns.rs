@@ -223,7 +223,8 @@ impl DnsCheck {
             session.send(vec![plan], Pace::UntilFailure).await?;
         } else if wasted > 0 {
             session.note(format!(
-                "The search list cost {} before the name itself; a final dot would spare them.",
+                "Because of ndots, the search list cost {} before the name itself; a final dot \
+                 would spare them.",
                 count(wasted, "extra lookup")
             ));
         }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use crate::analysis::PICKED_NOTE_END;
 use crate::diagnose::list;
 use crate::node::kubernetes::ResolvConf;
 use crate::node::{Focus, Namespace, Netns, Node, Process, Survey};
@@ -241,7 +242,7 @@ fn pick(survey: &Survey, servers: &[SocketAddr], suits: impl Fn(&Namespace) -> b
     sources.notes.push(match &sources.chosen[..] {
         [] => "No client pod runs here, so the probes were sent from the node itself.".to_owned(),
         chosen => format!(
-            "Picked {} to probe from; --pod names another.",
+            "Picked {} {PICKED_NOTE_END}",
             list(chosen.iter().map(|source| &source.name))
         ),
     });

@@ -38,6 +38,8 @@ pub async fn watch(
     let mut resurvey = Resurvey::new().context("cannot listen for new pods")?;
     trace_rules(session, &scope);
     session.follow(scope.clone())?;
+    // The first and the last clock record bound the time in which nothing went unseen.
+    session.record(Record::Clock { time_ns: now_ns() });
     on_ready();
 
     let mut end = std::pin::pin!(sleep(duration.unwrap_or(Duration::MAX)));
@@ -82,9 +84,14 @@ pub async fn watch(
             break;
         }
     }
+    let time_ns = now_ns();
     if !session.drain() {
         session.record(Record::Lost { events: 1 });
     }
+    session
+        .record(Record::Clock { time_ns })
+        .iter()
+        .all(&mut on_finding);
     // What ended in the last moments is judged now, and deserves a fresh look at the node too.
     if session
         .analysis

@@ -10,7 +10,7 @@ use crate::diagnose::{Case, list};
 use crate::journey::{Exchange, Outcome, Packet};
 use crate::net::{Direction, Protocol};
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct ExchangeReport {
     /// The pod or node that asked, or an outside client's address.
     pub source: String,
@@ -29,7 +29,7 @@ pub struct ExchangeReport {
     pub packets: Vec<PacketReport>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct PacketReport {
     pub direction: Direction,
     pub label: String,

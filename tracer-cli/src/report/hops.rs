@@ -83,6 +83,7 @@ pub fn hops(case: &Case, packet: &Packet, is_decisive: bool) -> Vec<Hop> {
             _ => narrator.event(event),
         }
     }
+    narrator.restoration_at_the_socket(before);
     narrator.hops
 }
 
@@ -148,6 +149,32 @@ impl Narrator<'_> {
         for text in destination.into_iter().chain(source) {
             let hop = self.add(event, HopKind::Nat, text, false);
             (hop.interface, hop.source, hop.destination) = (None, after.source, after.destination);
+        }
+    }
+
+    /// Tracepoints last see a reply to the node's own socket before conntrack has translated it.
+    fn restoration_at_the_socket(&mut self, seen: Tuple) {
+        let (exchange, last) = (self.case.exchange, self.packet.last());
+        let was_taken = self.case.fate.outcome == Outcome::Answered
+            && self.packet.direction() == Direction::Reply
+            && self.packet.is_substantial()
+            && (Some(last.netns), &last.point) == (exchange.origin, &Point::Receive);
+        let has_entry = exchange
+            .request()
+            .is_some_and(|request| request.first().translation().is_some());
+        if was_taken && has_entry {
+            let known = self.hops.len();
+            self.translation(
+                last,
+                seen,
+                Tuple {
+                    source: exchange.server,
+                    destination: exchange.client,
+                },
+            );
+            self.hops[known..]
+                .iter_mut()
+                .for_each(|hop| hop.time_us = None);
         }
     }
 

@@ -8,12 +8,12 @@ mod text;
 
 use std::net::SocketAddr;
 
-pub use exchange::ExchangeReport;
+pub use exchange::{ExchangeReport, PacketReport};
 pub use page::printable;
 use serde::Serialize;
 pub use text::{finding_line, render};
 
-use crate::capture::Visibility;
+use crate::capture::{Role, Visibility};
 use crate::diagnose::{Cause, Finding};
 
 pub const SCHEMA: u32 = 1;
@@ -77,24 +77,46 @@ impl Report {
     }
 
     pub fn count_for_backend(&mut self, address: SocketAddr, was_answered: bool) {
-        let answered = u64::from(was_answered);
+        self.add_to_backend(BackendCount {
+            address,
+            sent: 1,
+            answered: was_answered.into(),
+        });
+    }
+
+    pub fn add_to_backend(&mut self, count: BackendCount) {
         match self
             .backends
-            .binary_search_by_key(&address, |backend| backend.address)
+            .binary_search_by_key(&count.address, |backend| backend.address)
         {
             Ok(index) => {
-                self.backends[index].sent += 1;
-                self.backends[index].answered += answered;
+                self.backends[index].sent += count.sent;
+                self.backends[index].answered += count.answered;
             }
             Err(_) if self.backends.len() >= MAX_BACKENDS => {}
-            Err(index) => self.backends.insert(
-                index,
-                BackendCount {
-                    address,
-                    sent: 1,
-                    answered,
-                },
-            ),
+            Err(index) => self.backends.insert(index, count),
         }
+    }
+
+    /// The exchange that best shows the path working: of a search list's queries, the last.
+    pub fn healthy_example(&self) -> Option<&ExchangeReport> {
+        let asked = self
+            .exchanges
+            .iter()
+            .filter(|one| one.role.is_none_or(|role| role == Role::Main));
+        let mut answered = asked.filter(|one| one.outcome.is_success());
+        let last = answered.clone().next_back()?;
+        answered.find(|one| one.question == last.question)
+    }
+
+    /// Drops the exchanges that no finding points to, but for a healthy example.
+    pub fn keep_only_telling_exchanges(&mut self) {
+        let mut kept: Vec<_> = self.healthy_example().into_iter().cloned().collect();
+        for finding in &mut self.findings {
+            let shown = finding.exchange.and_then(|index| self.exchanges.get(index));
+            finding.exchange = shown.map(|_| kept.len());
+            kept.extend(shown.cloned());
+        }
+        self.exchanges = kept;
     }
 }

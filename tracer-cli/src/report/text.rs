@@ -4,9 +4,8 @@ use super::exchange::ExchangeReport;
 use super::journey_text::journey;
 use super::page::{BAD, BOLD, COMMAND, DIM, GOOD, PLAIN, Page, UNSURE};
 use super::{Report, Status};
-use crate::capture::{Role, RuleTrace, Visibility};
+use crate::capture::{RuleTrace, Visibility};
 use crate::diagnose::{Finding, count};
-use crate::journey::Outcome;
 
 const MAX_FURTHER_FINDINGS: usize = 5;
 
@@ -90,25 +89,7 @@ fn journeys_to_show(report: &Report, verbose: bool) -> Vec<&ExchangeReport> {
             .into_iter()
             .collect();
     }
-    // The last of the search list's queries, which is the one that found the answer.
-    let asked = report
-        .exchanges
-        .iter()
-        .filter(|one| one.role.is_none_or(|role| role == Role::Main));
-    let answered: Vec<_> = asked
-        .filter(|one| matches!(one.outcome, Outcome::Answered | Outcome::Delivered))
-        .collect();
-    let is_final = |one: &&&ExchangeReport| {
-        answered
-            .last()
-            .is_some_and(|last| last.question == one.question)
-    };
-    answered
-        .iter()
-        .find(is_final)
-        .copied()
-        .into_iter()
-        .collect()
+    report.healthy_example().into_iter().collect()
 }
 
 fn findings(page: &mut Page, report: &Report, verbose: bool) {
@@ -118,12 +99,35 @@ fn findings(page: &mut Page, report: &Report, verbose: bool) {
     } else {
         1
     };
-    for (index, finding) in report.findings.iter().enumerate().take(in_full) {
+    let mut further = Vec::new();
+    for (index, finding) in report.findings.iter().enumerate() {
+        // Across nodes, different causes are different faults, and each gets its journey.
+        let is_new_cause = !report.nodes.is_empty()
+            && finding.is_decisive()
+            && report.findings[..index]
+                .iter()
+                .all(|earlier| earlier.cause != finding.cause);
+        if index >= in_full && !is_new_cause {
+            further.push(finding);
+            continue;
+        }
+        if let Some(exchange) = finding
+            .exchange
+            .filter(|_| index >= in_full)
+            .and_then(|at| report.exchanges.get(at))
+        {
+            journey(page, exchange, verbose);
+        }
         page.gap();
         let times = if finding.count > 1 {
             format!(", {}", count(finding.count, "time"))
         } else {
             String::new()
+        };
+        let place = if report.nodes.is_empty() {
+            String::new()
+        } else {
+            format!(" on {}", finding.place.node)
         };
         let summary = if index > 0 {
             format!(": {}", finding.summary)
@@ -133,7 +137,7 @@ fn findings(page: &mut Page, report: &Report, verbose: bool) {
         page.field(
             "Cause",
             [format!(
-                "{} ({}{times}){summary}",
+                "{}{place} ({}{times}){summary}",
                 finding.cause, finding.confidence
             )],
             PLAIN,
@@ -164,8 +168,8 @@ fn findings(page: &mut Page, report: &Report, verbose: bool) {
         page.commands("Run", &finding.fix.commands, COMMAND);
         page.commands("Undo", &finding.fix.undo, DIM);
     }
-    let further = report.findings.iter().skip(in_full);
     let mut lines: Vec<_> = further
+        .iter()
         .map(|one| format!("{} ({}): {}", one.cause, one.confidence, one.summary))
         .collect();
     if lines.len() > MAX_FURTHER_FINDINGS {

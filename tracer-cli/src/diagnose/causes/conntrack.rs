@@ -141,9 +141,18 @@ pub fn invalid(case: &Case) -> Option<Finding> {
         .about("")
         .outside_pods();
     finding.place.direction = Some(segment.direction());
-    let is_strict = node.host.sysctls.get(LIBERAL) == Some(0);
-    let finding = finding
-        .evidence([format!("The reset was {}.", reset.first().headers.tuple)])
-        .fix("Conntrack does this to a segment outside the TCP window, or once the entry has expired or been flushed. For the first, make it liberal, and keep that with conntrack.tcpBeLiberal in kube-proxy's configuration. For the second, use TCP keep-alives.");
-    Some(finding.changes(is_strict.then(|| Change::sysctl(LIBERAL, 1, 0))))
+    // The packet does not show which of the two it was, so neither remedy is offered as a command.
+    let outside_the_window = match node.host.sysctls.get(LIBERAL) {
+        Some(0) => {
+            "It also happens to a segment outside the TCP window, which \
+            `sysctl -w net.netfilter.nf_conntrack_tcp_be_liberal=1` cures; keep that with \
+            conntrack.tcpBeLiberal in kube-proxy's configuration."
+        }
+        _ => "Conntrack is liberal about TCP windows already.",
+    };
+    let finding = finding.evidence([format!("The reset was {}.", reset.first().headers.tuple)]);
+    Some(finding.fix(format!(
+        "This happens once the connection's entry has expired or been flushed: use TCP keep-alives, \
+         and find what flushes the table. {outside_the_window}"
+    )))
 }

@@ -19,6 +19,7 @@ pub mod proxy;
 pub mod routing;
 pub mod service;
 pub mod stale;
+pub mod tunnel;
 pub mod untraced;
 
 use super::case::Case;
@@ -30,8 +31,10 @@ type Check = fn(&Case) -> Option<Finding>;
 const DESPITE_A_REPLY: [Check; 2] = [dns_server::bad_answer, proxy::intercepted];
 
 /// The first that fits wins, so the more specific come first.
-const FOR_A_FAILURE: [Check; 25] = [
+const FOR_A_FAILURE: [Check; 27] = [
     bridge::netfilter_off,
+    tunnel::other_hosts_frame,
+    tunnel::bad_checksum,
     overlap::swallowed_host,
     stale::pinned_exchange,
     service::refused_by_kube_proxy,

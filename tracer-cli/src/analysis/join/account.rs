@@ -1,0 +1,54 @@
+//! The first reading of a capture: its own node's report, and the legs that others may complete.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::passage::{Passage, Sample};
+use crate::analysis::Analysis;
+use crate::capture::{Reader, Record};
+use crate::diagnose::{Station, Watch};
+use crate::report::Report;
+
+pub struct Account {
+    pub path: PathBuf,
+    pub station: Station,
+    pub report: Report,
+    pub passages: Vec<Passage>,
+}
+
+impl Account {
+    /// Keeps at most `limit` of the exchanges that failed.
+    pub fn read(path: &Path, limit: usize) -> Result<Self> {
+        Self::fold(path, limit).with_context(|| format!("cannot replay {}", path.display()))
+    }
+
+    fn fold(path: &Path, limit: usize) -> Result<Self> {
+        let (mut reader, mut analysis) = (Reader::open(path)?, Analysis::default());
+        analysis.sample = Some(Sample::new(limit));
+        let mut span = None;
+        while let Some(record) = reader.next()? {
+            if let Record::Clock { time_ns } = record {
+                span.get_or_insert((time_ns, time_ns)).1 = time_ns;
+            }
+            analysis.feed(record);
+        }
+        analysis.require_node()?;
+        let watch = span.map(|(from_ns, until_ns)| Watch {
+            scope: analysis.assembler.scope.clone(),
+            from_ns,
+            until_ns,
+            has_ended: analysis.has_ended,
+            has_lost_events: analysis.lost_events > 0,
+        });
+        let station = Station::new(&analysis.node, analysis.question.clone(), watch);
+        let mut report = analysis.conclude();
+        report.keep_only_telling_exchanges();
+        Ok(Self {
+            path: path.to_owned(),
+            station,
+            report,
+            passages: analysis.sample.map(Sample::finish).unwrap_or_default(),
+        })
+    }
+}
