@@ -3,9 +3,9 @@
 use lab::scenario::Scenario;
 use libtest_mimic::Trial;
 
-/// The causes that one node can know.
-pub const CAUSES: [&str; 38] = [
+pub const CAUSES: [&str; 44] = [
     "accept-queue-full",
+    "asymmetric-return",
     "bpf-program-drop",
     "bridge-netfilter-off",
     "cidr-overlap",
@@ -36,13 +36,18 @@ pub const CAUSES: [&str; 38] = [
     "no-local-endpoints",
     "nodeport-wrong-address",
     "packet-dropped",
+    "pod-cidr-duplicate",
     "resolv-conf-missing",
     "route-missing",
     "rp-filter-drop",
     "service-port-undefined",
     "service-rules-missing",
+    "tunnel-bad-checksum",
+    "tunnel-stale-mac",
+    "tunnel-wrong-peer",
     "udp-buffer-full",
     "unanswered-beyond-node",
+    "underlay-loss",
 ];
 
 pub fn test(scenarios: &[Scenario]) -> Trial {

@@ -1,5 +1,7 @@
 //! What nettrace must say about each fault, and about each thing that only looks like one.
 
+mod across;
+mod alibis;
 mod bridge;
 mod cleanup;
 mod conntrack;
@@ -23,6 +25,7 @@ mod restricted;
 mod routing;
 mod services;
 mod sources;
+mod tunnels;
 mod unexplained;
 mod watching;
 
@@ -47,6 +50,9 @@ fn main() -> anyhow::Result<ExitCode> {
         sources::scenarios(),
         probing::scenarios(),
         watching::scenarios(),
+        across::scenarios(),
+        tunnels::scenarios(),
+        alibis::scenarios(),
         doctor::scenarios(),
         output::scenarios(),
         cleanup::scenarios(),

@@ -89,7 +89,7 @@ impl Lab {
     /// goes to 0.
     pub fn disable_bridge_netfilter(&self) -> Result<()> {
         if machine::is_guest() {
-            return machine::modprobe(&["--remove", "br_netfilter"]);
+            return machine::unload("br_netfilter");
         }
         self.node.sysctl(&self.bridge_netfilter_sysctl(), "0")
     }

@@ -131,7 +131,7 @@ impl Lab {
 }
 
 /// Checks text that went to a pipe. A command may be too long, since wrapping would break it.
-fn check_text(text: &str, report: &Report) -> Result<()> {
+pub(crate) fn check_text(text: &str, report: &Report) -> Result<()> {
     ensure!(!text.trim().is_empty(), "the text report is empty");
     let control = text
         .chars()
@@ -158,7 +158,7 @@ fn check_text(text: &str, report: &Report) -> Result<()> {
 }
 
 /// Saves a run's file where `NETTRACE_LAB_KEEP` says, for debugging and for recorded fixtures.
-fn keep(extension: &str, contents: &[u8]) -> Result<()> {
+pub(crate) fn keep(extension: &str, contents: &[u8]) -> Result<()> {
     let (Some(directory), Some(task)) = (env::var_os("NETTRACE_LAB_KEEP"), sandbox::task()) else {
         return Ok(());
     };

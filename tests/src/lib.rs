@@ -3,6 +3,7 @@
 //! The lab knows nettrace only as a program: its arguments, its output and its exit status.
 //! `docs/testing.md` is the manual.
 
+pub mod across;
 pub mod bpf;
 pub mod cgroup;
 mod changes;

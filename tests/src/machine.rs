@@ -39,6 +39,16 @@ pub fn modprobe(arguments: &[&str]) -> Result<()> {
     Ok(())
 }
 
+/// Not `modprobe --remove`, which also unloads what the module needed: `bridge`, and every bridge.
+pub fn unload(module: &str) -> Result<()> {
+    ensure!(is_guest(), "modules are changed only in a guest");
+    ensure!(
+        Command::new("rmmod").arg(module).status()?.success(),
+        "rmmod {module} failed"
+    );
+    Ok(())
+}
+
 /// A guest from before Linux 5.11, whose modules have no BTF to probe their functions with.
 pub fn is_old_guest() -> bool {
     is_guest() && !Path::new("/sys/kernel/btf/overlay").exists()

@@ -9,7 +9,14 @@ use xshell::{Shell, cmd};
 use crate::guest::{self, Kernel};
 use crate::{cargo, system};
 
-const LAB_PACKAGES: [&str; 5] = ["conntrack", "iproute2", "iptables", "nftables", "procps"];
+const LAB_PACKAGES: [&str; 6] = [
+    "conntrack",
+    "ethtool",
+    "iproute2",
+    "iptables",
+    "nftables",
+    "procps",
+];
 const CLUSTER_PACKAGES: [&str; 1] = ["openssl"];
 const IPVS_PACKAGES: [&str; 2] = ["ipset", "ipvsadm"];
 const BINARY_VARIABLE: &str = "NETTRACE_BINARY";

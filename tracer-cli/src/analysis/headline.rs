@@ -134,6 +134,7 @@ pub fn of_join(report: &mut Report, question: &Question, first: &Report) {
     let is_doctor = question.subject == Subject::Doctor;
     let share = |nodes: &[&String]| match (nodes.len(), report.nodes.len()) {
         (1, _) => nodes[0].clone(),
+        (2, 2) => "both nodes".to_owned(),
         (some, all) if some == all => format!("all {all} nodes"),
         (some, all) => format!("{some} of {all} nodes"),
     };

@@ -125,6 +125,9 @@ impl Watched {
         baseline: &Node,
         sample: &mut Option<Sample>,
     ) -> Option<Finding> {
+        if exchange.is_overheard(node) {
+            return None;
+        }
         let case = Case::new(exchange, node, baseline, &[]);
         let finding = case.diagnose();
         let is_doubtful =

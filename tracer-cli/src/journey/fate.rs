@@ -104,6 +104,18 @@ impl Exchange {
         }
     }
 
+    /// A switch flooded it here, though it was for another machine, which may well have got it too.
+    pub fn is_overheard(&self, node: &Node) -> bool {
+        let is_stray = |packet: &Packet| {
+            let (first, last) = (packet.first(), packet.last());
+            let addressee = first.outermost().destination;
+            kind_of(packet) == Some(LossKind::OtherHost)
+                && (first.device, first.tunnel) == (last.device, last.tunnel)
+                && node.namespaces().all(|here| !here.owns(addressee.ip()))
+        };
+        self.origin.is_none() && self.packets.iter().all(is_stray)
+    }
+
     fn is_misaddressed(&self, reply: &Packet, node: &Node) -> bool {
         let is_error = matches!(reply.content(), crate::capture::Content::Error { .. });
         // The node's own sockets get their replies translated after the last sighting.

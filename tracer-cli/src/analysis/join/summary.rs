@@ -218,9 +218,10 @@ fn coverage(report: &mut Report, own: &[&Account]) {
     report.tested = on_every_node(|report| &report.tested);
     report.not_tested = on_every_node(|report| &report.not_tested);
     if !reached.is_empty() {
-        report
-            .tested
-            .insert(0, format!("from {nodes}, reaching {}", list(reached)));
+        report.tested.insert(
+            0,
+            format!("requests on {nodes}, reaching {}", list(reached)),
+        );
         report
             .not_tested
             .extend((!own[0].station.question.watch).then(|| "other pods as clients".to_owned()));

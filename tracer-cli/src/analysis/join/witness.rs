@@ -54,10 +54,9 @@ impl Witness {
         // A DNS server's own failed queries explain its silence.
         let servers: Vec<_> = node.dns_pods().map(|pod| Some(pod.id)).collect();
         upstream.retain(|one| servers.contains(&one.origin));
-        for exchange in arrived
-            .iter()
-            .filter(|one| one.mark().is_some_and(|mark| self.wanted.contains(&mark)))
-        {
+        for exchange in arrived.iter().filter(|one| {
+            one.mark().is_some_and(|mark| self.wanted.contains(&mark)) && !one.is_overheard(node)
+        }) {
             self.is_incomplete |= self.passages.len() >= MAX_PASSAGES;
             let case = Case::new(exchange, node, baseline, &upstream);
             let is_judged = case.fate.outcome.is_final() || Analysis::has_waited(exchange, now_ns);

@@ -82,10 +82,8 @@ pub fn with_the_setting(
         BridgeNetfilter::On => return None,
         BridgeNetfilter::SwitchedOff => (format!("{name} is 0"), vec![switch_on]),
         BridgeNetfilter::NotLoaded => {
-            let load = Change::new(
-                &["modprobe", "br_netfilter"],
-                &["modprobe", "-r", "br_netfilter"],
-            );
+            // `modprobe -r` would unload `bridge` as well, and so delete every bridge.
+            let load = Change::new(&["modprobe", "br_netfilter"], &["rmmod", "br_netfilter"]);
             (
                 "br_netfilter is not loaded".to_owned(),
                 vec![load, switch_on],

@@ -12,6 +12,7 @@ const NODE_PORTS: &str = "KUBE-NODEPORTS";
 const EXTERNAL_REFUSALS: &str = "KUBE-EXTERNAL-SERVICES";
 /// Only IPVS mode spells it so.
 const IPVS_NODE_PORTS: &str = "KUBE-NODE-PORT";
+const IPVS_FILTER: &str = "KUBE-IPVS-FILTER";
 
 /// `None` unless `nat` is a nat table, and it or its filter table has Service rules.
 pub fn read(nat: &Table, tables: &[Table]) -> Option<Reading> {
@@ -29,7 +30,8 @@ pub fn read(nat: &Table, tables: &[Table]) -> Option<Reading> {
     let is_filter = |table: &&Table| {
         table.name == "filter" && table.family == nat.family && is_legacy(table) == is_legacy(nat)
     };
-    if let Some(filter) = tables.iter().find(is_filter) {
+    let filter = tables.iter().find(is_filter);
+    if let Some(filter) = filter {
         add_refusals(&mut reading, filter);
     }
 
@@ -42,7 +44,9 @@ pub fn read(nat: &Table, tables: &[Table]) -> Option<Reading> {
                 .any(|step| step.target_chain() == Some(chain))
         })
     };
-    if reading.ports.is_empty() && leading_to(IPVS_NODE_PORTS).next().is_some() {
+    let is_for_ipvs = leading_to(IPVS_NODE_PORTS).next().is_some()
+        || filter.is_some_and(|filter| filter.chains.contains_key(IPVS_FILTER));
+    if reading.ports.is_empty() && is_for_ipvs {
         reading.mode = ProxyMode::Ipvs;
     }
     reading.node_port_scope = NodePortScope::of(nat, leading_to(NODE_PORTS));
