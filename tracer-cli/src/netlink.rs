@@ -8,7 +8,8 @@ use netlink_packet_core::{
     NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
     NlasIterator,
 };
-use netlink_sys::{Socket, SocketAddr};
+
+use crate::platform::{NetlinkSocket, open_netlink};
 
 const HEADER_LEN: usize = 16;
 /// The kernel never makes a larger datagram unless one message needs it.
@@ -38,18 +39,15 @@ impl Message {
 }
 
 pub struct Connection {
-    socket: Socket,
+    socket: NetlinkSocket,
 }
 
 impl Connection {
     pub fn open(protocol: isize) -> io::Result<Self> {
-        let mut socket = Socket::new(protocol)?;
-        socket.bind_auto()?;
-        socket.connect(&SocketAddr::new(0, 0))?;
-        Ok(Self { socket })
+        open_netlink(protocol).map(|socket| Self { socket })
     }
 
-    pub fn socket(&self) -> &Socket {
+    pub fn socket(&self) -> &NetlinkSocket {
         &self.socket
     }
 

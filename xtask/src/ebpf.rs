@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use object::{Object, ObjectSection, SectionKind};
 use xshell::{Cmd, Shell, cmd};
+
+use crate::toolchain::install_rust_src;
 
 #[path = "../../tracer-cli/ebpf/source_hash.rs"]
 mod source_hash;
@@ -76,31 +78,6 @@ fn cargo<'a>(sh: &'a Shell, command: &str) -> Cmd<'a> {
     ])
     .env("RUSTC_BOOTSTRAP", "1")
     .env("RUSTFLAGS", RUSTFLAGS)
-}
-
-/// `core` has no prebuilt copy for the BPF target.
-fn install_rust_src(sh: &Shell) -> Result<()> {
-    let link = Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join("lib/rustlib/src");
-    if link.join("rust/library").exists() || cmd!(sh, "rustup component add rust-src").run().is_ok()
-    {
-        return Ok(());
-    }
-    let rustc = cmd!(sh, "rustc --version").read()?;
-    let version = rustc
-        .split(' ')
-        .nth(1)
-        .context("rustc printed no version")?;
-    let prefix = link.with_file_name("conda-rust-src");
-    cmd!(
-        sh,
-        "micromamba create -qy -p {prefix} -c conda-forge --no-deps rust-src={version}"
-    )
-    .run()
-    .context("neither rustup nor micromamba could install rust-src")?;
-    Ok(std::os::unix::fs::symlink(
-        prefix.join("lib/rustlib/src"),
-        link,
-    )?)
 }
 
 /// What the kernel is given. Symbol names are left out: they hash the toolchain's location.

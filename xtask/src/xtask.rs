@@ -5,8 +5,10 @@ mod dist;
 mod ebpf;
 mod guest;
 mod lint;
+mod macos;
 mod system;
 mod testing;
+mod toolchain;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -50,6 +52,8 @@ enum Task {
     },
     /// Check formatting, clippy's lints and the shell scripts
     Lint,
+    /// Type-check nettrace for macOS
+    Macos,
 }
 
 fn main() -> ExitCode {
@@ -90,5 +94,6 @@ fn run(task: Task) -> Result<()> {
         Task::Ebpf { check: true } => ebpf::check(&sh),
         Task::Ebpf { check: false } => ebpf::build(&sh),
         Task::Lint => lint::run(&sh),
+        Task::Macos => macos::check(&sh),
     }
 }

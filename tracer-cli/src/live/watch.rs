@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use netlink_sys::protocols::NETLINK_ROUTE;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
@@ -14,6 +13,7 @@ use crate::diagnose::Finding;
 use crate::kernel::now_ns;
 use crate::netlink::Connection;
 use crate::node::Survey;
+use crate::platform::abi::{NETLINK_ROUTE, RTNLGRP_LINK};
 
 const TICK: Duration = Duration::from_millis(100);
 /// Lets events gather, since waking up for each would cost more than reading it.
@@ -130,7 +130,7 @@ struct Resurvey {
 impl Resurvey {
     fn new() -> std::io::Result<Self> {
         let link_changes = Connection::open(NETLINK_ROUTE)?;
-        link_changes.socket().add_membership(libc::RTNLGRP_LINK)?;
+        link_changes.socket().add_membership(RTNLGRP_LINK)?;
         Ok(Self {
             link_changes,
             is_wanted: false,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 use crate::net::{Family, display_as_serialized};
+use crate::platform::abi;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -33,15 +34,15 @@ impl Verdict {
     /// Reads an nftables verdict code. To the kernel, a reject is a drop.
     pub fn from_code(code: i32) -> Verdict {
         match code {
-            libc::NFT_JUMP => Self::Jump,
-            libc::NFT_GOTO => Self::Goto,
-            libc::NFT_RETURN => Self::Return,
+            abi::NFT_JUMP => Self::Jump,
+            abi::NFT_GOTO => Self::Goto,
+            abi::NFT_RETURN => Self::Return,
             // The upper bits hold an errno or a queue number.
             _ => match code & 0xff {
-                libc::NF_DROP => Self::Drop,
-                libc::NF_ACCEPT => Self::Accept,
-                libc::NF_STOLEN => Self::Stolen,
-                libc::NF_QUEUE => Self::Queue,
+                abi::NF_DROP => Self::Drop,
+                abi::NF_ACCEPT => Self::Accept,
+                abi::NF_STOLEN => Self::Stolen,
+                abi::NF_QUEUE => Self::Queue,
                 _ => Self::Continue,
             },
         }

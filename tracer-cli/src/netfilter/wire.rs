@@ -4,10 +4,10 @@ use std::io;
 
 use bytes::BufMut;
 use netlink_packet_core::NLA_F_NESTED;
-use netlink_sys::protocols::NETLINK_NETFILTER;
 
 use crate::net::Family;
 use crate::netlink::{Connection, attribute, attributes, c_string};
+use crate::platform::abi::NETLINK_NETFILTER;
 
 pub const ANY_FAMILY: u8 = 0;
 

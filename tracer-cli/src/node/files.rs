@@ -8,10 +8,6 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2};
-use nix::sys::stat::Mode;
-
 const MAX_FILE_LEN: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
@@ -64,25 +60,7 @@ impl Root {
     }
 
     fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
-        let root = File::open(&self.0)?;
-        let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
-        let how = OpenHow::new()
-            .flags(flags)
-            .resolve(ResolveFlag::RESOLVE_IN_ROOT);
-        loop {
-            return Ok(match openat2(&root, path, how) {
-                // A rename or a mount raced with the look-up.
-                Err(Errno::EAGAIN) => continue,
-                // Before Linux 5.6, an absolute link resolves against our own root.
-                Err(Errno::ENOSYS) => openat(
-                    &root,
-                    path.strip_prefix("/").unwrap_or(path),
-                    flags,
-                    Mode::empty(),
-                )?,
-                found => found?,
-            });
-        }
+        crate::platform::locate_in_root(&File::open(&self.0)?, path)
     }
 }
 

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::netns::NetnsId;
 use super::programs::{Attachment, Program};
 use crate::netlink::Connection;
+use crate::platform::abi;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -84,9 +85,9 @@ pub fn dump<T: Parseable<[u8]>>(
 
 impl Link {
     pub fn all(route: &Connection) -> io::Result<Vec<Self>> {
-        let messages = dump::<LinkMessage>(route, libc::RTM_GETLINK, 16)?;
+        let messages = dump::<LinkMessage>(route, abi::RTM_GETLINK, 16)?;
         let mut links: Vec<_> = messages.into_iter().map(Self::from_message).collect();
-        for message in dump::<AddressMessage>(route, libc::RTM_GETADDR, 8)? {
+        for message in dump::<AddressMessage>(route, abi::RTM_GETADDR, 8)? {
             if let Some(link) = links
                 .iter_mut()
                 .find(|link| link.index == message.header.index)
@@ -95,7 +96,7 @@ impl Link {
             }
         }
         if links.iter().any(|link| link.tunnel.is_some()) {
-            for message in dump::<NeighbourMessage>(route, libc::RTM_GETNEIGH, 12)? {
+            for message in dump::<NeighbourMessage>(route, abi::RTM_GETNEIGH, 12)? {
                 let is_it = |link: &&mut Self| link.index == message.header.ifindex;
                 if let Some(link) = links
                     .iter_mut()

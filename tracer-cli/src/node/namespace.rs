@@ -3,7 +3,6 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use netlink_sys::protocols::NETLINK_ROUTE;
 use serde::{Deserialize, Serialize};
 
 use super::kubernetes::ResolvConf;
@@ -16,6 +15,7 @@ use super::sysctl::Sysctls;
 use crate::net::Protocol;
 use crate::netfilter::Ruleset;
 use crate::netlink::Connection;
+use crate::platform::abi::NETLINK_ROUTE;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -56,7 +56,7 @@ impl Namespace {
             link.programs
                 .extend(Program::in_traffic_control(&route, link));
         }
-        self.sockets = Socket::all()
+        self.sockets = crate::platform::sockets()
             .inspect_err(|error| log::debug!("sock_diag: {error}"))
             .ok();
         self.sysctls = Sysctls::read(&self.links);

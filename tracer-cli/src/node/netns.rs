@@ -7,8 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use nix::sched::{CloneFlags, setns, unshare};
-use nix::sys::statfs::{NSFS_MAGIC, fstatfs};
+use crate::platform;
 
 /// The namespace's inode number, as `lsns` shows it.
 pub type NetnsId = u32;
@@ -29,7 +28,7 @@ impl Netns {
             .read(true)
             .custom_flags(libc::O_NONBLOCK)
             .open(path)?;
-        if fstatfs(&file)?.filesystem_type() != NSFS_MAGIC {
+        if !platform::is_namespace(&file)? {
             return Err(io::Error::other("it is not a namespace"));
         }
         Ok(Self {
@@ -41,7 +40,7 @@ impl Netns {
     /// A new, empty namespace, which ends with the last handle or socket on it.
     pub fn private() -> io::Result<Self> {
         on_a_thread(|| {
-            unshare(CloneFlags::CLONE_NEWNET)?;
+            platform::enter_new_network_namespace()?;
             Self::current()
         })
     }
@@ -49,7 +48,7 @@ impl Netns {
     /// Runs `work` inside. Sockets that it opens stay there; so does `/proc/thread-self/net`.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
         on_a_thread(|| {
-            setns(self, CloneFlags::CLONE_NEWNET)?;
+            platform::enter_network_namespace(self)?;
             Ok(work())
         })
     }

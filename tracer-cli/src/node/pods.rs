@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 
 use netlink_packet_core::{Emitable, Parseable};
 use netlink_packet_route::nsid::{NsidAttribute, NsidMessage};
-use nix::sched::{CloneFlags, setns};
 
 use super::files::Root;
 use super::kubernetes::{PodDirectory, ResolvConf};
@@ -20,6 +19,7 @@ use super::namespace::Namespace;
 use super::netns::{Netns, NetnsId, on_a_thread};
 use super::process::Process;
 use crate::netlink::Connection;
+use crate::platform::{self, abi};
 
 const NAMED_NAMESPACES: [&str; 4] = [
     "/run/netns",
@@ -85,7 +85,7 @@ pub fn local_number(route: &Connection, netns: &Netns) -> Option<i32> {
         .push(NsidAttribute::Fd(netns.as_fd().as_raw_fd() as u32));
     let mut bytes = vec![0; request.buffer_len()];
     request.emit(&mut bytes);
-    let answer = route.request(libc::RTM_GETNSID, &bytes).ok()?.pop()?;
+    let answer = route.request(abi::RTM_GETNSID, &bytes).ok()?.pop()?;
     NsidMessage::parse(&answer.payload[..])
         .ok()?
         .attributes
@@ -191,10 +191,7 @@ impl Candidate<'_> {
 
 fn hostname_of(process: &Process) -> Option<String> {
     let read = || {
-        setns(
-            File::open(format!("/proc/{}/ns/uts", process.pid))?,
-            CloneFlags::CLONE_NEWUTS,
-        )?;
+        platform::enter_hostname_namespace(File::open(format!("/proc/{}/ns/uts", process.pid))?)?;
         Ok(nix::unistd::gethostname()?)
     };
     on_a_thread(read).ok()?.into_string().ok()

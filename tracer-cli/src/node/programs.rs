@@ -1,6 +1,5 @@
 //! The eBPF programs that other software has attached to a device.
 
-use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType};
 use bytes::BufMut;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::tc::{TcAttribute, TcFilterBpfOption, TcMessage, TcOption};
@@ -8,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::link::Link;
 use crate::netlink::Connection;
+use crate::platform::{self, abi};
 
 /// The parents under which the clsact and ingress qdiscs list their filters.
 const INGRESS_PARENT: u32 = 0xffff_fff2;
@@ -31,30 +31,26 @@ pub enum Attachment {
 
 impl Program {
     pub fn with_id(attachment: Attachment, id: u32) -> Self {
-        let info = aya::programs::loaded_programs()
-            .flatten()
-            .find(|program| program.id() == id);
         Self {
             attachment,
             id: Some(id),
-            name: info.as_ref().and_then(name_of),
+            name: platform::program_name(id),
         }
     }
 
     /// Those attached as tc filters or through tcx.
     pub fn in_traffic_control(route: &Connection, link: &Link) -> Vec<Self> {
         let sides = [
-            (Attachment::TcIngress, INGRESS_PARENT, TcAttachType::Ingress),
-            (Attachment::TcEgress, EGRESS_PARENT, TcAttachType::Egress),
+            (Attachment::TcIngress, INGRESS_PARENT),
+            (Attachment::TcEgress, EGRESS_PARENT),
         ];
         let mut programs = Vec::new();
-        for (attachment, parent, side) in sides {
-            let tcx = SchedClassifier::query_tcx(&link.name, side).map(|(_, found)| found);
-            let tcx = tcx.into_iter().flatten();
-            programs.extend(tcx.map(|info| Self {
+        for (attachment, parent) in sides {
+            let tcx = platform::tcx_programs(&link.name, attachment == Attachment::TcIngress);
+            programs.extend(tcx.into_iter().map(|(id, name)| Self {
                 attachment,
-                id: Some(info.id()),
-                name: name_of(&info),
+                id: Some(id),
+                name,
             }));
             programs.extend(
                 filters(route, link.index, parent).filter_map(|one| from_filter(attachment, one)),
@@ -64,19 +60,13 @@ impl Program {
     }
 }
 
-fn name_of(info: &ProgramInfo) -> Option<String> {
-    info.name_as_str()
-        .filter(|name| !name.is_empty())
-        .map(str::to_owned)
-}
-
 fn filters(route: &Connection, device: u32, parent: u32) -> impl Iterator<Item = TcMessage> {
     let mut request = Vec::new();
     [0, device, 0, parent, 0]
         .into_iter()
         .for_each(|field| request.put_u32_ne(field));
     let messages = route
-        .dump(libc::RTM_GETTFILTER, &request)
+        .dump(abi::RTM_GETTFILTER, &request)
         .into_iter()
         .flatten();
     messages.filter_map(|message| TcMessage::parse(&message.payload[..]).ok())

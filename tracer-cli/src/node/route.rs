@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::link::dump;
 use crate::netlink::Connection;
+use crate::platform::abi;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Route {
@@ -31,7 +32,7 @@ impl Route {
     pub const MAIN_TABLE: u32 = 254;
 
     pub fn all(route: &Connection) -> io::Result<Vec<Self>> {
-        let messages = dump::<RouteMessage>(route, libc::RTM_GETROUTE, 12)?;
+        let messages = dump::<RouteMessage>(route, abi::RTM_GETROUTE, 12)?;
         Ok(messages
             .into_iter()
             .filter_map(Self::from_message)
@@ -103,7 +104,7 @@ pub struct NeighbourTable {
 
 impl NeighbourTable {
     pub fn all(route: &Connection) -> io::Result<Vec<Self>> {
-        let messages = dump::<NeighbourTableMessage>(route, libc::RTM_GETNEIGHTBL, 4)?;
+        let messages = dump::<NeighbourTableMessage>(route, abi::RTM_GETNEIGHTBL, 4)?;
         // The dump also has a message for each device, which has no limit.
         Ok(messages
             .into_iter()

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
-use netlink_sys::protocols::NETLINK_ROUTE;
 
 use super::kubernetes::{Kubernetes, PodDirectory, ResolvConf, node_root, pod_directories};
 use super::namespace::Namespace;
@@ -17,6 +16,7 @@ use super::route::NeighbourTable;
 use super::snapshot::Node;
 use crate::netfilter::{Conntrack, Ipvs, ProxyMode, missing_features};
 use crate::netlink::Connection;
+use crate::platform::abi::NETLINK_ROUTE;
 
 /// What a run needs beyond the usual.
 #[derive(Clone, Default)]

@@ -58,7 +58,7 @@ impl Opened {
             .await?;
         let headers =
             socket::ip_header_len(plan.server.ip()) + network_types::tcp::TcpHdr::LEN as u32;
-        let largest_packet = socket::segment_room(&stream).map(|room| room + headers);
+        let largest_packet = crate::platform::segment_room(&stream).map(|room| room + headers);
         match &plan.query {
             Some(query) => dns::over_tcp(stream, query, largest_packet).await,
             // Whatever this is, it gets no payload from us.

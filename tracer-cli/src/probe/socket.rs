@@ -2,16 +2,12 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsRawFd;
 
-use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
 use super::Plan;
 use crate::net::Protocol;
-
-const TIMESTAMPS_OPTION_LEN: u32 = 12;
-const TCPI_OPT_TIMESTAMPS: u8 = 1;
+use crate::platform::{forbid_fragments, receive_icmp_errors};
 
 pub struct Opened {
     pub client: SocketAddr,
@@ -28,7 +24,7 @@ impl Opened {
     fn open(plan: &Plan) -> io::Result<io::Result<Self>> {
         let (domain, server) = (Domain::for_address(plan.server), plan.server);
         // Connecting a UDP socket sends nothing, and shows which address the kernel would use.
-        let datagram = Socket::new(domain, Type::DGRAM.nonblocking(), None)?;
+        let datagram = Socket::new(domain, Type::DGRAM, None)?;
         let some_port = SocketAddr::new(server.ip(), server.port().max(1));
         if let Err(error) = datagram.connect(&some_port.into()) {
             return Ok(Err(error));
@@ -36,7 +32,7 @@ impl Opened {
         let mut client = local_address(&datagram)?;
         let socket = match plan.protocol {
             Protocol::Tcp => {
-                let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+                let socket = Socket::new(domain, Type::STREAM, None)?;
                 socket.bind(&SocketAddr::new(client.ip(), 0).into())?;
                 client = local_address(&socket)?;
                 socket
@@ -44,18 +40,16 @@ impl Opened {
             // An echo takes the datagram socket's port as its identifier.
             Protocol::Icmp => {
                 let protocol = i32::from(Protocol::Icmp.number(server.ip()));
-                let socket = Socket::new(domain, Type::RAW.nonblocking(), Some(protocol.into()))?;
+                let socket = Socket::new(domain, Type::RAW, Some(protocol.into()))?;
                 socket.connect(&server.into())?;
                 forbid_fragments(&socket, server.ip())?;
                 socket
             }
             _ => datagram,
         };
+        socket.set_nonblocking(true)?;
         // Otherwise the kernel keeps all but "port unreachable" to itself.
-        match server {
-            SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4RecvErr, &true)?,
-            SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvErr, &true)?,
-        }
+        receive_icmp_errors(&socket, server.ip())?;
         Ok(Ok(Self { client, socket }))
     }
 }
@@ -75,54 +69,4 @@ pub fn ip_header_len(address: IpAddr) -> u32 {
     } else {
         network_types::ip::Ipv6Hdr::LEN
     }) as u32
-}
-
-fn forbid_fragments(socket: &Socket, server: IpAddr) -> io::Result<()> {
-    let (level, name, value) = match server {
-        IpAddr::V4(_) => (
-            libc::IPPROTO_IP,
-            libc::IP_MTU_DISCOVER,
-            libc::IP_PMTUDISC_DO,
-        ),
-        IpAddr::V6(_) => (
-            libc::IPPROTO_IPV6,
-            libc::IPV6_MTU_DISCOVER,
-            libc::IPV6_PMTUDISC_DO,
-        ),
-    };
-    let length = size_of_val(&value) as libc::socklen_t;
-    // SAFETY: the pointer and length describe `value`, which outlives the call.
-    let result = unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            level,
-            name,
-            (&raw const value).cast(),
-            length,
-        )
-    };
-    Ok(nix::errno::Errno::result(result).map(drop)?)
-}
-
-/// The room for options and payload in one segment, as both ends agreed on it.
-pub fn segment_room(stream: &impl AsRawFd) -> Option<u32> {
-    let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;
-    // SAFETY: `tcp_info` is plain integers, and the kernel writes at most `length` bytes of it.
-    let info = unsafe {
-        let mut info: libc::tcp_info = std::mem::zeroed();
-        let result = libc::getsockopt(
-            stream.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            (&raw mut info).cast(),
-            &raw mut length,
-        );
-        (result == 0).then_some(info)?
-    };
-    let options = if info.tcpi_options & TCPI_OPT_TIMESTAMPS != 0 {
-        TIMESTAMPS_OPTION_LEN
-    } else {
-        0
-    };
-    Some(info.tcpi_snd_mss + options)
 }

@@ -102,7 +102,7 @@ fn response(response: &Response) -> String {
         Response::Connected { .. } => "connected".to_owned(),
         Response::Replied => "replied".to_owned(),
         Response::Garbled { detail } => detail.clone(),
-        Response::Failed { errno } => nix::errno::Errno::from_raw(*errno).desc().to_owned(),
+        Response::Failed { errno } => crate::platform::abi::describe_errno(*errno),
         Response::Silence => "no answer".to_owned(),
     }
 }

@@ -152,7 +152,7 @@ pub fn last_seen(case: &Case) -> Finding {
             let why = case.errno().map_or("got no answer".to_owned(), |errno| {
                 format!(
                     "failed with \"{}\"",
-                    nix::errno::Errno::from_raw(errno).desc()
+                    crate::platform::abi::describe_errno(errno)
                 )
             });
             finding.summary = format!(

@@ -26,7 +26,7 @@ pub fn blackhole(case: &Case) -> Option<Finding> {
     // Told "too big", a sender adapts: that is path MTU discovery working.
     let was_told = echoes
         .iter()
-        .any(|echo| case.of(echo).errno() == Some(libc::EMSGSIZE));
+        .any(|echo| case.of(echo).errno() == Some(crate::platform::abi::EMSGSIZE));
     let was_repeated = echoes.iter().filter(|echo| size_of(echo) == size).count() > 1;
     // A rule about pings says nothing about other large packets.
     let met_a_rule = case.lost_to(LossKind::Netfilter);

@@ -21,8 +21,8 @@ pub fn table_full(case: &Case) -> Option<Finding> {
             .map(|table| table.overflows)
     };
     let has_overflowed = overflows(case.node)? > overflows(case.baseline)?;
-    let was_refused =
-        case.lost_to(LossKind::NeighbourRefused) || case.errno() == Some(libc::ENOBUFS);
+    let was_refused = case.lost_to(LossKind::NeighbourRefused)
+        || case.errno() == Some(crate::platform::abi::ENOBUFS);
     let finding = case.finding(Cause::NeighbourTableFull, String::new());
     with_the_table(finding, case.node, ipv6).filter(|_| was_refused && has_overflowed)
 }

@@ -130,7 +130,7 @@ pub fn no_route(case: &Case) -> Option<Finding> {
     };
     let route = here.route_to(destination);
     let was_seen = case.lost_to(LossKind::NoRoute)
-        || (case.last().is_none() && case.errno() == Some(libc::ENETUNREACH));
+        || (case.last().is_none() && case.errno() == Some(crate::platform::abi::ENETUNREACH));
     // A discarding route, and any drop on an older kernel, comes with no reason of its own.
     let is_unexplained = case.lost_to(LossKind::NotForwarded)
         || case.loss().is_some_and(|loss| {

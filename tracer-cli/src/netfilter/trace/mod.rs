@@ -14,7 +14,6 @@ use std::net::IpAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
 use nix::net::if_::if_nameindex;
-use nix::sys::socket::{setsockopt, sockopt};
 use serde::{Deserialize, Serialize};
 
 use self::messages::Runs;
@@ -28,6 +27,7 @@ use super::wire::connect;
 use crate::net::{Family, Hook};
 use crate::netlink::Connection;
 use crate::node::netns::Netns;
+use crate::platform::{force_receive_buffer, force_send_buffer};
 
 pub use messages::TraceMessage;
 
@@ -60,11 +60,8 @@ pub struct TraceTables {
 impl TraceTables {
     pub fn install(selection: &Selection, rules: &Ruleset) -> io::Result<TraceTables> {
         let (owner, listener) = (connect_if_present()?, connect()?);
-        // Forcing needs privileges in the first user namespace; without them, take what is allowed.
-        setsockopt(&listener, sockopt::RcvBufForce, &BUFFER_LEN)
-            .or_else(|_| setsockopt(&listener, sockopt::RcvBuf, &BUFFER_LEN))?;
-        setsockopt(&owner, sockopt::SndBufForce, &BUFFER_LEN)
-            .or_else(|_| setsockopt(&owner, sockopt::SndBuf, &BUFFER_LEN))?;
+        force_receive_buffer(&listener, BUFFER_LEN)?;
+        force_send_buffer(&owner, BUFFER_LEN)?;
         listener.socket().add_membership(TRACE_GROUP)?;
 
         let name = format!(

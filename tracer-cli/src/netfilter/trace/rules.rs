@@ -231,7 +231,7 @@ fn is_in(set: &str) -> Writer {
 
 fn jump(chain: &str) -> Writer {
     let verdict = Writer::default()
-        .number(VERDICT_CODE, libc::NFT_JUMP as u32)
+        .number(VERDICT_CODE, crate::platform::abi::NFT_JUMP as u32)
         .string(VERDICT_CHAIN, chain);
     let data = Writer::default().nested(DATA_VERDICT, verdict);
     expression(

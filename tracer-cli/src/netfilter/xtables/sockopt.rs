@@ -27,8 +27,8 @@ pub fn table_names(family: Family) -> io::Result<Vec<String>> {
 /// The table's `ipt_getinfo`, followed by its entries.
 pub fn read_table(family: Family, name: &str) -> io::Result<Vec<u8>> {
     let (domain, level) = match family {
-        Family::Ip6 => (Domain::IPV6, libc::SOL_IPV6),
-        _ => (Domain::IPV4, libc::SOL_IP),
+        Family::Ip6 => (Domain::IPV6, libc::IPPROTO_IPV6),
+        _ => (Domain::IPV4, libc::IPPROTO_IP),
     };
     let socket = Socket::new(domain, Type::DGRAM, None)?;
     let request = |rest: &[u8], len: usize| {
@@ -68,7 +68,7 @@ pub fn ipset_name(index: u16) -> Option<String> {
     ]
     .concat();
     request.resize(8 + NAME_LEN, 0);
-    let answer = exchange(&socket, libc::SOL_IP, SO_IP_SET, request).ok()?;
+    let answer = exchange(&socket, libc::IPPROTO_IP, SO_IP_SET, request).ok()?;
     Blob(&answer)
         .string(8, NAME_LEN)
         .filter(|name| !name.is_empty())

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{SysconfVar, sysconf};
 
 use super::flags::Flags;
@@ -48,8 +47,7 @@ fn uptime(pid: u32) -> Option<Duration> {
     let ticks = stat.rsplit_once(") ")?.1.split(' ').nth(19)?;
     let per_second = u32::try_from(sysconf(SysconfVar::CLK_TCK).ok()??).ok()?;
     let started = Duration::from_secs(ticks.parse().ok()?).checked_div(per_second)?;
-    let since_boot = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
-    Some(since_boot.saturating_sub(started))
+    Some(crate::platform::since_boot().ok()?.saturating_sub(started))
 }
 
 #[cfg(test)]
