@@ -7,11 +7,12 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::guest::{self, Kernel};
-use crate::{cargo, system};
+use crate::platform::{self, Architecture};
+use crate::{cargo, dist, system};
 
-const LAB_PACKAGES: [&str; 5] = ["conntrack", "iproute2", "iptables", "nftables", "procps"];
+pub const LAB_PACKAGES: [&str; 5] = ["conntrack", "iproute2", "iptables", "nftables", "procps"];
 const CLUSTER_PACKAGES: [&str; 1] = ["openssl"];
-const IPVS_PACKAGES: [&str; 2] = ["ipset", "ipvsadm"];
+pub const IPVS_PACKAGES: [&str; 2] = ["ipset", "ipvsadm"];
 const BINARY_VARIABLE: &str = "NETTRACE_BINARY";
 
 /// Runs every stage even after one fails, so that one run shows all that is wrong.
@@ -40,14 +41,35 @@ pub fn everything(sh: &Shell) -> Result<()> {
 pub fn in_guests(sh: &Shell, kernels: &[Kernel], filter: Option<&str>) -> Result<()> {
     prepare(sh)?;
     system::install(sh, &IPVS_PACKAGES)?;
-    let mut command = vec![test_executable(sh, "scenarios")?.display().to_string()];
-    command.push("--color=never".into());
+    let command = scenarios_command(&test_executable(sh, "scenarios")?, filter);
+    guest::run_side_by_side(sh, kernels, &command)
+}
+
+pub fn on_arm64(sh: &Shell, filter: Option<&str>) -> Result<()> {
+    let binary = dist::binary(sh, Architecture::Arm64)?;
+    let arguments = [
+        "test",
+        "--release",
+        "--package",
+        "lab",
+        "--test",
+        "scenarios",
+        "--no-run",
+    ];
+    let scenarios = platform::executable(sh, Architecture::Arm64, &arguments)?;
+    let _binary = sh.push_env(BINARY_VARIABLE, guest::seen_from_arm64(&binary));
+    let command = scenarios_command(&guest::seen_from_arm64(&scenarios), filter);
+    guest::run_side_by_side(sh, &[Kernel::Arm64], &command)
+}
+
+fn scenarios_command(executable: &Path, filter: Option<&str>) -> Vec<String> {
+    let mut command = vec![executable.display().to_string(), "--color=never".into()];
     command.extend(
         filter
             .into_iter()
             .flat_map(|filter| [filter.into(), "--nocapture".into()]),
     );
-    guest::run_side_by_side(sh, kernels, &command)
+    command
 }
 
 /// The one cluster test that changes the kernel. It uses what the native run has installed.

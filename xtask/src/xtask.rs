@@ -6,6 +6,7 @@ mod ebpf;
 mod guest;
 mod lint;
 mod macos;
+mod platform;
 mod system;
 mod testing;
 mod toolchain;
@@ -18,6 +19,7 @@ use clap::Parser;
 use xshell::Shell;
 
 use guest::Kernel;
+use platform::Architecture;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -42,8 +44,17 @@ enum Task {
         #[arg(last = true)]
         command: Vec<String>,
     },
-    /// Build a static binary, target/dist/nettrace
-    Dist,
+    /// Cross-build, and run the scenarios on Debian's arm64 kernel in QEMU
+    Arm64 {
+        /// Run the scenarios whose names contain this, and show nettrace's output
+        filter: Option<String>,
+    },
+    /// Build static tarballs, their checksums and a krew manifest in target/dist
+    Dist {
+        /// Build for this architecture alone
+        #[arg(long)]
+        only: Option<Architecture>,
+    },
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Only check that it matches its sources
@@ -76,6 +87,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { guest } => testing::demo(&sh, guest),
         Task::Test => testing::everything(&sh),
+        Task::Arm64 { filter } => testing::on_arm64(&sh, filter.as_deref()),
         Task::Vm {
             kernel,
             filter,
@@ -90,7 +102,8 @@ fn run(task: Task) -> Result<()> {
                     .try_for_each(|&kernel| guest::run_attached(&sh, kernel, &command))
             }
         }
-        Task::Dist => dist::build(&sh),
+        Task::Dist { only: Some(only) } => dist::build(&sh, &[only]),
+        Task::Dist { only: None } => dist::build(&sh, &Architecture::ALL),
         Task::Ebpf { check: true } => ebpf::check(&sh),
         Task::Ebpf { check: false } => ebpf::build(&sh),
         Task::Lint => lint::run(&sh),

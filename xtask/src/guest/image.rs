@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use super::{Kernel, debian};
+use crate::testing::{IPVS_PACKAGES, LAB_PACKAGES};
 
 /// What it takes to mount this machine's files.
 const BOOT_MODULES: [&str; 4] = ["virtio_pci", "9pnet_virtio", "9p", "overlay"];
@@ -18,26 +19,48 @@ const UNUSED_MODULES: [&str; 6] = [
     "drivers/net/ethernet",
     "drivers/net/wireless",
 ];
+/// What the lab takes for granted on a machine.
+const BASE_PACKAGES: [&str; 9] = [
+    "base-files",
+    "busybox-static",
+    "coreutils",
+    "dash",
+    "grep",
+    "kmod",
+    "mount",
+    "netbase",
+    "util-linux",
+];
 
 pub struct Image {
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
     pub modules: PathBuf,
+    /// The guest's root, where this machine's programs would not run.
+    pub programs: Option<PathBuf>,
 }
 
 impl Image {
     pub fn get(sh: &Shell, kernel: Kernel) -> Result<Self> {
         // kmod's programs are not on an ordinary user's path.
         let _path = sh.push_env("PATH", format!("{}:/usr/sbin:/sbin", sh.var("PATH")?));
-        let root = sh.current_dir().join("target/guests").join(kernel.series());
+        let is_foreign = kernel == Kernel::Arm64;
+        let name = if is_foreign { "arm64" } else { kernel.series() };
+        let root = sh.current_dir().join("target/guests").join(name);
+        let programs = is_foreign.then(|| root.join("programs"));
+        let busybox = programs
+            .as_deref()
+            .unwrap_or(Path::new("/"))
+            .join("bin/busybox");
         if !root.exists() {
             unpack(sh, kernel, &root)?;
         }
         let release = release(sh, &root)?;
         Ok(Self {
             kernel: root.join(format!("boot/vmlinuz-{release}")),
-            initramfs: pack_initramfs(sh, &root, &release)?,
+            initramfs: pack_initramfs(sh, &root, &release, &busybox)?,
             modules: root.join("lib/modules").join(release),
+            programs,
         })
     }
 }
@@ -58,8 +81,21 @@ fn unpack(sh: &Shell, kernel: Kernel, root: &Path) -> Result<()> {
     cmd!(sh, "depmod --basedir {files} {release}")
         .quiet()
         .run()?;
+    if kernel == Kernel::Arm64 {
+        unpack_programs(sh, kernel, &sh.create_dir(files.join("programs"))?)?;
+    }
     std::fs::rename(files, root)?;
     Ok(sh.remove_path(scratch)?)
+}
+
+fn unpack_programs(sh: &Shell, kernel: Kernel, root: &Path) -> Result<()> {
+    let packages = [&BASE_PACKAGES[..], &LAB_PACKAGES, &IPVS_PACKAGES].concat();
+    debian::unpack_programs(sh, kernel, &packages, root)?;
+    // Installing the package would have chosen these.
+    for name in ["iptables", "ip6tables"] {
+        std::os::unix::fs::symlink("xtables-nft-multi", root.join("usr/sbin").join(name))?;
+    }
+    Ok(())
 }
 
 fn release(sh: &Shell, root: &Path) -> Result<String> {
@@ -72,10 +108,10 @@ fn release(sh: &Shell, root: &Path) -> Result<String> {
         .to_owned())
 }
 
-fn pack_initramfs(sh: &Shell, root: &Path, release: &str) -> Result<PathBuf> {
+fn pack_initramfs(sh: &Shell, root: &Path, release: &str, busybox: &Path) -> Result<PathBuf> {
     let staging = sh.create_temp_dir()?;
     let _inside = sh.push_dir(staging.path());
-    sh.copy_file("/bin/busybox", "busybox")?;
+    sh.copy_file(busybox, "busybox")?;
     sh.write_file("init", include_str!("init.sh"))?;
     cmd!(sh, "chmod +x init").quiet().run()?;
     let mut files = String::from("busybox\ninit\n");

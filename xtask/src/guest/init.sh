@@ -14,7 +14,12 @@ options=trans=virtio,version=9p2000.L,msize=262144
 mount -t 9p -o "$options,ro,cache=loose" root /machine
 mount -t tmpfs changes /changes
 mkdir /changes/files /changes/work
-mount -t overlay -o lowerdir=/machine,upperdir=/changes/files,workdir=/changes/work guest /guest
+mount -t overlay -o "lowerdir=/machine${programs-},upperdir=/changes/files,workdir=/changes/work" guest /guest
+# A guest of another architecture is told, as a boot argument, where its own programs are.
+if [ -n "${programs-}" ]; then
+    mkdir /guest/machine
+    mount --bind /machine /guest/machine
+fi
 
 mount -t proc proc /guest/proc
 mount -t sysfs sysfs /guest/sys

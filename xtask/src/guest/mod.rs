@@ -1,22 +1,26 @@
 //! Throw-away QEMU guests, for kernels other than this machine's and for kernel-wide faults.
 //!
 //! A guest has no network card and no disk. It sees this machine's files read-only, under an
-//! overlay in its own memory, so whatever runs here runs there by the same path.
+//! overlay in its own memory, so whatever runs here runs there by the same path. An arm64
+//! guest has Debian's arm64 programs as its root instead, and this machine's files in `/machine`.
 
 mod debian;
 mod image;
 
 use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::platform::Architecture;
 use crate::system;
 use image::Image;
 
 const PACKAGES: [&str; 3] = ["busybox-static", "kmod", "qemu-system-x86"];
+const ARM64_PACKAGES: [&str; 1] = ["qemu-system-arm"];
 const HANG_LIMIT: &str = "20m";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -27,6 +31,8 @@ pub enum Kernel {
     Linux6_12,
     #[value(name = "5.10")]
     Linux5_10,
+    #[value(skip)]
+    Arm64,
 }
 
 impl Kernel {
@@ -35,10 +41,21 @@ impl Kernel {
     fn series(self) -> &'static str {
         match self {
             Self::Linux6_1 => "6.1",
-            Self::Linux6_12 => "6.12",
+            Self::Linux6_12 | Self::Arm64 => "6.12",
             Self::Linux5_10 => "5.10",
         }
     }
+
+    fn architecture(self) -> Architecture {
+        match self {
+            Self::Arm64 => Architecture::Arm64,
+            _ => Architecture::Amd64,
+        }
+    }
+}
+
+pub fn seen_from_arm64(path: &Path) -> PathBuf {
+    PathBuf::from(format!("/machine{}", path.display()))
 }
 
 /// Runs `command` in one guest, whose console is this terminal.
@@ -52,6 +69,9 @@ pub fn run_attached(sh: &Shell, kernel: Kernel, command: &[String]) -> Result<()
 /// Runs `command` in all the guests at once, and labels each line of their output.
 pub fn run_side_by_side(sh: &Shell, kernels: &[Kernel], command: &[String]) -> Result<()> {
     system::install(sh, &PACKAGES)?;
+    if kernels.contains(&Kernel::Arm64) {
+        system::install(sh, &ARM64_PACKAGES)?;
+    }
     let run = |sh: Shell, kernel: Kernel| {
         let guest = Guest::prepare(&sh, kernel, command)?;
         let mut qemu = guest
@@ -97,7 +117,11 @@ impl Guest {
     fn prepare(sh: &Shell, kernel: Kernel, command: &[String]) -> Result<Self> {
         let image = Image::get(sh, kernel)?;
         let exchange = sh.create_temp_dir()?;
-        let mut variables = vec![("MODULES", image.modules.display().to_string())];
+        let in_guest = |path: &Path| match kernel {
+            Kernel::Arm64 => seen_from_arm64(path).display().to_string(),
+            _ => path.display().to_string(),
+        };
+        let mut variables = vec![("MODULES", in_guest(&image.modules))];
         for name in [
             "CI",
             "NETTRACE_BINARY",
@@ -117,7 +141,7 @@ impl Guest {
             .iter()
             .map(|(name, value)| format!("export {name}={}\n", quoted(value)));
         let words: Vec<_> = command.iter().map(|word| quoted(word)).collect();
-        let directory = quoted(&sh.current_dir().display().to_string());
+        let directory = quoted(&in_guest(&sh.current_dir()));
         let job = format!(
             "{}cd {directory}\nset -- {}\n",
             exports.collect::<String>(),
@@ -139,11 +163,21 @@ impl Guest {
             },
             exchange,
         ) = (&self.image, self.exchange.path());
-        let arguments =
-            "console=ttyS0 quiet loglevel=2 panic=-1 mitigations=off nettrace_lab=guest";
+        let (board, console) = match self.kernel {
+            // `max` has pointer authentication, which is very slow to emulate.
+            Kernel::Arm64 => (&["-machine", "virt", "-cpu", "cortex-a72"][..], "ttyAMA0"),
+            _ => (&["-cpu", "max"][..], "ttyS0"),
+        };
+        let mut arguments = format!(
+            "console={console} quiet loglevel=2 panic=-1 mitigations=off nettrace_lab=guest"
+        );
+        if let Some(programs) = &self.image.programs {
+            arguments += &format!(" programs=\"{}\"", programs.display());
+        }
+        let machine = self.kernel.architecture().machine();
         cmd!(
             sh,
-            "timeout --foreground {limit} qemu-system-x86_64 -accel tcg -cpu max -m 2G -nic none
+            "timeout --foreground {limit} qemu-system-{machine} -accel tcg {board...} -m 2G -nic none
              -nodefaults -no-reboot -display none -serial stdio
              -kernel {kernel} -initrd {initramfs} -append {arguments}
              -virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap
