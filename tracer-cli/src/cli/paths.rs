@@ -1,0 +1,53 @@
+//! Checks the files that a run will write before it starts, so that no long watch is in vain.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::ArgMatches;
+use nix::unistd::{AccessFlags, access};
+
+/// Every command gives its options these ids.
+const READ: &str = "files";
+const WRITTEN_AS_IT_RUNS: &str = "write";
+const WRITTEN_AT_THE_END: [&str; 2] = ["html", "pcapng"];
+
+#[derive(PartialEq)]
+enum Identity {
+    File { device: u64, inode: u64 },
+    Planned(PathBuf),
+}
+
+pub fn check(matches: &ArgMatches) -> Result<()> {
+    if let Some((_, inner)) = matches.subcommand() {
+        return check(inner);
+    }
+    let paths = |id: &str| matches.try_get_many::<PathBuf>(id).ok().flatten().into_iter().flatten();
+    let mut taken: Vec<_> = paths(READ).filter_map(|path| identity(path)).collect();
+    let at_the_end = || WRITTEN_AT_THE_END.into_iter().flat_map(paths);
+    for path in paths(WRITTEN_AS_IT_RUNS).chain(at_the_end()) {
+        let Some(identity) = identity(path) else { continue };
+        ensure!(!taken.contains(&identity), "{} is named twice, and would be overwritten", path.display());
+        taken.push(identity);
+    }
+    at_the_end().try_for_each(|path| writable(path).with_context(|| format!("cannot create {}", path.display())))
+}
+
+/// `None` for a device, which any number of outputs can share, or for a path to nowhere.
+fn identity(path: &Path) -> Option<Identity> {
+    match path.metadata() {
+        Ok(file) => file.is_file().then(|| Identity::File { device: file.dev(), inode: file.ino() }),
+        Err(_) => Some(Identity::Planned(directory(path).canonicalize().ok()?.join(path.file_name()?))),
+    }
+}
+
+fn writable(path: &Path) -> Result<()> {
+    ensure!(!path.is_dir(), "it is a directory");
+    let changed = if path.exists() { path } else { directory(path) };
+    Ok(access(changed, AccessFlags::W_OK).map_err(std::io::Error::from)?)
+}
+
+fn directory(path: &Path) -> &Path {
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    parent.unwrap_or(Path::new("."))
+}
