@@ -19,15 +19,20 @@ pub struct Endpoint {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Flow {
     pub flags: u32,
+    /// Its client's port before any SNAT, by which it is sampled.
+    pub ticket: u32,
     /// The namespace that holds the request and the reply, for packets that no longer say.
     pub received_in: [u32; 2],
 }
 
 impl Flow {
     pub const DNS: u32 = 1;
-    /// Report every TCP segment, not only those that open, reset or are lost.
-    pub const EVERY_SEGMENT: u32 = 2;
+    /// nettrace's own: every TCP segment is reported, and none is skipped by sampling.
+    pub const PROBE: u32 = 2;
     pub const TRANSLATED: u32 = 4;
+    /// Its packets all carry the target's port, so its client's need not be flagged. A long watch
+    /// would otherwise flag every ephemeral port, and unrelated traffic would pay for that.
+    pub const KEEPS_ITS_PORT: u32 = 8;
 }
 
 /// Flags on a namespace. One that is not listed belongs to another node.
@@ -39,8 +44,31 @@ pub mod namespace {
 
 /// Flags on a port number, which spare most packets the hash look-ups.
 pub mod port {
-    pub const CLIENT: u32 = 1;
     pub const TARGET: u32 = 2;
     pub const VXLAN: u32 = 4;
     pub const GENEVE: u32 = 8;
+
+    /// A followed client has this port, in TCP or else in UDP or ICMP.
+    #[inline(always)]
+    pub const fn client(protocol: u8) -> u32 {
+        if protocol == 6 { 16 } else { 1 }
+    }
+}
+
+/// What the probes count instead of reporting.
+pub mod counter {
+    /// Events for which the ring or the table of flows had no room.
+    pub const LOST: u32 = 0;
+    /// Dropped packets whose ports could not be read.
+    pub const UNREAD: u32 = 1;
+    /// Events of exchanges outside the sample.
+    pub const SKIPPED: u32 = 2;
+    pub const COUNT: u32 = 3;
+}
+
+/// True for one ticket in two to the power `halvings`, and then for any smaller `halvings` too.
+#[inline(always)]
+pub const fn is_sampled(ticket: u16, halvings: u32) -> bool {
+    // The multiplier spreads tickets that count up or share their low bits.
+    (ticket.wrapping_mul(40503) as u32) < (1 << 16) >> (halvings & 15)
 }

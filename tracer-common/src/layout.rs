@@ -16,6 +16,8 @@ pub struct Layout {
     pub skb_data: u32,
     pub skb_tail: u32,
     pub skb_network_header: u32,
+    pub skb_protocol: u32,
+    pub skb_paged_len: u32,
     pub skb_iif: u32,
     pub skb_mark: u32,
     pub skb_dst: u32,

@@ -7,10 +7,11 @@ use tracer_common::layout::ABSENT;
 use crate::kernel::{Address, Skb, layout};
 
 const STATE_BITS: u64 = 7;
+const TUPLE_WORDS: usize = 20;
 const AF_INET6: u16 = 10;
 
 #[derive(Clone, Copy)]
-pub struct Entry(u64);
+pub struct Entry(pub u64);
 
 impl Entry {
     #[inline(always)]
@@ -47,6 +48,18 @@ impl Entry {
         Tuple(self.address().plus(layout!(ct_original)))
     }
 
+    /// The protocol and both ports before NAT, in network order, with one read.
+    #[inline(always)]
+    pub fn original_ports(self) -> Option<(u8, u16, u16)> {
+        if self.address().is_null() {
+            return None;
+        }
+        let words: [u16; TUPLE_WORDS] = self.original().0.read(0);
+        let word = |offset: u32| words.get(offset as usize / 2).copied();
+        let protocol = word(layout!(tuple_protocol))?.to_ne_bytes()[0];
+        Some((protocol, word(layout!(tuple_source_port))?, word(layout!(tuple_destination_port))?))
+    }
+
     #[inline(always)]
     pub fn reply(self) -> Tuple {
         Tuple(self.address().plus(layout!(ct_reply)))
@@ -67,6 +80,11 @@ impl Entry {
 pub struct Tuple(Address);
 
 impl Tuple {
+    #[inline(always)]
+    pub fn source_port(self) -> u16 {
+        u16::from_be(self.0.read(layout!(tuple_source_port)))
+    }
+
     #[inline(always)]
     pub fn read_source(self, endpoint: &mut Endpoint) {
         self.read(0, layout!(tuple_source_port), endpoint);

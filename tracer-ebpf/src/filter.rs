@@ -1,64 +1,77 @@
 //! Decides whether a packet belongs to a followed flow, and learns new flows.
+//!
+//! The table of flows forgets its oldest. That loses nothing, because a flow is learnt again from
+//! its next packet: from the target's address in it, or from its conntrack entry.
 
 use aya_log_ebpf::debug;
 use tracer_common::event::Conntrack;
-use tracer_common::filter::{Endpoint, Flow, port};
+use tracer_common::filter::{Endpoint, Flow, counter, port};
 
 use crate::conntrack::Entry;
 use crate::headers::{Ends, TCP, UDP};
-use crate::maps::{FLOWS, PORTS, TARGETS, copied, port_flags};
+use crate::maps::{FLOWS, PORTS, TARGETS, copied, count, port_flags};
+
+const ANY_NAT: u32 = Conntrack::SOURCE_NAT | Conntrack::DESTINATION_NAT;
 
 pub struct Followed {
     pub flow: &'static mut Flow,
     pub is_reply: bool,
 }
 
-/// `may_start` says whether a request to a target starts a flow here.
+/// Spares most tunnelled packets and ICMP the hash look-ups.
+#[inline(always)]
+pub fn may_be_followed(ends: &Ends, entry: Entry) -> bool {
+    let flags = port_flags(ends.source.port) | port_flags(ends.destination.port);
+    flags & (port::TARGET | port::client(ends.source.protocol)) != 0 || entry.status() & ANY_NAT != 0
+}
+
+/// `may_start` says whether a packet to or from a target starts a flow here.
 #[inline(always)]
 pub fn followed(ends: &Ends, entry: Entry, may_start: bool) -> Option<Followed> {
     if ends.inner_offset == 0 && !ends.is_quoted {
         learn_from_nat(entry, may_start);
     }
-    if may_start && !ends.is_quoted {
+    let may_start = may_start && !ends.is_quoted;
+    if may_start {
         start_if_target(&ends.source, &ends.destination);
     }
     // An error about a request travels as a reply.
-    match flow_of(&ends.source) {
-        Some(flow) => Some(Followed {
-            flow,
-            is_reply: ends.is_quoted,
-        }),
-        None => flow_of(&ends.destination).map(|flow| Followed {
-            flow,
-            is_reply: !ends.is_quoted,
-        }),
+    if let Some(flow) = flow_of(&ends.source) {
+        return Some(Followed { flow, is_reply: ends.is_quoted });
     }
+    if may_start {
+        start_if_target(&ends.destination, &ends.source);
+    }
+    flow_of(&ends.destination).map(|flow| Followed { flow, is_reply: !ends.is_quoted })
 }
 
 /// After NAT the headers no longer name the client or the target, but conntrack still does.
 #[inline(never)]
 fn learn_from_nat(entry: Entry, may_start: bool) {
     let status = entry.status();
-    if status & (Conntrack::SOURCE_NAT | Conntrack::DESTINATION_NAT) == 0 {
+    if status & ANY_NAT == 0 {
         return;
     }
     let (mut client, mut other) = (Ends::EMPTY.source, Ends::EMPTY.source);
     entry.original().read_source(&mut client);
+    entry.original().read_destination(&mut other);
     if may_start {
-        entry.original().read_destination(&mut other);
         start_if_target(&client, &other);
     }
     let Some(flow) = flow_of(&client) else { return };
     flow.flags |= Flow::TRANSLATED;
+    let backend_port = entry.reply().source_port();
+    if backend_port != other.port {
+        flow.flags &= !Flow::KEEPS_ITS_PORT;
+        flag_client(&client);
+    }
     if status & Conntrack::SOURCE_NAT != 0 {
         entry.reply().read_destination(&mut other);
         // An echo's identifier is filed as the source's port in both of its tuples.
         if other.protocol != TCP && other.protocol != UDP {
-            let mut replier = other;
-            entry.reply().read_source(&mut replier);
-            other.port = replier.port;
+            other.port = backend_port;
         }
-        follow(&other, flow.flags);
+        follow(&other, flow.flags, flow.ticket);
     }
 }
 
@@ -67,52 +80,37 @@ fn start_if_target(client: &Endpoint, server: &Endpoint) {
     if port_flags(server.port) & port::TARGET == 0 {
         return;
     }
-    let any_address = Endpoint {
-        address: [0; 4],
-        version: 0,
-        ..*server
-    };
-    if let Some(flags) = copied(
-        TARGETS
-            .get_ptr(server)
-            .or_else(|| TARGETS.get_ptr(any_address)),
-    ) {
-        follow(client, flags);
+    let any_address = Endpoint { address: [0; 4], version: 0, ..*server };
+    if let Some(flags) = copied(TARGETS.get_ptr(server).or_else(|| TARGETS.get_ptr(any_address))) {
+        follow(client, flags, client.port.into());
     }
 }
 
 #[inline(never)]
-fn follow(client: &Endpoint, flags: u32) {
+fn follow(client: &Endpoint, flags: u32, ticket: u32) {
+    if flags & Flow::KEEPS_ITS_PORT == 0 {
+        flag_client(client);
+    }
     if flow_of(client).is_some() {
         return;
     }
-    if let Some(port_flags) = PORTS.get_ptr_mut(client.port.into()) {
-        // SAFETY: the pointer is to a map value. Racing writers all set the same bit.
-        unsafe { *port_flags |= port::CLIENT };
+    let flow = Flow { flags, ticket, received_in: [0; 2] };
+    if FLOWS.insert(client, flow, 0).is_err() {
+        count(counter::LOST);
     }
-    let stored = FLOWS
-        .insert(
-            client,
-            Flow {
-                flags,
-                received_in: [0; 2],
-            },
-            0,
-        )
-        .is_ok();
-    debug!(
-        &(),
-        "following client port {}: stored {}",
-        client.port,
-        u8::from(stored)
-    );
+    debug!(&(), "following client port {}", client.port);
+}
+
+#[inline(always)]
+fn flag_client(client: &Endpoint) {
+    if let Some(flags) = PORTS.get_ptr_mut(client.port.into()) {
+        // SAFETY: the pointer is to a map value. A bit lost to a race is set by the next packet.
+        unsafe { *flags |= port::client(client.protocol) };
+    }
 }
 
 #[inline(always)]
 fn flow_of(client: &Endpoint) -> Option<&'static mut Flow> {
-    if port_flags(client.port) & port::CLIENT == 0 {
-        return None;
-    }
     // SAFETY: a map value stays valid until the program returns, and its fields are only hints.
     FLOWS.get_ptr_mut(client).map(|flow| unsafe { &mut *flow })
 }

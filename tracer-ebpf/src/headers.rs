@@ -27,11 +27,22 @@ const MAX_LAYERS: usize = 3;
 const MAX_EXTENSION_HEADERS: usize = 2;
 
 #[derive(Clone, Copy)]
+pub enum Reading {
+    Whole,
+    /// It is not of a kind that is followed.
+    Foreign,
+    /// Its ports lie in a page fragment, or behind too many headers.
+    OutOfReach,
+}
+
+#[derive(Clone, Copy)]
 pub struct Ends {
     pub source: Endpoint,
     pub destination: Endpoint,
     /// How far the followed packet's IP header is from the outermost one.
     pub inner_offset: u16,
+    /// The start of a datagram's payload, which in DNS is its id.
+    pub first_word: u16,
     pub tcp_flags: u8,
     /// The ends are those of the packet that an ICMP error quotes.
     pub is_quoted: bool,
@@ -48,18 +59,25 @@ impl Ends {
         source: Self::NOWHERE,
         destination: Self::NOWHERE,
         inner_offset: 0,
+        first_word: 0,
         tcp_flags: 0,
         is_quoted: false,
     };
 
-    /// Fills `self` from the packet at `start`. Returns whether it is of a kind that is followed.
+    /// Fills `self` from the packet at `start`.
     #[inline(never)]
-    pub fn read(&mut self, start: Address, end: Address) -> bool {
+    pub fn read(&mut self, start: Address, end: Address) -> Reading {
         let mut ip = start;
         for _ in 0..MAX_LAYERS {
+            if ip.plus(Ipv4Hdr::LEN as u32).0 > end.0 {
+                return if ip == start { Reading::Foreign } else { Reading::OutOfReach };
+            }
             let transport = self.read_ip(ip);
-            if transport.is_null() || transport.plus(8).0 > end.0 {
-                return false;
+            if transport.is_null() {
+                return Reading::Foreign;
+            }
+            if transport.plus(8).0 > end.0 {
+                return Reading::OutOfReach;
             }
             let bytes: [u8; 16] = transport.read(0);
             let word = |at: usize| u16::from_be_bytes([bytes[at], bytes[at + 1]]);
@@ -67,34 +85,38 @@ impl Ends {
             let inner = match (self.source.protocol, bytes[0]) {
                 (TCP, _) => {
                     self.tcp_flags = bytes[13];
-                    return true;
+                    return Reading::Whole;
                 }
                 (UDP, _) => match port_flags(word(2)) & (port::VXLAN | port::GENEVE) {
-                    0 => return true,
+                    0 => {
+                        self.first_word = word(8);
+                        return Reading::Whole;
+                    }
                     port::VXLAN => TUNNEL_OVERHEAD,
                     _ => TUNNEL_OVERHEAD + u32::from(bytes[8] & 0x3f) * 4,
                 },
                 (IPV4_IN_IP | IPV6_IN_IP, _) => 0,
                 (ICMP, 8) | (ICMPV6, 128) => {
                     (self.source.port, self.destination.port) = (word(4), 0);
-                    return true;
+                    return Reading::Whole;
                 }
                 (ICMP, 0) | (ICMPV6, 129) => {
                     (self.source.port, self.destination.port) = (0, word(4));
-                    return true;
+                    return Reading::Whole;
                 }
                 (ICMP, 3 | 11 | 12) | (ICMPV6, 1..=4) => {
                     self.is_quoted = true;
                     ICMP_HEADER_LEN
                 }
-                _ => return false,
+                (HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION_OPTIONS, _) => return Reading::OutOfReach,
+                _ => return Reading::Foreign,
             };
             ip = transport.plus(inner);
             if !self.is_quoted {
                 self.inner_offset = ip.0.wrapping_sub(start.0) as u16;
             }
         }
-        false
+        Reading::OutOfReach
     }
 
     /// Returns the transport header's address, or null if this packet has none.

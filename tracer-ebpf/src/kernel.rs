@@ -92,8 +92,32 @@ pub fn netns_of_socket(socket: Address) -> u32 {
     netns_id(socket.pointer(layout!(sk_net)))
 }
 
+/// A struct whose fields can be read at the offsets in [`LAYOUT`].
+pub trait Fields: Copy {
+    fn field<T: Plain>(self, offset: u32) -> T;
+}
+
+/// A pointer whose type the verifier knows, so that its fields load with no helper call.
+#[derive(Clone, Copy)]
+pub struct Typed(pub *const u8);
+
+impl Fields for Typed {
+    #[inline(always)]
+    fn field<T: Plain>(self, offset: u32) -> T {
+        // SAFETY: the verifier checks the offset against the type, and makes the load fault-proof.
+        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Skb(pub Address);
+
+impl Fields for Skb {
+    #[inline(always)]
+    fn field<T: Plain>(self, offset: u32) -> T {
+        self.0.read(offset)
+    }
+}
 
 impl Skb {
     #[inline(always)]

@@ -8,6 +8,7 @@
 
 mod conntrack;
 mod filter;
+mod glance;
 mod headers;
 mod kernel;
 mod maps;

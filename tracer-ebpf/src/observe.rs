@@ -2,46 +2,47 @@
 
 use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use tracer_common::event::{Event, HEADERS_LEN, point};
-use tracer_common::filter::{Flow, namespace};
+use tracer_common::filter::{Flow, counter, is_sampled, namespace};
 
 use crate::conntrack::Entry;
 use crate::filter::{self, Followed};
-use crate::headers::{Ends, TCP};
-use crate::kernel::{Skb, layout};
-use crate::maps::{EVENTS, LOST, NAMESPACES, copied};
+use crate::glance::{is_vlan, may_matter};
+use crate::headers::{Ends, Reading, TCP, UDP};
+use crate::kernel::{Address, Skb, layout};
+use crate::maps::{EVENTS, NAMESPACES, SAMPLING, copied, count};
 
 const SYN_OR_RST: u8 = 0x06;
+const VLAN_TAG_LEN: u32 = 4;
+
+#[inline(always)]
+pub fn glance_and_observe(skb: Skb, point: u8, describe: impl FnOnce(&mut Event)) {
+    if may_matter(skb) {
+        observe(skb, point, 0, describe);
+    }
+}
 
 /// Reports `skb` at `point` if it is followed. `netns` is zero where only the packet can say.
 /// `describe` adds what this probe alone knows.
 #[inline(always)]
 pub fn observe(skb: Skb, point: u8, netns: u32, describe: impl FnOnce(&mut Event)) -> Option<()> {
     let (network_header, end) = skb.linear_part();
-    // The receive tracepoint fires before the kernel has marked the network header.
-    let start = if point == point::RECEIVE {
-        skb.data()
-    } else {
-        network_header
-    };
+    let start = if point == point::RECEIVE { past_the_tags(skb) } else { network_header };
     let mut ends = Ends::EMPTY;
-    if !ends.read(start, end) {
+    match ends.read(start, end) {
+        Reading::Whole => {}
+        Reading::OutOfReach if point == point::DROP => return count_unread_drop(skb),
+        _ => return None,
+    }
+    let entry = Entry::of(skb);
+    if !filter::may_be_followed(&ends, entry) {
         return None;
     }
 
     let mut netns = if netns != 0 { netns } else { netns_of(skb) };
-    let mut place = if netns != 0 {
-        copied(NAMESPACES.get_ptr(netns))?
-    } else {
-        0
-    };
-    let entry = Entry::of(skb);
+    let mut place = if netns != 0 { copied(NAMESPACES.get_ptr(netns))? } else { 0 };
     let followed = filter::followed(&ends, entry, place & namespace::WATCHED != 0)?;
     let [request_in, reply_in] = &mut followed.flow.received_in;
-    let received_in = if followed.is_reply {
-        reply_in
-    } else {
-        request_in
-    };
+    let received_in = if followed.is_reply { reply_in } else { request_in };
     match point {
         point::RECEIVE => *received_in = netns,
         point::TRANSMIT => *received_in = 0,
@@ -54,11 +55,12 @@ pub fn observe(skb: Skb, point: u8, netns: u32, describe: impl FnOnce(&mut Event
     if !is_telling(&ends, &followed, point, place, entry) {
         return None;
     }
+    if !is_in_the_sample(&ends, followed.flow) {
+        return count(counter::SKIPPED);
+    }
 
     let Some(mut slot) = EVENTS.reserve::<Event>(0) else {
-        // SAFETY: the pointer is to this CPU's own map value.
-        unsafe { *LOST.get_ptr_mut(0)? += 1 };
-        return None;
+        return count(counter::LOST);
     };
     // SAFETY: any bytes are a valid `Event`. User space reads only the parts that are set below.
     let event = unsafe { slot.assume_init_mut() };
@@ -81,12 +83,38 @@ pub fn observe(skb: Skb, point: u8, netns: u32, describe: impl FnOnce(&mut Event
     Some(())
 }
 
+/// The receive tracepoint fires before the kernel has marked the network header.
+#[inline(always)]
+fn past_the_tags(skb: Skb) -> Address {
+    let data = skb.data();
+    if !is_vlan(skb) {
+        return data;
+    }
+    let has_second_tag = u16::from_be(data.read(2)) == 0x8100;
+    data.plus(VLAN_TAG_LEN * (1 + u32::from(has_second_tag)))
+}
+
+/// It may have been a followed packet, so user space must not take silence for proof.
+#[inline(always)]
+fn count_unread_drop(skb: Skb) -> Option<()> {
+    copied(NAMESPACES.get_ptr(skb.netns_of_device()))?;
+    count(counter::UNREAD)
+}
+
 #[inline(always)]
 fn netns_of(skb: Skb) -> u32 {
     match skb.netns_of_device() {
         0 => skb.netns_of_owner(),
         netns => netns,
     }
+}
+
+/// Decides by what every packet of an exchange shares, so that it is kept or skipped whole.
+#[inline(always)]
+fn is_in_the_sample(ends: &Ends, flow: &Flow) -> bool {
+    let is_query = flow.flags & Flow::DNS != 0 && ends.source.protocol == UDP;
+    let ticket = if is_query { ends.first_word } else { flow.ticket as u16 };
+    flow.flags & Flow::PROBE != 0 || is_sampled(ticket, SAMPLING.get(0).copied().unwrap_or(0))
 }
 
 /// The bulk of a TCP connection says nothing about the path, and would flood the ring.
@@ -101,7 +129,7 @@ fn is_telling(ends: &Ends, followed: &Followed, point: u8, place: u32, entry: En
     ends.source.protocol != TCP
         || ends.is_quoted
         || ends.tcp_flags & SYN_OR_RST != 0
-        || flags & Flow::EVERY_SEGMENT != 0
+        || flags & Flow::PROBE != 0
         || point == point::DROP
         || escaped_conntrack
 }

@@ -10,4 +10,4 @@ pub use event::{Event, Loss, LossKind, Point, RuleStep, Tracking};
 pub use file::{Reader, Writer};
 pub use headers::{Content, Headers, IcmpError, response_code_name};
 pub use probe::{Answer, Probe, ProbeId, Query, Response, Role};
-pub use record::{Question, Record, RuleTrace, Scope, Subject, Target, Visibility};
+pub use record::{Missed, Question, Record, RuleTrace, Scope, Subject, Target, Visibility};

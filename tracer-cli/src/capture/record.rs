@@ -27,8 +27,17 @@ pub enum Record {
         headers: Headers,
         step: RuleStep,
     },
+    /// What went unreported at some time up to `time_ns`, and after the last such record.
     Lost {
-        events: u64,
+        #[serde(flatten)]
+        missed: Missed,
+        #[serde(default)]
+        time_ns: u64,
+    },
+    /// From here on, only one watched exchange in this many is reported.
+    Sampling {
+        one_in: u32,
+        time_ns: u64,
     },
     /// Something that the operator should know about how the run went.
     Note(String),
@@ -39,6 +48,30 @@ pub enum Record {
     End {
         time_ns: u64,
     },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Missed {
+    /// Events that were lost.
+    pub events: u64,
+    /// Dropped packets whose ports could not be read, and which may have been followed ones.
+    pub unread: u64,
+    /// Events of the exchanges that sampling left out.
+    pub skipped: u64,
+}
+
+impl Missed {
+    /// A followed packet may have been somewhere without being seen there.
+    pub fn leaves_holes(&self) -> bool {
+        self.events > 0 || self.unread > 0
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.events = self.events.saturating_add(more.events);
+        self.unread = self.unread.saturating_add(more.unread);
+        self.skipped = self.skipped.saturating_add(more.skipped);
+    }
 }
 
 /// What the operator asked.

@@ -1,81 +1,115 @@
 //! What attaches where.
 
 use anyhow::{Context, Result};
-use aya::programs::{FExit, KProbe, Program, ProgramError, RawTracePoint};
+use aya::programs::{BtfTracePoint, FEntry, FExit, KProbe, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf};
 
-use super::layout::Kernel;
-
-/// Enough for the path, NAT and drops on any kernel.
-const TRACEPOINTS: [(&str, &str); 3] = [
-    ("nt_transmit", "net_dev_queue"),
-    ("nt_receive", "netif_receive_skb"),
-    ("nt_drop", "kfree_skb"),
+/// With the one for drops, enough for the path and NAT on any kernel. Typed, and then raw.
+const DEVICE_TRACEPOINTS: [(&str, &str, &str); 2] = [
+    ("nt_transmit", "nt_raw_transmit", "net_dev_queue"),
+    ("nt_receive", "nt_raw_receive", "netif_receive_skb"),
 ];
+const DROPS: &str = "nt_drop";
+const HOOKS: &str = "nf_hook_slow";
 
 /// Each is skipped where its module is not loaded, since no packet can then reach it.
-const FUNCTIONS: [(&str, &[&str]); 6] = [
+const FUNCTIONS: [(&str, &[&str]); 7] = [
     ("nt_ct_lookup", &["nf_conntrack_in"]),
     ("nt_ct_confirm", &["__nf_conntrack_confirm"]),
     ("nt_nat", &["nf_nat_manip_pkt"]),
     ("nt_br_forward", &["br_forward"]),
     ("nt_br_flood", &["br_flood"]),
     ("nt_queue", &["nf_queue"]),
-];
-const SOCKET_FUNCTIONS: [&str; 3] = [
-    "__udp_enqueue_schedule_skb",
-    "tcp_v4_do_rcv",
-    "tcp_v6_do_rcv",
+    ("nt_socket", &["__udp_enqueue_schedule_skb", "tcp_v4_do_rcv", "tcp_v6_do_rcv"]),
 ];
 const LEGACY_FUNCTIONS: [&str; 2] = ["ipt_do_table", "ip6t_do_table"];
 
-#[derive(Default)]
+/// Which function probes have the struct offsets that they need, or are attached.
+#[derive(Clone, Copy, Default)]
 pub struct FunctionProbes {
     pub hooks: bool,
     pub rules: bool,
+    pub legacy_tables: bool,
 }
 
-pub fn tracepoints(probes: &mut Ebpf) -> Result<()> {
-    TRACEPOINTS
-        .iter()
-        .try_for_each(|(program, name)| tracepoint(probes, program, name))
+/// Returns the programs that every journey rests on.
+pub fn tracepoints(probes: &mut Ebpf, types: Option<&Btf>) -> Result<Vec<&'static str>> {
+    raw_tracepoint(probes, DROPS, "kfree_skb")?;
+    let mut attached = vec![DROPS];
+    for (typed, raw, tracepoint) in DEVICE_TRACEPOINTS {
+        let as_typed = attempt(typed, || {
+            let program: &mut BtfTracePoint = program(probes, typed)?;
+            program.load(tracepoint, types.context("aya cannot read this kernel's BTF")?)?;
+            Ok(program.attach()?)
+        });
+        if !as_typed {
+            raw_tracepoint(probes, raw, tracepoint)?;
+        }
+        attached.push(if as_typed { typed } else { raw });
+    }
+    Ok(attached)
 }
 
-/// Stands in for the socket probes where there are no function probes.
-pub fn socket_tracepoint(probes: &mut Ebpf) -> Result<()> {
-    tracepoint(probes, "nt_consume", "consume_skb")
+pub fn has_function_probes() -> bool {
+    std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists()
 }
 
-pub fn function_probes(probes: &mut Ebpf, kernel: &Kernel) -> FunctionProbes {
-    let is_offered = std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists();
-    if !is_offered || !kprobes(probes, "nt_hook_enter", &["nf_hook_slow"]) {
+/// Where there are no function probes, one more tracepoint stands in for those on sockets.
+pub fn deep_probes(probes: &mut Ebpf, types: Option<&Btf>, known: FunctionProbes) -> FunctionProbes {
+    if !has_function_probes() || !hooks(probes, types) {
+        attempt("nt_consume", || raw_tracepoint(probes, "nt_consume", "consume_skb"));
         return FunctionProbes::default();
     }
-    if let Err(error) = hook_exit(probes) {
-        log::debug!("no fexit on nf_hook_slow: {error:?}");
-    }
-    kprobes(probes, "nt_socket", &SOCKET_FUNCTIONS);
     for (program, functions) in FUNCTIONS {
         kprobes(probes, program, functions);
     }
-    if kernel.knows_legacy_tables {
-        kprobes(probes, "nt_legacy_table", &LEGACY_FUNCTIONS);
+    FunctionProbes {
+        hooks: true,
+        legacy_tables: known.legacy_tables && kprobes(probes, "nt_legacy_table", &LEGACY_FUNCTIONS),
+        rules: known.rules && kprobes(probes, "nt_rule", &["__nft_trace_packet"]),
     }
-    let rules = kernel.knows_rules && kprobes(probes, "nt_rule", &["__nft_trace_packet"]);
-    FunctionProbes { hooks: true, rules }
+}
+
+/// Unloads every program but those in `kept`.
+pub fn detach_all_but(probes: &mut Ebpf, kept: &[&str]) {
+    for (_, program) in probes.programs_mut().filter(|(name, _)| !kept.contains(name)) {
+        // One that was never loaded says so, and that is as good.
+        let _ = match program {
+            Program::KProbe(program) => program.unload(),
+            Program::FEntry(program) => program.unload(),
+            Program::FExit(program) => program.unload(),
+            Program::RawTracePoint(program) => program.unload(),
+            _ => Ok(()),
+        };
+    }
+}
+
+fn hooks(probes: &mut Ebpf, types: Option<&Btf>) -> bool {
+    let types = || types.context("aya cannot read this kernel's BTF");
+    let has_entry = attempt("nt_hook_enter", || {
+        let program: &mut FEntry = program(probes, "nt_hook_enter")?;
+        program.load(HOOKS, types()?)?;
+        Ok(program.attach()?)
+    });
+    if !has_entry {
+        return kprobes(probes, "nt_hook_kprobe", &[HOOKS]);
+    }
+    attempt("nt_hook_exit", || {
+        let program: &mut FExit = program(probes, "nt_hook_exit")?;
+        program.load(HOOKS, types()?)?;
+        Ok(program.attach()?)
+    });
+    true
 }
 
 fn program<'a, P>(probes: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
 where
     &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
 {
-    Ok(probes
-        .program_mut(name)
-        .with_context(|| format!("no program {name}"))?
-        .try_into()?)
+    Ok(probes.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
 }
 
-fn tracepoint(probes: &mut Ebpf, name: &str, tracepoint: &str) -> Result<()> {
+fn raw_tracepoint(probes: &mut Ebpf, name: &str, tracepoint: &str) -> Result<()> {
     let program: &mut RawTracePoint = program(probes, name)?;
     program.load()?;
     program.attach(tracepoint)?;
@@ -84,24 +118,14 @@ fn tracepoint(probes: &mut Ebpf, name: &str, tracepoint: &str) -> Result<()> {
 
 /// Returns whether the program attached to any of the functions.
 fn kprobes(probes: &mut Ebpf, name: &str, functions: &[&str]) -> bool {
-    let mut attach = || -> Result<bool> {
+    attempt(name, || {
         let program: &mut KProbe = program(probes, name)?;
         program.load()?;
-        let attached = functions.iter().filter(|function| {
-            let link = program.attach(function, 0);
-            link.inspect_err(|error| log::debug!("no kprobe on {function}: {error}"))
-                .is_ok()
-        });
-        Ok(attached.count() > 0)
-    };
-    attach()
-        .inspect_err(|error| log::debug!("{name} did not load: {error:?}"))
-        .unwrap_or(false)
+        let attached = functions.iter().filter(|function| attempt(function, || Ok(program.attach(function, 0)?)));
+        attached.count().checked_sub(1).context("none of its functions is there")
+    })
 }
 
-fn hook_exit(probes: &mut Ebpf) -> Result<()> {
-    let program: &mut FExit = program(probes, "nt_hook_exit")?;
-    program.load("nf_hook_slow", &Btf::from_sys_fs()?)?;
-    program.attach()?;
-    Ok(())
+fn attempt<T>(name: &str, attach: impl FnOnce() -> Result<T>) -> bool {
+    attach().inspect_err(|error| log::debug!("{name} is not attached: {error:?}")).is_ok()
 }

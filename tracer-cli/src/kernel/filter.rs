@@ -10,6 +10,7 @@ use tracer_common::filter::{Endpoint, Flow, namespace, port};
 
 use crate::capture::{Scope, Target};
 use crate::net::Protocol;
+use crate::netfilter::ProxyMode;
 use crate::node::{Node, TunnelKind};
 
 /// Lets aya store the shared structs, which cannot name aya themselves.
@@ -74,10 +75,9 @@ impl Following {
                 TunnelKind::Geneve => self.flag_port(tunnel.port, port::GENEVE)?,
             }
         }
-        scope
-            .targets
-            .iter()
-            .try_for_each(|target| self.add_target(target))
+        // kube-proxy's rules change a port only through conntrack, where the probes see it happen.
+        let is_plain = node.services().mode.is_some_and(|mode| mode != ProxyMode::Ipvs);
+        scope.targets.iter().try_for_each(|target| self.add_target(target, is_plain))
     }
 
     /// Follows every packet of one probe.
@@ -88,7 +88,7 @@ impl Following {
         is_dns: bool,
     ) -> Result<()> {
         let flow = Flow {
-            flags: Flow::EVERY_SEGMENT | dns_flag(is_dns),
+            flags: Flow::PROBE | dns_flag(is_dns),
             ..Flow::zeroed()
         };
         self.flows.insert(
@@ -96,12 +96,13 @@ impl Following {
             Shared(flow),
             0,
         )?;
-        self.flag_port(client.port(), port::CLIENT)
+        self.flag_port(client.port(), port::client(protocol.number(client.ip())))
     }
 
-    fn add_target(&mut self, target: &Target) -> Result<()> {
+    fn add_target(&mut self, target: &Target, is_plain: bool) -> Result<()> {
         let key = endpoint(target.protocol, target.address, target.port);
-        self.targets.insert(key, dns_flag(target.is_dns()), 0)?;
+        let keeps_its_port = if is_plain { Flow::KEEPS_ITS_PORT } else { 0 };
+        self.targets.insert(key, dns_flag(target.is_dns()) | keeps_its_port, 0)?;
         self.flag_port(target.port, port::TARGET)
     }
 

@@ -75,6 +75,8 @@ fn packets(btf: &Btf, layout: &mut Layout) -> Option<()> {
     layout.skb_data = skb.offset("data")?;
     layout.skb_tail = skb.offset("tail")?;
     layout.skb_network_header = skb.offset("network_header")?;
+    layout.skb_protocol = skb.offset("protocol")?;
+    layout.skb_paged_len = skb.offset("data_len")?;
     layout.skb_iif = skb.offset("skb_iif")?;
     layout.skb_mark = skb.offset("mark")?;
     layout.skb_dst = skb.offset("_skb_refdst")?;

@@ -2,6 +2,7 @@
 
 mod attach;
 mod btf;
+mod counts;
 mod decode;
 mod filter;
 mod layout;

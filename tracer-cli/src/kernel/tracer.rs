@@ -1,25 +1,27 @@
 //! The loaded probes. Nothing is pinned, so they end with the process, however it ends.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use anyhow::Result;
-use aya::maps::{MapData, PerCpuArray, RingBuf};
-use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya::maps::{Array, MapData, RingBuf};
+use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use nix::sys::resource::{Resource, setrlimit};
 use tokio::io::unix::AsyncFd;
 
-use super::attach;
+use super::attach::{self, FunctionProbes};
+use super::counts::Counts;
 use super::decode::Decoder;
 use super::filter::{Following, Shared, take_map};
 use super::layout::Kernel;
 use super::support::explain_refusal;
 use super::symbols::Symbols;
-use crate::capture::{Event, RuleTrace, Visibility};
+use crate::capture::{Event, Missed, RuleTrace, Visibility};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/probes.o");
 
-const RING_BYTES: u32 = 8 << 20;
 /// Under a flood the ring never empties, and signals and deadlines must still get their turn.
-const MAX_EVENTS_PER_READ: usize = 16_384;
+const MAX_EVENTS_PER_READ: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -30,28 +32,45 @@ pub enum Depth {
 
 pub struct Tracer {
     pub following: Following,
+    pub programs: Programs,
     pub visibility: Visibility,
     events: AsyncFd<RingBuf<MapData>>,
-    lost: PerCpuArray<MapData, u64>,
-    lost_so_far: u64,
+    counts: Counts,
+    sampling: Array<MapData, u32>,
     decoder: Decoder,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
-    _probes: Ebpf,
+}
+
+/// Changes the depth. That takes a while, so it can be done from another thread.
+#[derive(Clone)]
+pub struct Programs {
+    probes: Arc<Mutex<Ebpf>>,
+    essential: Vec<&'static str>,
+    known: FunctionProbes,
+}
+
+impl Programs {
+    /// Returns whether function probes are now attached, and whether they trace rules.
+    pub fn set_depth(&self, depth: Depth) -> (bool, RuleTrace) {
+        let mut probes = self.probes.lock().unwrap_or_else(PoisonError::into_inner);
+        attach::detach_all_but(&mut probes, &self.essential);
+        if depth == Depth::Tracepoints {
+            return (false, RuleTrace::None);
+        }
+        let types = attach::has_function_probes().then(|| Btf::from_sys_fs().ok()).flatten();
+        offered(attach::deep_probes(&mut probes, types.as_ref(), self.known))
+    }
 }
 
 impl Tracer {
     /// An error is one sentence with the cause and what to do.
-    pub fn start(depth: Depth) -> Result<Self> {
-        Self::load(Kernel::read()?, depth).map_err(|error| explain_refusal(&error))
+    pub fn start(depth: Depth, ring_bytes: u32) -> Result<Self> {
+        Self::load(Kernel::read()?, depth, ring_bytes).map_err(|error| explain_refusal(&error))
     }
 
-    fn load(kernel: Kernel, depth: Depth) -> Result<Self> {
+    fn load(kernel: Kernel, depth: Depth, ring_bytes: u32) -> Result<Self> {
         // Before Linux 5.11 maps count against this limit. Later kernels load them regardless.
-        let _ = setrlimit(
-            Resource::RLIMIT_MEMLOCK,
-            libc::RLIM_INFINITY,
-            libc::RLIM_INFINITY,
-        );
+        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, libc::RLIM_INFINITY, libc::RLIM_INFINITY);
         let is_debugging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_debugging { u8::MAX } else { 0 };
         let mut probes = EbpfLoader::new()
@@ -59,44 +78,36 @@ impl Tracer {
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("LAYOUT", &Shared(kernel.layout), true)
             .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("EVENTS", RING_BYTES)
+            .map_max_entries("EVENTS", ring_bytes)
             .load(OBJECT)?;
 
-        attach::tracepoints(&mut probes)?;
-        let functions = match depth {
-            Depth::Full => attach::function_probes(&mut probes, &kernel),
-            Depth::Tracepoints => attach::FunctionProbes::default(),
+        let types = Btf::from_sys_fs().ok();
+        let essential = attach::tracepoints(&mut probes, types.as_ref())?;
+        let known = FunctionProbes {
+            hooks: true,
+            rules: kernel.knows_rules,
+            legacy_tables: kernel.knows_legacy_tables,
         };
-        if !functions.hooks {
-            attach::socket_tracepoint(&mut probes)?;
-        }
-        let visibility = Visibility {
-            tracepoints: true,
-            function_probes: functions.hooks,
-            rule_trace: if functions.rules {
-                RuleTrace::FunctionProbes
-            } else {
-                RuleTrace::None
-            },
-            gaps: gaps(&kernel),
-        };
+        let (function_probes, rule_trace) = offered(match depth {
+            Depth::Full => attach::deep_probes(&mut probes, types.as_ref(), known),
+            Depth::Tracepoints => FunctionProbes::default(),
+        });
+        drop(types);
         let ring = take_map(&mut probes, "EVENTS")?;
         // SAFETY: the ring owns its descriptor, and is never replaced while it is registered.
         let events = unsafe { AsyncFd::register(ring) }.map_err(std::io::Error::from)?;
         Ok(Self {
             following: Following::take(&mut probes)?,
-            visibility,
+            visibility: Visibility { tracepoints: true, function_probes, rule_trace, gaps: gaps(&kernel) },
             events,
-            lost: take_map(&mut probes, "LOST")?,
-            lost_so_far: 0,
+            counts: Counts::take(&mut probes, &essential)?,
+            sampling: take_map(&mut probes, "SAMPLING")?,
             decoder: Decoder {
                 drop_reasons: kernel.drop_reasons.unwrap_or_default(),
                 symbols: Symbols::default(),
             },
-            logger: is_debugging
-                .then(|| EbpfLogger::init(&mut probes).ok())
-                .flatten(),
-            _probes: probes,
+            logger: is_debugging.then(|| EbpfLogger::init(&mut probes).ok()).flatten(),
+            programs: Programs { probes: Arc::new(Mutex::new(probes)), essential, known },
         })
     }
 
@@ -123,14 +134,20 @@ impl Tracer {
         (events, false)
     }
 
-    /// How many events did not fit in the ring since the last call.
-    pub fn newly_lost(&mut self) -> u64 {
-        let total = self
-            .lost
-            .get(&0, 0)
-            .map_or(self.lost_so_far, |counts| counts.iter().sum());
-        total - std::mem::replace(&mut self.lost_so_far, total)
+    /// What has gone unreported since the last call.
+    pub fn newly_missed(&mut self) -> Missed {
+        self.counts.since_last_time()
     }
+
+    /// Reports only one watched exchange in two to the power `halvings`.
+    pub fn set_sampling(&mut self, halvings: u32) -> Result<()> {
+        Ok(self.sampling.set(0, halvings, 0)?)
+    }
+}
+
+fn offered(attached: FunctionProbes) -> (bool, RuleTrace) {
+    let rule_trace = if attached.rules { RuleTrace::FunctionProbes } else { RuleTrace::None };
+    (attached.hooks, rule_trace)
 }
 
 fn gaps(kernel: &Kernel) -> Vec<String> {

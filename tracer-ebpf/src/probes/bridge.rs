@@ -4,14 +4,13 @@ use tracer_common::event::point;
 
 use super::argument;
 use crate::kernel::Skb;
-use crate::observe::observe;
+use crate::observe::glance_and_observe;
 
 #[kprobe]
 fn nt_br_forward(context: ProbeContext) -> u32 {
-    observe(
+    glance_and_observe(
         Skb(argument::<1>(&context)),
         point::BRIDGE_FORWARD,
-        0,
         |_| {},
     );
     0
@@ -19,6 +18,6 @@ fn nt_br_forward(context: ProbeContext) -> u32 {
 
 #[kprobe]
 fn nt_br_flood(context: ProbeContext) -> u32 {
-    observe(Skb(argument::<1>(&context)), point::BRIDGE_FLOOD, 0, |_| {});
+    glance_and_observe(Skb(argument::<1>(&context)), point::BRIDGE_FLOOD, |_| {});
     0
 }

@@ -3,6 +3,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use tracer_common::event::point;
 use tracer_common::layout::ABSENT;
 
+use crate::glance::may_matter;
 use crate::kernel::{Address, Skb, layout};
 use crate::observe::observe;
 
@@ -15,8 +16,10 @@ fn nt_drop(context: RawTracePointContext) -> i32 {
     } else {
         context.arg(2)
     };
-    observe(Skb(Address(context.arg(0))), point::DROP, 0, |event| {
-        (event.code, event.detail) = (reason, location);
-    });
+    let skb = Skb(Address(context.arg(0)));
+    // The glance cannot tell that it is reading past the headers into a page fragment's place.
+    if may_matter(skb) || skb.0.read::<u32>(layout!(skb_paged_len)) != 0 {
+        observe(skb, point::DROP, 0, |event| (event.code, event.detail) = (reason, location));
+    }
     0
 }

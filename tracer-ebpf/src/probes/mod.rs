@@ -11,7 +11,20 @@ mod socket;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::programs::ProbeContext;
 
-use crate::kernel::{Address, layout};
+use crate::kernel::{Address, Typed, layout};
+
+/// An argument of a typed tracepoint or an fentry probe, as the pointer that it is.
+#[inline(always)]
+fn typed_argument(context: &impl EbpfContext, index: usize) -> Typed {
+    // SAFETY: such a context is an array of the arguments.
+    Typed(unsafe { context.as_ptr().cast::<*const u8>().add(index).read() })
+}
+
+/// The same through the helper, so that the verifier takes it for a number like all the rest.
+#[inline(always)]
+fn plain_argument(context: &impl EbpfContext, index: u32) -> Address {
+    Address(context.as_ptr() as u64).pointer(index * 8)
+}
 
 /// The probed function's argument number `N`.
 #[inline(always)]

@@ -7,7 +7,7 @@ use tracer_common::layout::ABSENT;
 
 use super::argument;
 use crate::kernel::{Address, Skb, layout};
-use crate::observe::observe;
+use crate::observe::glance_and_observe;
 
 const TRACE_POLICY: u8 = 1;
 const HANDLE_BITS: u32 = 42;
@@ -63,10 +63,9 @@ fn nt_rule(context: ProbeContext) -> u32 {
     if matches!(verdict, STOLEN | CONTINUE | RETURN) {
         return 0;
     }
-    observe(
+    glance_and_observe(
         Skb(step.packet.pointer(layout!(pktinfo_skb))),
         point::RULE,
-        0,
         |event| {
             let table = base_chain.pointer(layout!(basechain_table));
             (event.code, event.detail) = (verdict as u32, handle);

@@ -3,14 +3,17 @@ use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 use tracer_common::event::point;
 
 use super::argument;
+use crate::glance::may_matter;
 use crate::kernel::{Address, Skb, netns_of_socket};
 use crate::observe::observe;
 
 /// For functions that take a socket and then the packet that it receives.
 #[kprobe]
 fn nt_socket(context: ProbeContext) -> u32 {
-    let netns = netns_of_socket(argument::<0>(&context));
-    observe(Skb(argument::<1>(&context)), point::SOCKET, netns, |_| {});
+    let skb = Skb(argument::<1>(&context));
+    if may_matter(skb) {
+        observe(skb, point::SOCKET, netns_of_socket(argument::<0>(&context)), |_| {});
+    }
     0
 }
 
@@ -18,7 +21,7 @@ fn nt_socket(context: ProbeContext) -> u32 {
 #[raw_tracepoint]
 fn nt_consume(context: RawTracePointContext) -> i32 {
     let skb = Skb(Address(context.arg(0)));
-    if skb.netns_of_device() == 0 {
+    if may_matter(skb) && skb.netns_of_device() == 0 {
         observe(skb, point::SOCKET, 0, |_| {});
     }
     0

@@ -1,0 +1,51 @@
+//! Counts what the probes could not report.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::Result;
+use aya::Ebpf;
+use aya::maps::{MapData, PerCpuArray};
+use tracer_common::filter::counter;
+
+use super::filter::take_map;
+use crate::capture::Missed;
+
+pub struct Counts {
+    map: PerCpuArray<MapData, u64>,
+    /// The kernel's account of each program, which has the runs that it skipped.
+    accounts: Vec<String>,
+    so_far: Missed,
+}
+
+impl Counts {
+    pub fn take(probes: &mut Ebpf, programs: &[&str]) -> Result<Self> {
+        let descriptors = programs.iter().filter_map(|name| probes.program(name)?.fd().ok());
+        let account = |descriptor| format!("/proc/self/fdinfo/{descriptor}");
+        Ok(Self {
+            accounts: descriptors.map(|one| account(one.as_fd().as_raw_fd())).collect(),
+            map: take_map(probes, "COUNTS")?,
+            so_far: Missed::default(),
+        })
+    }
+
+    pub fn since_last_time(&mut self) -> Missed {
+        let total = |counter| self.map.get(&counter, 0).map_or(0, |counts| counts.iter().sum());
+        let now = Missed {
+            events: total(counter::LOST) + self.accounts.iter().filter_map(|path| skipped_runs(path)).sum::<u64>(),
+            unread: total(counter::UNREAD),
+            skipped: total(counter::SKIPPED),
+        };
+        let before = std::mem::replace(&mut self.so_far, now);
+        Missed {
+            events: now.events.saturating_sub(before.events),
+            unread: now.unread.saturating_sub(before.unread),
+            skipped: now.skipped.saturating_sub(before.skipped),
+        }
+    }
+}
+
+/// A program does not run for a packet that interrupts it.
+fn skipped_runs(account: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(account).ok()?;
+    text.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
+}

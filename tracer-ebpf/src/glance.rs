@@ -1,0 +1,66 @@
+//! The first look at a packet, which every packet on the node pays for.
+//!
+//! It costs one helper call, and a second for a packet that conntrack knows. It only turns away
+//! plain TCP and UDP with no port of interest; the rest get the full reading.
+
+use tracer_common::filter::port;
+use tracer_common::layout::ABSENT;
+
+use crate::conntrack::Entry;
+use crate::headers::{TCP, UDP};
+use crate::kernel::{Address, Fields, layout};
+use crate::maps::port_flags;
+
+/// An IPv4 header with no options, and any IPv6 one.
+const PLAIN_IPV4: u8 = 0x45;
+const IPV6: u8 = 6;
+
+/// For a packet that has just come in: it has no conntrack entry, and no header is marked yet.
+#[inline(always)]
+pub fn may_matter_on_arrival(skb: impl Fields) -> bool {
+    is_vlan(skb) || has_a_port_of_interest(Address(skb.field(layout!(skb_data))))
+}
+
+#[inline(always)]
+pub fn may_matter(skb: impl Fields) -> bool {
+    let head = Address(skb.field(layout!(skb_head)));
+    let start = head.plus(skb.field::<u16>(layout!(skb_network_header)).into());
+    has_a_port_of_interest(start) || had_a_port_of_interest(skb)
+}
+
+/// The tag is still in the packet where the device does not strip it.
+#[inline(always)]
+pub fn is_vlan(skb: impl Fields) -> bool {
+    matches!(u16::from_be(skb.field(layout!(skb_protocol))), 0x8100 | 0x88a8)
+}
+
+#[inline(always)]
+fn has_a_port_of_interest(ip: Address) -> bool {
+    let words: [u16; 24] = ip.read(0);
+    let byte = |index: usize| words[index / 2].to_ne_bytes()[index % 2];
+    let (protocol, source, destination) = match byte(0) {
+        PLAIN_IPV4 => (byte(9), words[10], words[11]),
+        first if first >> 4 == IPV6 => (byte(6), words[20], words[21]),
+        first => return first >> 4 == 4,
+    };
+    (protocol != TCP && protocol != UDP) || is_of_interest(protocol, source, destination)
+}
+
+/// NAT can change both ports before the first probe sees a packet.
+#[inline(always)]
+fn had_a_port_of_interest(skb: impl Fields) -> bool {
+    if layout!(skb_nfct) == ABSENT || layout!(ct_status) == ABSENT {
+        return false;
+    }
+    let entry = Entry(skb.field(layout!(skb_nfct)));
+    entry.original_ports().is_some_and(|(protocol, source, destination)| is_of_interest(protocol, source, destination))
+}
+
+/// The ports are in network order.
+#[inline(always)]
+fn is_of_interest(protocol: u8, source: u16, destination: u16) -> bool {
+    let (source, destination) = (port_flags(u16::from_be(source)), port_flags(u16::from_be(destination)));
+    let either_end = port::TARGET | port::client(protocol);
+    let is_tunnel = protocol == UDP && destination & (port::VXLAN | port::GENEVE) != 0;
+    (source | destination) & either_end != 0 || is_tunnel
+}
