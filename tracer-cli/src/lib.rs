@@ -7,6 +7,7 @@ mod analysis;
 mod capture;
 mod cli;
 mod diagnose;
+mod fleet;
 mod journey;
 mod kernel;
 mod live;

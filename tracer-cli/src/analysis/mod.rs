@@ -6,6 +6,7 @@
 mod coverage;
 mod headline;
 mod join;
+mod observer;
 mod probed;
 mod watched;
 
@@ -18,6 +19,7 @@ use crate::node::Node;
 use crate::report::Report;
 pub use join::join;
 use join::{Sample, Witness};
+pub use observer::Observer;
 use watched::Watched;
 
 /// How the note that names the picked pods ends.
@@ -48,6 +50,7 @@ impl Analysis {
             Record::Question(question) => self.question = question,
             Record::Visibility(visibility) => self.visibility = visibility,
             Record::Node(node) => {
+                self.keep_the_baseline_recent(&node);
                 self.assembler.host = node.host.id;
                 self.baseline.get_or_insert_with(|| node.clone());
                 self.node = node;
@@ -67,6 +70,9 @@ impl Analysis {
             Record::Lost { events } => {
                 self.lost_events = self.lost_events.saturating_add(events);
                 self.assembler.add_loss();
+                if let Some(observer) = &mut self.watched.observer {
+                    observer.lost(events);
+                }
             }
             Record::Note(note) => self.notes.push(note),
             Record::Clock { time_ns } => {

@@ -1,7 +1,9 @@
 //! The report of a watch. Each exchange is judged as it ends and then forgotten, but for one
 //! example of each fault, so memory stays flat.
 
-use super::{Analysis, Sample, headline};
+use std::sync::Arc;
+
+use super::{Analysis, Observer, Sample, headline};
 use crate::diagnose::{Case, Cause, Finding, Findings, count};
 use crate::journey::{Exchange, Outcome};
 use crate::node::Node;
@@ -24,6 +26,7 @@ pub(super) struct Watched {
     failed: u64,
     unjudged: u64,
     wants_survey: bool,
+    pub observer: Option<Box<dyn Observer>>,
 }
 
 impl Analysis {
@@ -121,8 +124,8 @@ impl Watched {
     fn judge(
         &mut self,
         exchange: &Exchange,
-        node: &Node,
-        baseline: &Node,
+        node: &Arc<Node>,
+        baseline: &Arc<Node>,
         sample: &mut Option<Sample>,
     ) -> Option<Finding> {
         let case = Case::new(exchange, node, baseline, &[]);
@@ -136,6 +139,9 @@ impl Watched {
         {
             self.unjudged += 1;
             return None;
+        }
+        if let Some(observer) = &mut self.observer {
+            observer.judged(&case, finding.as_ref(), [baseline, node]);
         }
         if let Some(sample) = sample {
             sample.offer(&case, finding.as_ref());

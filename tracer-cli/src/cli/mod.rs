@@ -1,8 +1,10 @@
 //! The command line: a file per command.
 
+mod agent;
 mod dns;
 mod doctor;
 mod explain;
+mod fleet;
 mod output;
 mod replay;
 mod service;
@@ -32,12 +34,24 @@ enum Command {
     Service(service::Service),
     Doctor(doctor::Doctor),
     Replay(replay::Replay),
+    Fleet(fleet::Fleet),
     Explain(explain::Explain),
+    #[command(subcommand, hide = true)]
+    Agent(agent::Agent),
 }
 
 /// Runs the command line of this process.
 pub fn run() -> ExitCode {
-    let Arguments { command, output } = Arguments::parse();
+    let Arguments { command, output } = match fleet::Plugin::is_how_we_were_called() {
+        true => {
+            let fleet::Plugin { fleet, output } = fleet::Plugin::parse();
+            Arguments {
+                command: Command::Fleet(fleet),
+                output,
+            }
+        }
+        false => Arguments::parse(),
+    };
     if output.verbose > 1 {
         env_logger::Builder::new()
             .filter_level(log::LevelFilter::Debug)
@@ -56,6 +70,8 @@ fn execute(command: Command, output: &Output) -> Result<ExitCode> {
         Command::Dns(command) => runtime()?.block_on(command.run(output)),
         Command::Service(command) => runtime()?.block_on(command.run(output)),
         Command::Doctor(command) => runtime()?.block_on(command.run(output)),
+        Command::Fleet(command) => runtime()?.block_on(command.run(output)),
+        Command::Agent(command) => runtime()?.block_on(command.run()),
         Command::Replay(command) => command.run(output),
         Command::Explain(command) => command.run(output),
     }

@@ -12,10 +12,10 @@ use crate::kernel::Depth;
 use crate::live::{Effort, Session, Settings, Start, watch};
 use crate::node::{Focus, Survey};
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// As long as a resolver waits.
-const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
-const DEFAULT_INTERVAL: Duration = Duration::from_millis(10);
+pub const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
+pub const DEFAULT_INTERVAL: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Args)]
@@ -75,7 +75,7 @@ pub struct TraceOptions {
     write: Option<PathBuf>,
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
     let parsed = humantime::parse_duration(text).ok().or_else(seconds);
     parsed

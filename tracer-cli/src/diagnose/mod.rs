@@ -22,6 +22,7 @@ pub use across::{
 };
 pub use case::Case;
 pub use cause::Cause;
+pub use causes::kubelet::resolv_conf_missing_on;
 pub use decision::rule_of;
 pub use doctor::examine;
 pub use finding::{Confidence, Finding};

@@ -17,5 +17,5 @@ pub use rounds::Effort;
 pub use service::ServiceCheck;
 pub use session::{Session, Settings};
 pub use source::Start;
-pub use target::ServiceTarget;
+pub use target::{Host, ServiceTarget};
 pub use watch::watch;

@@ -40,8 +40,16 @@ struct Flight {
 
 impl Session {
     /// Returns the exchanges that came to an end, in the order of `plans`.
-    pub(super) async fn send(&mut self, plans: Vec<Plan>, pace: Pace) -> Result<Vec<Exchange>> {
+    pub(super) async fn send(&mut self, mut plans: Vec<Plan>, pace: Pace) -> Result<Vec<Exchange>> {
         let first_id = self.next_probe;
+        let left = self.allowance.saturating_sub(first_id as usize);
+        if plans.len() > left {
+            plans.truncate(left);
+            self.note(format!(
+                "Probing stopped at this node's share of --max-probes, {}.",
+                self.allowance
+            ));
+        }
         let (mut waiting, mut flights, mut tasks) =
             (VecDeque::from(plans), Vec::new(), JoinSet::new());
         let (mut next_launch, mut give_up) = (Instant::now(), None);

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::prober::Pace;
 use super::session::Session;
@@ -23,7 +24,7 @@ const BEFORE_RETRANSMISSION: Duration = Duration::from_millis(900);
 /// How many pods are tried when a policy denies the picked one.
 const MAX_PICKS: usize = 4;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Effort {
     pub all_endpoints: bool,
     /// Repeat the main probes this often, this far apart.

@@ -34,8 +34,21 @@ impl ServiceCheck {
         focus: &Focus,
         timeout: Duration,
     ) -> Result<Self> {
+        let Resolved { ports, note } = target.resolve(&survey.node)?;
+        Ok(Self {
+            notes: note.into_iter().collect(),
+            ..Self::of_ports(ports, start, survey, focus, timeout)?
+        })
+    }
+
+    pub fn of_ports(
+        ports: Vec<(Protocol, SocketAddr)>,
+        start: &Start,
+        survey: &Survey,
+        focus: &Focus,
+        timeout: Duration,
+    ) -> Result<Self> {
         let node = &survey.node;
-        let Resolved { ports, note } = target.resolve(node)?;
         let endpoints = ports.iter().flat_map(|(protocol, server)| {
             node.endpoints(*protocol, *server).iter().chain([server])
         });
@@ -60,7 +73,7 @@ impl ServiceCheck {
         Ok(Self {
             label: label(node, &ports),
             ports,
-            notes: note.into_iter().collect(),
+            notes: Vec::new(),
             sources,
             timeout,
         })

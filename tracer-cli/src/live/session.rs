@@ -24,6 +24,8 @@ pub struct Session {
     pub analysis: Analysis,
     pub survey: Survey,
     pub timeout: Duration,
+    /// The most probes that this run may send.
+    pub allowance: usize,
     pub(super) focus: Focus,
     pub(super) tracer: Option<Tracer>,
     pub(super) rules: RuleTracer,
@@ -71,6 +73,7 @@ impl Session {
             timeout: settings.timeout,
             focus,
             tracer,
+            allowance: usize::MAX,
             next_probe: 0,
             scope: Scope::default(),
             writer: settings.write.as_deref().map(Writer::create).transpose()?,

@@ -116,6 +116,24 @@ impl ServiceTarget {
         }
     }
 
+    /// Whether one of the Service's ports is among those meant.
+    pub fn includes(&self, protocol: Protocol, number: u16, name: Option<&str>) -> bool {
+        self.protocol.is_none_or(|wanted| wanted == protocol)
+            && match &self.port {
+                Some(Port::Number(wanted)) => number == *wanted,
+                Some(Port::Name(wanted)) => name == Some(wanted),
+                None => true,
+            }
+    }
+
+    /// The port, if it was given as a number. That means TCP unless it says otherwise.
+    pub fn exact_port(&self) -> Option<(Protocol, u16)> {
+        let Some(Port::Number(number)) = self.port else {
+            return None;
+        };
+        Some((self.protocol.unwrap_or(Protocol::Tcp), number))
+    }
+
     /// The ports to probe, from the node's rules.
     pub fn resolve(&self, node: &Node) -> Result<Resolved> {
         let is_its = |port: &&ServicePort| match &self.host {
@@ -124,13 +142,11 @@ impl ServiceTarget {
         };
         let own: Vec<_> = node.services().ports.iter().filter(is_its).collect();
         let is_wanted = |port: &&&ServicePort| {
-            self.protocol
-                .is_none_or(|protocol| protocol == port.protocol)
-                && match &self.port {
-                    Some(Port::Number(number)) => port.address.port() == *number,
-                    Some(Port::Name(name)) => port.port_name.as_ref() == Some(name),
-                    None => true,
-                }
+            self.includes(
+                port.protocol,
+                port.address.port(),
+                port.port_name.as_deref(),
+            )
         };
         let wanted = own.iter().filter(is_wanted);
         let (sctp, usable): (Vec<_>, Vec<_>) = wanted

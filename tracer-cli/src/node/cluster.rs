@@ -12,7 +12,7 @@ use crate::netfilter::{NodePort, ServicePort};
 
 const DEFAULT_DOMAIN: &str = "cluster.local";
 /// What the common distributions call their DNS Service.
-const DNS_SERVICES: [&str; 4] = [
+pub const DNS_SERVICES: [&str; 4] = [
     "kube-dns",
     "coredns",
     "rke2-coredns-rke2-coredns",
@@ -202,7 +202,7 @@ impl Node {
             .map(|block| block.trunc())
     }
 
-    /// The cluster's pod ranges where kube-proxy knows them, then this node's own.
+    /// The cluster's pod ranges where kube-proxy knows them, then this node's own, then the API's.
     pub fn pod_ranges(&self) -> impl Iterator<Item = IpNet> {
         let configured = self
             .kubernetes
@@ -210,7 +210,15 @@ impl Node {
             .iter()
             .flat_map(|proxy| &proxy.pod_ranges);
         let cluster = self.services().pod_ranges.iter().chain(configured).copied();
-        cluster.chain(self.local_pod_subnets())
+        cluster
+            .chain(self.local_pod_subnets())
+            .chain(self.assigned_pod_ranges.iter().copied())
+    }
+
+    /// Some CNIs ignore the ranges that the API assigns, so this node's pods have to bear them out.
+    pub(super) fn has_its_pods_in(&self, ranges: &[IpNet]) -> bool {
+        let is_inside = |address| ranges.iter().any(|range| range.contains(&address));
+        !self.pods.is_empty() && self.pods.iter().all(|pod| pod.addresses().any(is_inside))
     }
 
     /// The subnets of the bridges that have pods on them and nothing else.

@@ -18,6 +18,7 @@ mod socket;
 mod survey;
 mod sysctl;
 
+pub use cluster::DNS_SERVICES;
 pub use link::{Link, TunnelKind};
 pub use namespace::Namespace;
 pub use netns::{Netns, NetnsId};

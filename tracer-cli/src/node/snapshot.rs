@@ -1,6 +1,7 @@
 use std::net::IpAddr;
 use std::sync::OnceLock;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::kubernetes::Kubernetes;
@@ -27,6 +28,8 @@ pub struct Node {
     pub kubernetes: Kubernetes,
     /// What kube-proxy's mode needs and the kernel lacks.
     pub missing_features: Vec<MissingFeature>,
+    /// The nodes' pod ranges from the API, in a fleet run.
+    pub assigned_pod_ranges: Vec<IpNet>,
     /// A sentence for each thing that could not be read.
     pub gaps: Vec<String>,
     #[serde(skip)]

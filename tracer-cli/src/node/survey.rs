@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
+use ipnet::IpNet;
 use netlink_sys::protocols::NETLINK_ROUTE;
 
 use super::kubernetes::{Kubernetes, PodDirectory, ResolvConf, node_root, pod_directories};
@@ -25,6 +26,10 @@ pub struct Focus {
     pub netns: Option<Netns>,
     /// Service addresses whose UDP conntrack entries matter, besides those of DNS.
     pub addresses: Vec<IpAddr>,
+    /// What the API calls this node, to use in place of its host name.
+    pub node_name: Option<String>,
+    /// The pod ranges that the API has assigned to nodes.
+    pub pod_ranges: Vec<IpNet>,
 }
 
 pub struct Survey {
@@ -75,6 +80,12 @@ impl Survey {
         let pod_directories = pod_directories(&root);
         let mut handles = add_pods(&mut node, &route, &processes, &pod_directories, focus);
         handles.insert(own.id, own);
+        if let Some(name) = &focus.node_name {
+            node.host.name.clone_from(name);
+        }
+        if node.has_its_pods_in(&focus.pod_ranges) {
+            node.assigned_pod_ranges.clone_from(&focus.pod_ranges);
+        }
         node.missing_features = wanted_mode(&node).map(missing_features).unwrap_or_default();
         match Conntrack::read(&[&focus.addresses[..], &node.dns_service()].concat()) {
             Ok(conntrack) => node.conntrack = conntrack,

@@ -3,6 +3,7 @@
 mod exchange;
 mod hops;
 mod journey_text;
+mod nodes;
 mod page;
 mod text;
 
@@ -15,6 +16,7 @@ pub use text::{finding_line, render};
 
 use crate::capture::{Role, Visibility};
 use crate::diagnose::{Cause, Finding};
+use crate::net::Protocol;
 
 pub const SCHEMA: u32 = 1;
 /// A watch on a node that talks to the whole world must not grow with it.
@@ -33,6 +35,8 @@ pub struct Report {
     pub backends: Vec<BackendCount>,
     /// One for each node, when several took part.
     pub nodes: Vec<NodeReport>,
+    /// The ready backends as the API lists them, in a fleet run.
+    pub endpoints: Vec<Endpoint>,
     pub visibility: Visibility,
     pub exchanges: Vec<ExchangeReport>,
     pub lost_events: u64,
@@ -63,6 +67,14 @@ pub struct BackendCount {
     pub address: SocketAddr,
     pub sent: u64,
     pub answered: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Endpoint {
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+    pub pod: Option<String>,
+    pub node: Option<String>,
 }
 
 impl Report {

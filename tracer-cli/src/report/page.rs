@@ -95,6 +95,18 @@ impl Page {
         }
     }
 
+    /// A table's row, of cells that [`cell`] has made.
+    pub fn row(&mut self, margin: &str, cells: impl Iterator<Item = (String, Style)>) {
+        let mut cells: Vec<_> = cells.collect();
+        if let Some((last, _)) = cells.last_mut() {
+            last.truncate(last.trim_end().len());
+        }
+        let styled = cells
+            .iter()
+            .map(|(text, style)| format!("{style}{text}{style:#}"));
+        let _ = writeln!(self.0, "{margin}{}", styled.collect::<Vec<_>>().join("  "));
+    }
+
     pub fn gap(&mut self) {
         if !self.0.is_empty() && !self.0.ends_with("\n\n") {
             self.0.push('\n');

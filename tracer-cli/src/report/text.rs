@@ -2,6 +2,7 @@
 
 use super::exchange::ExchangeReport;
 use super::journey_text::journey;
+use super::nodes::nodes;
 use super::page::{BAD, BOLD, COMMAND, DIM, GOOD, PLAIN, Page, UNSURE};
 use super::{Report, Status};
 use crate::capture::{RuleTrace, Visibility};
@@ -21,6 +22,7 @@ pub fn render(report: &Report, verbose: bool) -> String {
     if let Some(first) = report.findings.first() {
         page.paragraph("  ", PLAIN, &first.summary, BOLD);
     }
+    nodes(&mut page, report, verbose);
     for exchange in journeys_to_show(report, verbose) {
         journey(&mut page, exchange, verbose);
     }
@@ -32,7 +34,7 @@ pub fn render(report: &Report, verbose: bool) -> String {
         .iter()
         .any(|backend| backend.answered < backend.sent)
         && report.backends.iter().any(|backend| backend.answered > 0);
-    if is_uneven || verbose {
+    if (is_uneven || verbose) && report.nodes.is_empty() {
         let backends = report
             .backends
             .iter()

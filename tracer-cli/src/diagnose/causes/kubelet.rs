@@ -13,16 +13,19 @@ fn handed(node: &Node) -> Option<&HandedResolvConf> {
 
 pub fn resolv_conf_missing(node: &Node) -> Option<Finding> {
     let file = handed(node).filter(|file| !file.exists)?;
-    let summary = format!(
-        "kubelet's resolv.conf, {}, does not exist, so no pod can start on this node.",
-        file.path
-    );
-    let of_systemd = file.path.starts_with("/run/systemd/resolve/");
+    let source = format!("The path comes from {}.", file.set_by);
+    Some(resolv_conf_missing_on(node.name(), &file.path, source))
+}
+
+pub fn resolv_conf_missing_on(node: &str, path: &str, evidence: String) -> Finding {
+    let summary =
+        format!("kubelet's resolv.conf, {path}, does not exist, so no pod can start on {node}.");
+    let of_systemd = path.starts_with("/run/systemd/resolve/");
     let hint = of_systemd.then(|| "That file exists only while systemd-resolved runs.".to_owned());
-    let finding = Finding::on_node(node, Cause::ResolvConfMissing, summary)
-        .evidence([format!("The path comes from {}.", file.set_by)])
+    let finding = Finding::at(node, Cause::ResolvConfMissing, summary)
+        .evidence([evidence])
         .evidence(hint);
-    Some(finding.fix("Point resolvConf at a file that lists the real nameservers, usually /etc/resolv.conf, and restart kubelet. With kubeadm, change the kubelet-config ConfigMap too, or an upgrade will bring it back."))
+    finding.fix("Point resolvConf at a file that lists the real nameservers, usually /etc/resolv.conf, and restart kubelet. With kubeadm, change the kubelet-config ConfigMap too, or an upgrade will bring it back.")
 }
 
 pub fn has_looped(node: &Node) -> bool {

@@ -1,0 +1,97 @@
+# `nettrace fleet install` applies this same file. See docs/fleet.md.
+# Whoever may exec into these pods is root on every node.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: nettrace
+  labels:
+    app.kubernetes.io/name: nettrace
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nettrace
+  namespace: nettrace
+  labels:
+    app.kubernetes.io/name: nettrace
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nettrace
+      app.kubernetes.io/instance: nettrace
+  updateStrategy:
+    rollingUpdate:
+      # The agents serve no traffic, and a dead node must not hold an update back.
+      maxUnavailable: 100%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nettrace
+        app.kubernetes.io/instance: nettrace
+    spec:
+      # It has to start when the pod network, Services and cluster DNS do not work.
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      # Pods' namespaces and the node's files are reached through /proc.
+      hostPID: true
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 5
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: localhost/nettrace:dev
+          imagePullPolicy: IfNotPresent
+          args: [agent, idle]
+          terminationMessagePolicy: FallbackToLogsOnError
+          env:
+            # For monitor mode: args: [agent, monitor, --address=$(NODE_IP), --port=9753]
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          resources:
+            requests:
+              cpu: 5m
+              memory: 16Mi
+            limits:
+              cpu: "1"
+              memory: 512Mi
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add:
+                - SYS_ADMIN # Enter pods' namespaces. It includes BPF and PERFMON.
+                - NET_ADMIN # Read rules and conntrack, and trace rules.
+                - NET_RAW # Send echoes, and read iptables-legacy tables.
+                - SYS_PTRACE # Open other processes' namespaces and roots.
+                - DAC_READ_SEARCH # Read resolv.conf and logs that belong to other users.
+                - SYSLOG # Name the kernel function that dropped a packet.
+            seccompProfile:
+              type: RuntimeDefault
+            # The runtime's profile denies access to the node's own processes, as does SELinux's.
+            appArmorProfile:
+              type: Unconfined
+            seLinuxOptions:
+              type: spc_t
+          volumeMounts:
+            - name: journal
+              mountPath: /journal
+      volumes:
+        # Monitor mode's latest failed journeys.
+        - name: journal
+          emptyDir:
+            medium: Memory
+            sizeLimit: 64Mi

@@ -1,0 +1,82 @@
+//! What `fleet dns`, `service` and `doctor` share.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::builder::RangedU64ValueParser;
+
+use super::{ClusterOptions, NodeOptions};
+use crate::cli::output::{Output, say_on_stderr};
+use crate::fleet::{
+    Cluster, DEFAULT_IMAGE, Inquiry, Installation, Interrupt, Limits, Manifest, Mode, Plan,
+};
+
+#[derive(clap::Args)]
+pub struct AskOptions {
+    #[command(flatten)]
+    nodes: NodeOptions,
+    /// Install agents for this run alone, and remove them after it
+    #[arg(long, help_heading = "Cluster")]
+    ephemeral: bool,
+    /// The image of those agents
+    #[arg(long, requires = "ephemeral", default_value = DEFAULT_IMAGE, help_heading = "Cluster")]
+    image: String,
+    /// The most agents to talk to at once, each over a connection to the API server
+    #[arg(long, value_name = "N", default_value_t = 64, help_heading = "Cluster")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(2..=10_000))]
+    max_connections: usize,
+    /// Also save the captures in this new directory, for `nettrace replay`
+    #[arg(long, value_name = "DIRECTORY", help_heading = "Output")]
+    write: Option<PathBuf>,
+}
+
+impl AskOptions {
+    pub(super) async fn ask(
+        self,
+        mode: Mode,
+        options: &ClusterOptions,
+        output: &Output,
+    ) -> Result<ExitCode> {
+        let limits = Limits {
+            connections: self.max_connections,
+            deadline: options.deadline,
+        };
+        let cluster = options.connect().await?;
+        let plan = Plan::make(&cluster, mode, &self.nodes.selection(), limits).await?;
+        let inquiry = Inquiry::new(plan, self.write.as_deref())?;
+        let (namespace, interrupt) = (options.namespace.as_deref(), Interrupt::on_signals()?);
+        if !self.ephemeral {
+            let agents = Installation::lasting(namespace);
+            return output.report(&inquiry.run(&cluster, &agents, &interrupt).await?);
+        }
+
+        let agents = Installation::ephemeral(namespace);
+        let manifest = Manifest {
+            image: self.image,
+            placement: inquiry.plan.placement(),
+            metrics_port: None,
+        };
+        let run = async {
+            agents.apply(&cluster, &manifest).await?;
+            let started = interrupt.unless(agents.wait(&cluster)).await;
+            started.context("interrupted")??.require_pods()?;
+            output.report(&inquiry.run(&cluster, &agents, &interrupt).await?)
+        };
+        let outcome = run.await;
+        remove(&agents, &cluster).await;
+        outcome
+    }
+}
+
+/// A failure here must not change the verdict's exit status.
+async fn remove(agents: &Installation, cluster: &Cluster) {
+    match agents.remove(cluster).await {
+        Ok(removed) if removed.is_empty() => {}
+        Ok(removed) => say_on_stderr(&format!("removing {}", removed.join(" and "))),
+        Err(error) => say_on_stderr(&format!(
+            "nettrace: {error:#}; `nettrace fleet uninstall -n {}` removes what is left",
+            agents.namespace
+        )),
+    }
+}

@@ -1,0 +1,151 @@
+//! `fleet dns` and `fleet service`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::ask::AskOptions;
+use super::{ClusterOptions, object_name};
+use crate::cli::output::Output;
+use crate::cli::trace::{DEFAULT_INTERVAL, PROBE_TIMEOUT, WATCH_TIMEOUT, duration};
+use crate::fleet::{Mode, Origin, Probing, Question, Tracing};
+use crate::live::Effort;
+use crate::probe::check_name;
+
+/// Resolve a name from every node, and trace it across them
+#[derive(clap::Args)]
+pub struct Dns {
+    /// The name to resolve [default: the `kubernetes` Service]
+    name: Option<String>,
+    /// Send nothing, and show the latest failures that monitor mode has kept
+    #[arg(long, conflicts_with_all = ["name", "TraceOptions", "ephemeral"])]
+    recent: bool,
+    #[command(flatten)]
+    trace: TraceOptions,
+    #[command(flatten)]
+    ask: AskOptions,
+}
+
+/// Connect to a Service, or any address, from every node, and trace it across them
+#[derive(clap::Args)]
+pub struct Service {
+    /// IP, IP:PORT or [IPv6]:PORT, each with an optional /udp; or namespace/name[:port]
+    target: String,
+    #[command(flatten)]
+    trace: TraceOptions,
+    #[command(flatten)]
+    ask: AskOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Probing")]
+struct TraceOptions {
+    /// From this pod alone [default: pods picked on each node]
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = pod_name)]
+    #[arg(conflicts_with_all = ["host", "selector", "node"])]
+    pod: Option<String>,
+    /// From the nodes themselves
+    #[arg(long)]
+    host: bool,
+    /// Probe every endpoint and port, not just the first 8
+    #[arg(long, conflicts_with = "watch")]
+    all_endpoints: bool,
+    /// Repeat the probe this many times on each node, to catch rare loss
+    #[arg(long, value_name = "N", conflicts_with = "watch")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    count: Option<u32>,
+    /// The time between repeats [default: 10ms]
+    #[arg(long, value_name = "TIME", value_parser = duration, requires = "count")]
+    interval: Option<Duration>,
+    /// The most probes that all nodes together send, and so that one backend receives
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 10_000,
+        conflicts_with = "watch"
+    )]
+    max_probes: usize,
+    /// How long a request may go unanswered [default: 2s, or 5s when watching]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// Never add a temporary nftables table; the deciding rule is then inferred
+    #[arg(long)]
+    read_only: bool,
+
+    /// Send nothing and follow real traffic, until interrupted
+    #[arg(long, help_heading = "Watching")]
+    watch: bool,
+    /// Stop watching after this long, such as 30s
+    #[arg(long, value_name = "TIME", value_parser = duration, requires = "watch")]
+    #[arg(help_heading = "Watching")]
+    duration: Option<Duration>,
+    /// Keep rule tracing and function probes on while watching, as a probe always does
+    #[arg(long, help_heading = "Watching")]
+    deep: bool,
+}
+
+impl Dns {
+    pub(super) async fn run(self, cluster: &ClusterOptions, output: &Output) -> Result<ExitCode> {
+        if let Some(name) = &self.name {
+            check_name(name).with_context(|| format!("cannot resolve '{name}'"))?;
+        }
+        let mode = match self.recent {
+            true => Mode::Recall,
+            false => self.trace.mode(Question::Dns(self.name)),
+        };
+        self.ask.ask(mode, cluster, output).await
+    }
+}
+
+impl Service {
+    pub(super) async fn run(self, cluster: &ClusterOptions, output: &Output) -> Result<ExitCode> {
+        let typed = &self.target;
+        let target = typed
+            .parse()
+            .with_context(|| format!("cannot use '{typed}'"))?;
+        let mode = self.trace.mode(Question::Service(target));
+        self.ask.ask(mode, cluster, output).await
+    }
+}
+
+impl TraceOptions {
+    fn mode(self, question: Question) -> Mode {
+        let origin = match self.pod {
+            Some(pod) => Origin::Pod(pod),
+            None if self.host => Origin::Host,
+            None => Origin::Anywhere,
+        };
+        let usual = if self.watch {
+            WATCH_TIMEOUT
+        } else {
+            PROBE_TIMEOUT
+        };
+        let tracing = Tracing {
+            deep: self.deep || !self.watch,
+            read_only: self.read_only,
+            timeout: self.timeout.unwrap_or(usual),
+        };
+        if self.watch {
+            return Mode::Watch(question, origin, tracing, self.duration);
+        }
+        let interval = self.interval.unwrap_or(DEFAULT_INTERVAL);
+        let probing = Probing {
+            effort: Effort {
+                all_endpoints: self.all_endpoints,
+                repeat: self.count.map(|count| (count, interval)),
+            },
+            max_probes: self.max_probes,
+        };
+        Mode::Probe(question, origin, tracing, probing)
+    }
+}
+
+fn pod_name(text: &str) -> Result<String, String> {
+    let (namespace, name) = text.split_once('/').ok_or("give NAMESPACE/NAME")?;
+    Ok(format!(
+        "{}/{}",
+        object_name(namespace)?,
+        object_name(name)?
+    ))
+}

@@ -1,0 +1,69 @@
+//! Ends the agent with its client. Exec leaves a process running when its stream closes, so the
+//! agent has to notice by itself. Exiting is all the clean-up that it needs.
+
+use std::io::stdin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::fleet::protocol::{Cue, LEASE, Order};
+
+pub struct Lease {
+    first_line: Receiver<String>,
+    is_told_to_stop: Arc<AtomicBool>,
+}
+
+impl Lease {
+    /// Has threads of its own, so that a busy or blocked agent ends too.
+    pub fn begin() -> Self {
+        let (line_sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            let mut read = stdin().lines().map_while(Result::ok);
+            read.try_for_each(|line| line_sender.send(line))
+        });
+        let (order_sender, first_line) = mpsc::channel();
+        let is_told_to_stop = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&is_told_to_stop);
+        thread::spawn(move || {
+            listen(&lines, &order_sender, &flag);
+            std::process::exit(0)
+        });
+        Self {
+            first_line,
+            is_told_to_stop,
+        }
+    }
+
+    pub fn order(&self) -> Result<Order> {
+        serde_json::from_str(&self.first_line.recv()?)
+            .context("the order makes no sense; the client may be another build of this version")
+    }
+
+    pub fn is_told_to_stop(&self) -> bool {
+        self.is_told_to_stop.load(Ordering::SeqCst)
+    }
+
+    pub fn wait_for_end(self) -> ! {
+        loop {
+            thread::park();
+        }
+    }
+}
+
+/// Returns when the client has hung up or fallen silent.
+fn listen(lines: &Receiver<String>, order: &Sender<String>, is_told_to_stop: &AtomicBool) {
+    let mut lines = std::iter::from_fn(|| lines.recv_timeout(LEASE).ok());
+    let _ = lines.next().map(|first| order.send(first));
+    for line in lines {
+        if let Ok(Cue::Stop) = serde_json::from_str(&line) {
+            is_told_to_stop.store(true, Ordering::SeqCst);
+            // A watch ends on this signal, with its capture complete.
+            let _ = kill(Pid::this(), Signal::SIGTERM);
+        }
+    }
+}

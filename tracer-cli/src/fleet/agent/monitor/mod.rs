@@ -1,0 +1,110 @@
+//! Monitor mode: a DNS watch on tracepoints alone that never ends, and that feeds the metrics and
+//! the journal.
+
+mod journal;
+mod metrics;
+mod server;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+pub use journal::Journal;
+use metrics::Metrics;
+
+use crate::analysis::Observer;
+use crate::capture::{Question, Record, Scope, Target, Visibility};
+use crate::diagnose::{Case, Finding};
+use crate::fleet::progress::say;
+use crate::kernel::{Depth, require_root};
+use crate::live::{Session, Settings, watch};
+use crate::node::{Focus, Node, Survey};
+
+/// As long as a resolver waits.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+struct Monitor {
+    metrics: Metrics,
+    journal: Journal,
+    visibility: Visibility,
+}
+
+pub async fn monitor(listen: SocketAddr, node_name: Option<String>) -> Result<()> {
+    require_root()?;
+    let metrics = Metrics::new()?;
+    let focus = Focus {
+        node_name,
+        ..Focus::default()
+    };
+    let settings = Settings {
+        depth: Depth::Tracepoints,
+        read_only: true,
+        write: None,
+        timeout: TIMEOUT,
+    };
+    let mut session = Session::start(question(), Survey::take(&focus)?, focus, &settings)?;
+    server::start(listen, metrics.registry.clone())
+        .with_context(|| format!("cannot serve metrics on {listen}; try another --metrics-port"))?;
+    let visibility = session.analysis.visibility().clone();
+    session.analysis.observe(Monitor {
+        metrics,
+        journal: Journal::start()?,
+        visibility,
+    });
+    let on_ready = || say(&format!("watching DNS, with metrics on {listen}"));
+    let on_finding = |finding: &Finding| {
+        say(&format!("{}: {}", finding.cause, finding.summary));
+        true
+    };
+    watch(&mut session, scope(), None, on_ready, on_finding).await
+}
+
+fn question() -> Question {
+    Question {
+        watch: true,
+        timeout_ms: TIMEOUT.as_millis() as u64,
+        ..Question::default()
+    }
+}
+
+fn scope() -> Scope {
+    Scope {
+        targets: Target::ANY_DNS.to_vec(),
+        ..Scope::default()
+    }
+}
+
+impl Observer for Monitor {
+    fn judged(&mut self, case: &Case, finding: Option<&Finding>, nodes: [&Arc<Node>; 2]) {
+        let cause = finding.map(|finding| finding.cause);
+        self.metrics.count(case, cause);
+        if let Some(cause) = cause {
+            let records = || excerpt(case, nodes, &self.visibility);
+            self.journal.offer(cause, records);
+        }
+    }
+
+    fn lost(&mut self, events: u64) {
+        self.metrics.lost_events.inc_by(events);
+    }
+}
+
+/// A capture of one exchange. With no clock records it claims to have watched at no time, so a
+/// join never takes what it leaves out for loss.
+fn excerpt(case: &Case, nodes: [&Arc<Node>; 2], visibility: &Visibility) -> Vec<Record> {
+    let packets = case.exchange.packets.iter();
+    let mut events: Vec<_> = packets.flat_map(|one| one.events()).cloned().collect();
+    events.sort_by_key(|event| event.time_ns);
+    let time_ns = case.exchange.last_event_ns() + TIMEOUT.as_nanos() as u64;
+
+    let mut records = vec![
+        Record::Question(question()),
+        Record::Visibility(visibility.clone()),
+    ];
+    records.extend(nodes.map(|node| Record::Node(Arc::clone(node))));
+    records.push(Record::Scope(scope()));
+    records.extend(events.into_iter().map(Record::Event));
+    records.push(Record::End { time_ns });
+    records
+}

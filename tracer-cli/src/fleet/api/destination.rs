@@ -1,0 +1,243 @@
+//! What the API knows of the probes' destination: its Service, ports and endpoints.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::ResourceExt;
+use kube::api::ListParams;
+
+use super::cluster::Cluster;
+use super::nodes::ClusterNode;
+use crate::diagnose::list;
+use crate::live::{Host, ServiceTarget};
+use crate::net::{DNS_PORT, Protocol};
+use crate::node::DNS_SERVICES;
+use crate::report::Endpoint;
+
+const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
+
+#[derive(Default)]
+pub struct Destination {
+    /// `namespace/name`, if it is a Service.
+    pub service: Option<String>,
+    pub ports: Vec<(Protocol, SocketAddr)>,
+    /// The ready ones.
+    pub endpoints: Vec<Endpoint>,
+    /// The node that holds the address, as with a NodePort.
+    pub entry_node: Option<String>,
+    /// Why there are no endpoints, if so.
+    pub vacancy: Vec<String>,
+}
+
+/// One way to dial one of a Service's ports.
+struct Door<'a> {
+    protocol: Protocol,
+    address: SocketAddr,
+    port: &'a ServicePort,
+}
+
+impl Cluster {
+    pub async fn dns_destination(&self) -> Result<Destination> {
+        for namespace in DNS_NAMESPACES {
+            for name in DNS_SERVICES {
+                if let Some(service) = self.get(&self.within(namespace), name).await? {
+                    let mut doors = doors(&service, &cluster_ips(&service));
+                    doors.retain(|door| door.address.port() == DNS_PORT);
+                    return self.behind(&service, &doors).await;
+                }
+            }
+        }
+        bail!("the cluster has no Service with a usual name for DNS, such as kube-system/kube-dns")
+    }
+
+    pub async fn destination(
+        &self,
+        target: &ServiceTarget,
+        nodes: &[ClusterNode],
+    ) -> Result<Destination> {
+        let name = match &target.host {
+            Host::Address(address) => return self.at_address(*address, target, nodes).await,
+            Host::Service(name) => name,
+        };
+        let (namespace, bare) = name.split_once('/').context("give namespace/name")?;
+        let service: Option<Service> = self.get(&self.within(namespace), bare).await?;
+        let service = service.with_context(|| format!("there is no Service {name}"))?;
+        let addresses = cluster_ips(&service);
+        ensure!(
+            !addresses.is_empty(),
+            "Service {name} has no ClusterIP, being headless or an ExternalName; give one of its \
+             addresses with a port, or try its name with `nettrace fleet dns`"
+        );
+        self.through(&service, doors(&service, &addresses), target)
+            .await
+    }
+
+    async fn at_address(
+        &self,
+        address: IpAddr,
+        target: &ServiceTarget,
+        nodes: &[ClusterNode],
+    ) -> Result<Destination> {
+        let node = nodes.iter().find(|node| node.addresses.contains(&address));
+        let entry_node = node.map(|node| node.name.clone());
+        let doors_of = |service| doors_at(service, address, node.is_some());
+        let is_it = |service: Service| {
+            let doors = doors_at(&service, address, node.is_some());
+            let is_open = doors.iter().any(|door| door.is_meant_by(target));
+            // A node's address alone names no Service.
+            (is_open && (node.is_none() || target.exact_port().is_some())).then_some(service)
+        };
+        let all = ListParams::default();
+        let services = self.list(&self.all(), all, is_it).await?;
+        if let Some(service) = services.iter().flatten().next() {
+            let found = self.through(service, doors_of(service), target).await?;
+            return Ok(Destination {
+                entry_node,
+                ..found
+            });
+        }
+        let (protocol, port) = target.exact_port().with_context(|| {
+            format!(
+                "no Service has {address}, so its ports are not known; add one, as in {}",
+                SocketAddr::new(address, 80)
+            )
+        })?;
+        let address = SocketAddr::new(address, port);
+        let endpoints = match entry_node {
+            Some(_) => Vec::new(),
+            None => self.pods_at(protocol, address).await?,
+        };
+        Ok(Destination {
+            ports: vec![(protocol, address)],
+            endpoints,
+            entry_node,
+            ..Destination::default()
+        })
+    }
+
+    async fn pods_at(&self, protocol: Protocol, address: SocketAddr) -> Result<Vec<Endpoint>> {
+        let filter = format!("status.podIP={},status.phase=Running", address.ip());
+        let keep = |pod: Pod| Endpoint {
+            protocol,
+            address,
+            pod: pod.namespace().map(|of| format!("{of}/{}", pod.name_any())),
+            node: pod.spec.and_then(|spec| spec.node_name),
+        };
+        let filter = ListParams::default().fields(&filter);
+        self.list(&self.all(), filter, keep).await
+    }
+
+    async fn through(
+        &self,
+        service: &Service,
+        doors: Vec<Door<'_>>,
+        target: &ServiceTarget,
+    ) -> Result<Destination> {
+        let (meant, others): (Vec<_>, Vec<_>) =
+            doors.into_iter().partition(|door| door.is_meant_by(target));
+        let spelled = |door: &Door| format!("{}/{}", door.address.port(), door.protocol);
+        ensure!(
+            !meant.is_empty(),
+            "that Service has no such TCP or UDP port; it has {}",
+            list(others.iter().map(spelled))
+        );
+        self.behind(service, &meant).await
+    }
+
+    async fn behind(&self, service: &Service, doors: &[Door<'_>]) -> Result<Destination> {
+        let (namespace, name) = (service.namespace().unwrap_or_default(), service.name_any());
+        let (slices, its_own) = (
+            self.within::<EndpointSlice>(&namespace),
+            ListParams::default().labels(&format!("kubernetes.io/service-name={name}")),
+        );
+        let keep = |slice| Vec::from_iter(doors.iter().flat_map(|door| door.endpoints(&slice)));
+        let mut endpoints = self.list(&slices, its_own, keep).await?.concat();
+        endpoints.sort_by_key(|one| (one.address, one.protocol));
+        endpoints.dedup();
+        let vacancy = match endpoints.is_empty() {
+            true => self.why_no_endpoints(service).await,
+            false => Ok(Vec::new()),
+        };
+        Ok(Destination {
+            service: Some(format!("{namespace}/{name}")),
+            ports: doors.iter().map(|it| (it.protocol, it.address)).collect(),
+            endpoints,
+            entry_node: None,
+            vacancy: vacancy.unwrap_or_else(|error| vec![format!("Why is not known: {error:#}.")]),
+        })
+    }
+}
+
+impl<'a> Door<'a> {
+    /// SCTP is not probed.
+    fn new(port: &'a ServicePort, address: IpAddr, number: i32) -> Option<Self> {
+        let protocol = match port.protocol.as_deref().unwrap_or("TCP") {
+            "TCP" => Protocol::Tcp,
+            "UDP" => Protocol::Udp,
+            _ => return None,
+        };
+        Some(Self {
+            protocol,
+            address: SocketAddr::new(address, number.try_into().ok()?),
+            port,
+        })
+    }
+
+    fn is_meant_by(&self, target: &ServiceTarget) -> bool {
+        let (number, name) = (self.address.port(), self.port.name.as_deref());
+        match (&target.host, target.exact_port()) {
+            (Host::Address(_), Some(exact)) => exact == (self.protocol, number),
+            _ => target.includes(self.protocol, number, name),
+        }
+    }
+
+    fn endpoints(&self, slice: &EndpointSlice) -> Vec<Endpoint> {
+        let own_name = self.port.name.as_deref().unwrap_or_default();
+        let mut ports = slice.ports.iter().flatten();
+        let port = ports.find(|port| port.name.as_deref().unwrap_or_default() == own_name);
+        let endpoint = |listed: &k8s_openapi::api::discovery::v1::Endpoint| {
+            let address: IpAddr = listed.addresses.first()?.parse().ok()?;
+            let is_ready = listed.conditions.as_ref().and_then(|all| all.ready) != Some(false);
+            let pod = listed.target_ref.clone();
+            let endpoint = Endpoint {
+                protocol: self.protocol,
+                address: SocketAddr::new(address, port?.port?.try_into().ok()?),
+                pod: pod.and_then(|pod| Some(format!("{}/{}", pod.namespace?, pod.name?))),
+                node: listed.node_name.clone(),
+            };
+            (is_ready && address.is_ipv4() == self.address.is_ipv4()).then_some(endpoint)
+        };
+        slice.endpoints.iter().filter_map(endpoint)
+            .collect()
+    }
+}
+
+fn cluster_ips(service: &Service) -> Vec<IpAddr> {
+    let listed = service.spec.iter().flat_map(|spec| &spec.cluster_ips);
+    listed.flatten().flat_map(|text| text.parse()).collect()
+}
+
+fn ports(service: &Service) -> impl Iterator<Item = &ServicePort> {
+    service.spec.iter().flat_map(|spec| &spec.ports).flatten()
+}
+
+fn doors<'a>(service: &'a Service, addresses: &[IpAddr]) -> Vec<Door<'a>> {
+    let at = |&address| ports(service).filter_map(move |port| Door::new(port, address, port.port));
+    addresses.iter().flat_map(at).collect()
+}
+
+fn doors_at(service: &Service, address: IpAddr, is_a_nodes: bool) -> Vec<Door<'_>> {
+    let external = service.spec.iter().flat_map(|spec| &spec.external_ips);
+    let balancers = service.status.iter().flat_map(|it| &it.load_balancer);
+    let ingress = balancers.flat_map(|it| &it.ingress).flatten();
+    let outer = external.flatten().chain(ingress.flat_map(|it| &it.ip));
+    let mut own = cluster_ips(service);
+    own.extend(outer.flat_map(|text| text.parse::<IpAddr>()));
+    own.retain(|one| *one == address);
+    own.dedup();
+    let node_ports = ports(service).filter(|_| is_a_nodes);
+    let node_ports = node_ports.filter_map(|port| Door::new(port, address, port.node_port?));
+    doors(service, &own).into_iter().chain(node_ports).collect()
+}

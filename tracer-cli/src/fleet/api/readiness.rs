@@ -1,0 +1,172 @@
+//! Why a pod is not ready, and so why a Service has no endpoints.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, Service};
+use kube::ResourceExt;
+use kube::api::ListParams;
+
+use super::cluster::Cluster;
+use crate::diagnose::list;
+
+#[derive(Debug, PartialEq)]
+pub enum Condition {
+    Ready,
+    /// Pending, with no obstacle on record.
+    Starting,
+    /// Pending, for this reason.
+    Pending(String),
+    /// With how the container last ended.
+    Crashing(String),
+    Unready,
+    Terminating,
+    /// With its phase.
+    Ended(String),
+}
+
+impl Condition {
+    pub fn of(pod: &Pod) -> Self {
+        let status = pod.status.clone().unwrap_or_default();
+        let condition = |name| status.conditions.iter().flatten().find(|c| c.type_ == name);
+        let containers = [&status.init_container_statuses, &status.container_statuses];
+        let mut containers = containers.into_iter().flatten().flatten();
+        let phase = status.phase.as_deref().unwrap_or("Pending");
+        if pod.metadata.deletion_timestamp.is_some() {
+            Self::Terminating
+        } else if condition("Ready").is_some_and(|ready| ready.status == "True") {
+            Self::Ready
+        } else if matches!(phase, "Succeeded" | "Failed") {
+            Self::Ended(status.reason.clone().unwrap_or(phase.to_owned()))
+        } else if let Some(trouble) = containers.find_map(Self::of_container) {
+            trouble
+        } else if let Some(unplaced) = condition("PodScheduled").filter(|c| c.status == "False") {
+            Self::Pending(joined(&unplaced.reason, &unplaced.message))
+        } else if phase == "Pending" {
+            Self::Starting
+        } else {
+            Self::Unready
+        }
+    }
+
+    fn of_container(container: &ContainerStatus) -> Option<Self> {
+        let state = container.state.as_ref()?;
+        let waiting = state.waiting.as_ref();
+        let reason = waiting.and_then(|waiting| waiting.reason.as_deref());
+        let ending = match reason {
+            Some("ContainerCreating" | "PodInitializing") => return None,
+            Some("CrashLoopBackOff") => container.last_state.as_ref()?.terminated.as_ref()?,
+            Some(_) => return waiting.map(|why| Self::Pending(joined(&why.reason, &why.message))),
+            // An init container that succeeded is terminated too, and counts as ready.
+            None => state.terminated.as_ref().filter(|_| !container.ready)?,
+        };
+        let last_words = ending.message.as_deref().and_then(|all| all.lines().last());
+        Some(Self::Crashing(format!(
+            "container {} exited with status {}, {}",
+            container.name,
+            ending.exit_code,
+            joined(&ending.reason, &last_words.map(str::to_owned))
+        )))
+    }
+}
+
+fn joined(reason: &Option<String>, message: &Option<String>) -> String {
+    let parts: Vec<_> = reason.iter().chain(message).map(|it| it.trim()).collect();
+    parts.join(": ")
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ready => write!(out, "ready"),
+            Self::Starting => write!(out, "Pending"),
+            Self::Pending(why) => write!(out, "Pending ({why})"),
+            Self::Crashing(how) => write!(out, "crashing ({how})"),
+            Self::Unready => write!(out, "running but not ready"),
+            Self::Terminating => write!(out, "being deleted"),
+            Self::Ended(phase) => write!(out, "no longer running ({phase})"),
+        }
+    }
+}
+
+impl Cluster {
+    /// A sentence for each state that the Service's pods are in.
+    pub(super) async fn why_no_endpoints(&self, service: &Service) -> Result<Vec<String>> {
+        let namespace = service.namespace().unwrap_or_default();
+        let selector = service
+            .spec
+            .iter()
+            .flat_map(|spec| &spec.selector)
+            .flatten();
+        let terms: Vec<_> = selector.map(|(key, is)| format!("{key}={is}")).collect();
+        if terms.is_empty() {
+            let why = "It has no selector, and none of its EndpointSlices lists a ready address.";
+            return Ok(vec![why.to_owned()]);
+        }
+        let selector = terms.join(",");
+        let (pods, selected) = (
+            self.within::<Pod>(&namespace),
+            ListParams::default().labels(&selector),
+        );
+        let keep = |pod: Pod| (Condition::of(&pod), pod.name_any());
+        let pods = self.list(&pods, selected, keep).await?;
+        if pods.is_empty() {
+            return Ok(vec![format!(
+                "Its selector, {selector}, matches no pod in namespace {namespace}."
+            )]);
+        }
+        Ok(sentences(&namespace, pods))
+    }
+}
+
+fn sentences(namespace: &str, pods: Vec<(Condition, String)>) -> Vec<String> {
+    let mut by_state = BTreeMap::<_, Vec<_>>::new();
+    for (condition, name) in pods {
+        let state = match condition {
+            Condition::Ready => "ready, yet not listed for this port: check the Service's \
+                                 targetPort and IP family"
+                .to_owned(),
+            other => other.to_string(),
+        };
+        let names = by_state.entry(state).or_default();
+        names.push(format!("{namespace}/{name}"));
+    }
+    let sentence = |(state, names): (String, Vec<String>)| match &names[..] {
+        [name] => format!("Its pod {name} is {state}."),
+        _ => format!("Its pods {} are {state}.", list(&names)),
+    };
+    by_state.into_iter().map(sentence).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn condition(status: Value) -> String {
+        let pod = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
+        Condition::of(&pod).to_string()
+    }
+
+    #[test]
+    fn a_finished_init_container_is_not_a_crash() {
+        let done = json!({"name": "init", "ready": true, "state": {"terminated": {"exitCode": 0}}});
+        let status = json!({"phase": "Running", "initContainerStatuses": [done]});
+        assert_eq!(condition(status), "running but not ready");
+    }
+
+    #[test]
+    fn a_crash_loop_is_told_by_its_last_exit() {
+        let looping = json!({
+            "name": "web",
+            "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+            "lastState": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}},
+        });
+        assert_eq!(
+            condition(json!({"phase": "Running", "containerStatuses": [looping]})),
+            "crashing (container web exited with status 137, OOMKilled)"
+        );
+    }
+}

@@ -1,0 +1,22 @@
+//! The same checks across a cluster. `docs/fleet.md` is the manual.
+//!
+//! Kubernetes is the engine: a DaemonSet places the `agent`, the API server's exec carries the
+//! `protocol`, and RBAC decides who may ask. Agents only capture. The client (`run`) gathers their
+//! captures and judges them as `nettrace replay` would.
+
+mod absence;
+pub mod agent;
+mod api;
+mod install;
+mod interrupt;
+mod manifest;
+mod progress;
+mod protocol;
+mod run;
+
+pub use api::{Access, Cluster, Selection};
+pub use install::{Installation, uninstall};
+pub use interrupt::Interrupt;
+pub use manifest::{DEFAULT_IMAGE, DEFAULT_METRICS_PORT, Manifest, Placement};
+pub use protocol::{Origin, Tracing};
+pub use run::{Inquiry, Limits, Mode, Plan, Probing, Question};

@@ -1,0 +1,16 @@
+//! One question put to the cluster, from the plan to the report.
+
+mod campaign;
+mod conclusion;
+mod conversation;
+mod history;
+mod inquiry;
+mod plan;
+mod spool;
+#[cfg(test)]
+mod tests;
+
+pub use campaign::Limits;
+pub use conversation::{Link, Transport};
+pub use inquiry::Inquiry;
+pub use plan::{Mode, Plan, Probing, Question};
