@@ -97,14 +97,11 @@ impl Cluster {
         if nodes.is_empty() {
             return Ok(());
         }
-        let names: Vec<_> = nodes.iter().map(|&node| self.nodes[node].name).collect();
-        let selector = format!("app=kube-proxy,node in ({})", names.join(","));
-        self.control
-            .kubectl(&format!("-n kube-system delete pods -l '{selector}'"))?;
+        self.remove_kube_proxies(nodes)?;
         let mut objects = Vec::new();
-        for (&node, node_name) in nodes.iter().zip(names) {
+        for &node in nodes {
+            let node_name = self.nodes[node].name;
             self.proxies[node] = (api_port == API_PORT).then_some(self.mode);
-            self.nodes[node].flush_rules()?;
             objects.extend(workloads::kube_proxy(
                 &self.new_name("kube-proxy"),
                 node_name,
@@ -125,6 +122,19 @@ impl Cluster {
         Ok(())
     }
 
+    /// Their rules go too.
+    pub fn remove_kube_proxies(&mut self, nodes: &[usize]) -> Result<()> {
+        let names: Vec<_> = nodes.iter().map(|&node| self.nodes[node].name).collect();
+        let selector = format!("app=kube-proxy,node in ({})", names.join(","));
+        self.control
+            .kubectl(&format!("-n kube-system delete pods -l '{selector}'"))?;
+        for &node in nodes {
+            self.proxies[node] = None;
+            self.nodes[node].flush_rules()?;
+        }
+        Ok(())
+    }
+
     /// Returns the new pod's name, without waiting for it.
     pub fn replace_coredns(&mut self) -> Result<String> {
         self.has_good_dns = false;
@@ -138,13 +148,18 @@ impl Cluster {
 
     /// Starts pods in `default` that last until the next repair.
     pub fn add_visitors(&mut self, pods: &mut [Value]) -> Result<()> {
+        self.send_visitors(pods)?;
+        let wait = "wait --for=condition=Ready pods -l visitor --timeout=120s";
+        self.control.kubectl(wait).map(drop)
+    }
+
+    /// The same, without waiting for them to be ready.
+    pub fn send_visitors(&mut self, pods: &mut [Value]) -> Result<()> {
         self.has_visitors = true;
         for pod in pods.iter_mut() {
             pod["metadata"]["labels"]["visitor"] = "yes".into();
         }
-        self.control.create(pods)?;
-        let wait = "wait --for=condition=Ready pods -l visitor --timeout=120s";
-        self.control.kubectl(wait).map(drop)
+        self.control.create(pods)
     }
 
     /// Runs a script, which has no single quote, in a pod in `default`.

@@ -8,6 +8,7 @@ mod artifacts;
 mod ask;
 mod cases;
 mod cluster;
+mod fleet;
 mod guest;
 mod setup;
 

@@ -4,11 +4,12 @@ mod cargo;
 mod dist;
 mod ebpf;
 mod guest;
+mod image;
 mod lint;
 mod system;
 mod testing;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -42,6 +43,8 @@ enum Task {
     },
     /// Build a static binary, target/dist/nettrace
     Dist,
+    /// Pack a static nettrace as a container image, target/dist/nettrace-image.tar
+    Image { binary: PathBuf },
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Only check that it matches its sources
@@ -87,6 +90,7 @@ fn run(task: Task) -> Result<()> {
             }
         }
         Task::Dist => dist::build(&sh),
+        Task::Image { binary } => image::write(&sh, &std::path::absolute(binary)?, image::ARCHIVE),
         Task::Ebpf { check: true } => ebpf::check(&sh),
         Task::Ebpf { check: false } => ebpf::build(&sh),
         Task::Lint => lint::run(&sh),

@@ -1,6 +1,7 @@
 //! The tests, in the order that changes the cluster least between them.
 
 mod everyday;
+mod fleet;
 mod reports;
 
 use anyhow::Result;
@@ -50,7 +51,7 @@ pub fn all() -> Vec<Case> {
         ),
     ];
     let mut cases = Vec::new();
-    for (name, body) in once {
+    for (name, body) in fleet::ALL.into_iter().chain(once) {
         cases.push(Case {
             name: name.to_owned(),
             mode: MODES[0],

@@ -123,15 +123,8 @@ pub fn health_check_fails(cluster: &mut Cluster) -> Result<()> {
 
 /// Clients see only a Service without endpoints; the cause is on CoreDNS's own way out.
 pub fn coredns_cut_off(cluster: &mut Cluster) -> Result<()> {
-    let rules = format!(
-        "table ip firewall {{
-            chain forward {{
-                type filter hook forward priority 10;
-                ip daddr {ADDRESS} tcp dport {API_PORT} drop
-            }}
-        }}\n"
-    );
-    cluster.nodes[0].feed("nft -f -", &rules)?;
+    let rule = format!("ip daddr {ADDRESS} tcp dport {API_PORT} drop");
+    cluster.nodes[0].add_firewall("forward", &rule)?;
     cluster.replace_coredns()?;
     cluster.wait_for_log("app=coredns", "Still waiting on")?;
     cluster.confirm_dns_is_broken(CLIENTS[0])?;

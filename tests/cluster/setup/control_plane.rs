@@ -1,5 +1,5 @@
 //! etcd, the API server and the controllers, on a machine that is also the nodes' switch and
-//! upstream resolver. Pods name their nodes, so there is no scheduler.
+//! upstream resolver. Only DaemonSets need the scheduler.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ impl ControlPlane {
         )?;
         machine.start_daemon(&format!(
             "kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address={ADDRESS} \
-             --service-cluster-ip-range=10.96.0.0/16 --authorization-mode=RBAC \
+             --service-cluster-ip-range=10.96.0.0/16 --authorization-mode=RBAC --allow-privileged \
              --tls-cert-file={PKI}/api.crt --tls-private-key-file={PKI}/api.key \
              --client-ca-file={PKI}/ca.crt --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file={PKI}/api.crt --service-account-signing-key-file={PKI}/api.key \
@@ -55,7 +55,11 @@ impl ControlPlane {
         self.machine.start_daemon(&format!(
             "kube-controller-manager --kubeconfig={PKI}/admin.conf --leader-elect=false \
              --secure-port=0 --root-ca-file={PKI}/ca.crt --flex-volume-plugin-dir=/run/flex \
-             --controllers=endpointslice,serviceaccount,root-ca-cert-publisher"
+             --controllers=endpointslice,serviceaccount,root-ca-cert-publisher,daemonset,\
+             garbagecollector,namespace"
+        ))?;
+        self.machine.start_daemon(&format!(
+            "kube-scheduler --kubeconfig={PKI}/admin.conf --leader-elect=false --secure-port=0"
         ))
     }
 

@@ -15,7 +15,7 @@ use super::wait::until;
 use super::workloads::DNS_IP;
 
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
-const NAMES: [&str; 3] = ["node-1", "node-2", "node-3"];
+const NAMES: [&str; 4] = ["node-1", "node-2", "node-3", "node-4"];
 
 pub struct Node {
     machine: Machine,
@@ -32,7 +32,7 @@ impl Deref for Node {
 }
 
 impl Node {
-    /// Plugs in node `number`, from 1 to 3, and starts all but kubelet.
+    /// Plugs in node `number`, from 1 to 4, and starts all but kubelet.
     pub fn start(number: usize, control: &ControlPlane, cgroup: &Cgroup) -> Result<Self> {
         let node = Self {
             machine: Machine::start(NAMES[number - 1], cgroup)?,
@@ -62,6 +62,13 @@ impl Node {
              nft 'add table ip firewall; delete table ip firewall'"
         ))
         .map(drop)
+    }
+
+    /// One rule, until the settings are restored.
+    pub fn add_firewall(&self, hook: &str, rule: &str) -> Result<()> {
+        let chain = format!("chain {hook} {{ type filter hook {hook} priority 10; {rule}; }}");
+        self.feed("nft -f -", &format!("table ip firewall {{\n{chain}\n}}\n"))
+            .map(drop)
     }
 
     /// `settings` are more lines for its configuration.

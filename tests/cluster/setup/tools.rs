@@ -12,6 +12,7 @@ use lab::sandbox::bind;
 pub const KUBERNETES: &str = "/run/lab/kubernetes";
 const DEBIAN: &str = "/run/lab/debian";
 pub const PATH: &str = "/run/lab/kubernetes/bin:/run/lab/debian/usr/bin:/run/lab/debian/usr/sbin:\
+                        /run/lab/debian/bin:\
                         /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 const CONDA_PACKAGES: [&str; 6] = [
@@ -22,8 +23,9 @@ const CONDA_PACKAGES: [&str; 6] = [
     "coredns",
     "cni-plugins",
 ];
-const CONDA_FILES: [&str; 8] = [
+const CONDA_FILES: [&str; 9] = [
     "bin/kube-apiserver",
+    "bin/kube-scheduler",
     "bin/kube-controller-manager",
     "bin/kubelet",
     "bin/kube-proxy",
@@ -89,6 +91,10 @@ pub fn install() -> Result<()> {
     }
     if static_busybox().is_err() {
         unpack("busybox-static")?;
+    }
+    if find("promtool").is_none() {
+        // Until Debian 13 it is part of the server's package.
+        unpack("promtool").or_else(|_| unpack("prometheus"))?;
     }
     Ok(())
 }

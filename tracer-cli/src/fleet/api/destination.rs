@@ -209,8 +209,7 @@ impl<'a> Door<'a> {
             };
             (is_ready && address.is_ipv4() == self.address.is_ipv4()).then_some(endpoint)
         };
-        slice.endpoints.iter().filter_map(endpoint)
-            .collect()
+        slice.endpoints.iter().filter_map(endpoint).collect()
     }
 }
 

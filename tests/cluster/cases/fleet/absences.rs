@@ -1,0 +1,111 @@
+//! Nodes that do not report. None may pass for a broken network, or for a healthy one.
+
+use std::process::Stdio;
+
+use anyhow::{Result, ensure};
+use lab::report::Report;
+use serde_json::json;
+
+use crate::ask::{expect_broken, remember};
+use crate::cluster::Cluster;
+use crate::fleet::{agents, expect_rows, expect_words, finished, import_image};
+use crate::setup::control_plane::{ADDRESS, API_PORT, PKI, kubeconfig};
+use crate::setup::node::Node;
+use crate::setup::wait::until;
+use crate::setup::workloads;
+
+const ONLY_THE_FIRST: [&str; 2] = ["node-1 healthy", "node-2 inconclusive"];
+
+pub fn no_exec_rights(cluster: &mut Cluster) -> Result<()> {
+    cluster.install_agents("")?;
+    let kubectl = |arguments| cluster.control.kubectl(arguments);
+    kubectl(
+        "create clusterrole viewer --verb=get,list --resource=nodes,pods,services,endpointslices",
+    )?;
+    kubectl(
+        "create clusterrolebinding viewer --clusterrole=viewer --serviceaccount=default:default",
+    )?;
+    let user = json!({"token": kubectl("create token default")?.trim()});
+    let server = format!("https://{ADDRESS}:{API_PORT}");
+    let config = kubeconfig(&server, &format!("{PKI}/ca.crt"), user);
+    cluster.control.machine.write("/run/viewer.conf", &config)?;
+    let said = cluster.fleet_exits(2, "dns --kubeconfig /run/viewer.conf")?;
+    expect_words(&said, &["you may not exec", "pods/exec", "default:default"])?;
+
+    // The rights that the manual lists are enough.
+    kubectl("-n nettrace create role exec --verb=get,create --resource=pods/exec")?;
+    kubectl("-n nettrace create rolebinding exec --role=exec --serviceaccount=default:default")?;
+    until("it is allowed", || {
+        cluster.fleet_exits(0, "dns --kubeconfig /run/viewer.conf")
+    })?;
+    kubectl("delete clusterrolebinding viewer").map(drop)
+}
+
+pub fn other_version(cluster: &mut Cluster) -> Result<()> {
+    let script = "printf '#!/bin/sh\\necho nettrace agent 99.0.0; cat\\n' >/bin/nettrace
+                  chmod +x /bin/nettrace; exec sleep 86400";
+    let mut pod = workloads::script("agent", "newer", cluster.nodes[0].name, script);
+    pod["metadata"]["labels"]["app.kubernetes.io/name"] = "nettrace".into();
+    pod["metadata"]["labels"]["app.kubernetes.io/instance"] = "nettrace".into();
+    cluster.add_visitors(&mut [pod])?;
+    let said = cluster.fleet_exits(2, "dns -n default")?;
+    let both = format!("99.0.0 and this client is {}", env!("CARGO_PKG_VERSION"));
+    expect_words(&said, &[&both, "node-2: it has no agent"])
+}
+
+/// In the middle of its probes.
+pub fn agent_killed(cluster: &mut Cluster) -> Result<()> {
+    cluster.install_agents("")?;
+    let mut command = cluster.fleet_command("dns --count 200 --json");
+    let client = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let node = &cluster.nodes[1];
+    let serving = until("node-2's agent serves", || {
+        let serving = agents(node, "serve")?;
+        ensure!(!serving.is_empty(), "it does not");
+        Ok(serving)
+    })?;
+    node.shell(&format!("kill -KILL {}", serving.join(" ")))?;
+    let run = finished(client.wait_with_output()?)?;
+    remember("$ nettrace fleet dns", &run);
+    let report = Report::of(&run)?;
+    report
+        .has("status", "inconclusive")?
+        .has("findings", json!([]))?;
+    report.mentions("nodes.1.absence", "ended early")?;
+    expect_rows(&report, &ONLY_THE_FIRST)
+}
+
+pub fn exec_blocked(cluster: &mut Cluster) -> Result<()> {
+    cluster.install_agents("")?;
+    cluster.nodes[1].add_firewall("input", "tcp dport 10250 reject with tcp reset")?;
+    let report = cluster.fleet("dns")?;
+    expect_rows(&report, &ONLY_THE_FIRST)?;
+    report.mentions("nodes.1.absence", "exec failed")?;
+    report.mentions("notes", "nettrace replay")?;
+
+    cluster.nodes[0].add_firewall("input", "tcp dport 10250 drop")?;
+    let said = cluster.fleet_exits(2, "doctor --deadline 6s")?;
+    expect_words(&said, &["node-1: exec failed: no answer in 3s", "SSH"])
+}
+
+/// What stops every pod stops the agent too, and its Event is the diagnosis.
+pub fn resolv_conf_missing(cluster: &mut Cluster) -> Result<()> {
+    let file = "/run/systemd/resolve/resolv.conf";
+    let node = Node::start(4, &cluster.control, &cluster.cgroup)?;
+    import_image(&node)?;
+    node.start_kubelet(&format!("resolvConf: {file}\n"))?;
+    until("it has joined", || cluster.control.get("node node-4"))?;
+    let report = cluster.fleet("doctor --ephemeral --deadline 120s --node node-4")?;
+    cluster.control.kubectl("delete node node-4")?;
+    expect_broken(&report, "resolv-conf-missing")?;
+    report.mentions("findings.0.summary", file)?;
+    expect_rows(&report, &["node-4 broken"])?;
+    let namespaces = cluster
+        .control
+        .kubectl("get namespaces -l nettrace/ephemeral")?;
+    ensure!(!namespaces.contains("Active"), "it left {namespaces}");
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! Getting nettrace onto the nodes, and off them.
+
+use anyhow::{Result, ensure};
+use lab::sandbox::NETTRACE;
+
+use crate::ask::{ask_with, expect_healthy};
+use crate::cluster::Cluster;
+use crate::fleet::{IMAGE, agents, expect_rows, expect_words, import_image};
+use crate::setup::control_plane::PKI;
+use crate::setup::wait::until;
+
+const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+
+pub fn install(cluster: &mut Cluster) -> Result<()> {
+    let said = cluster.fleet_exits(2, "dns -n nowhere")?;
+    expect_words(&said, &["no agents", "nettrace fleet install"])?;
+    cluster.install_agents("")?;
+    // It fails if kustomize would change anything.
+    cluster.control.kubectl(&format!("diff -k {DEPLOY}"))?;
+    for node in &cluster.nodes {
+        let idle = agents(node, "idle")?;
+        ensure!(idle.len() == 1, "{} has the agents {idle:?}", node.name);
+        let process = format!("/proc/{}", idle[0]);
+        node.shell(&format!("cmp {process}/exe {NETTRACE}"))?;
+        let descriptors = node.shell(&format!("ls -l {process}/fd"))?;
+        ensure!(!descriptors.contains("bpf"), "it holds {descriptors}");
+        let listeners = node.shell("ss -Hlntup")?;
+        ensure!(!listeners.contains("nettrace"), "it listens: {listeners}");
+        let mounts = node.shell(&format!("cat {process}/mounts"))?;
+        ensure!(!mounts.contains("serviceaccount"), "it has an API token");
+    }
+    Ok(())
+}
+
+pub fn uninstall(cluster: &mut Cluster) -> Result<()> {
+    cluster.nodes.iter().try_for_each(import_image)?;
+    cluster.control.kubectl(&format!("apply -k {DEPLOY}"))?;
+    let said = cluster.fleet_exits(0, "uninstall --deadline 120s")?;
+    expect_words(
+        &said,
+        &["DaemonSet nettrace/nettrace", "namespace nettrace"],
+    )?;
+    nothing_is_left(cluster)?;
+    let again = cluster.fleet_exits(0, "uninstall")?;
+    expect_words(&again, &["nothing to remove"])
+}
+
+/// In a namespace that is not ours, which has to survive it.
+pub fn ephemeral(cluster: &mut Cluster) -> Result<()> {
+    cluster.nodes.iter().try_for_each(import_image)?;
+    let report = cluster.fleet("dns --ephemeral --deadline 120s -n default --node node-2")?;
+    expect_healthy(&report)?;
+    expect_rows(&report, &["node-2 healthy"])?;
+    until("the agents are gone", || nothing_is_left(cluster))?;
+    let namespace = cluster.control.get("namespace default")?;
+    ensure!(namespace["status"]["phase"] == "Active");
+    Ok(())
+}
+
+pub fn kubectl_debug_node(cluster: &mut Cluster) -> Result<()> {
+    import_image(&cluster.nodes[0])?;
+    let made = cluster.control.kubectl(&format!(
+        "debug node/node-1 --profile=sysadmin --image={IMAGE} -- nettrace dns --json"
+    ))?;
+    let pod = made.split(' ').find(|word| word.starts_with("node-debug"));
+    let pod = pod.unwrap_or_default();
+    until("the pod has run", || {
+        let phase = &cluster.control.get(&format!("pod {pod}"))?["status"]["phase"];
+        ensure!(phase == "Succeeded" || phase == "Failed", "it is {phase}");
+        Ok(())
+    })?;
+    let mut logs = cluster.control.machine.command();
+    logs.args(["kubectl", &format!("--kubeconfig={PKI}/admin.conf")]);
+    logs.args(["logs", pod]);
+    let report = ask_with(logs, "$ kubectl debug node/node-1 -- nettrace dns")?;
+    cluster.control.kubectl(&format!("delete pod {pod}"))?;
+    expect_healthy(&report)?;
+    report.has("visibility.tracepoints", true)?;
+    report.mentions("exchanges", "default/client-1").map(drop)
+}
+
+fn nothing_is_left(cluster: &Cluster) -> Result<()> {
+    let kinds = "namespaces,daemonsets,pods,controllerrevisions";
+    let objects = cluster
+        .control
+        .kubectl(&format!("get {kinds} -A -o name"))?;
+    ensure!(!objects.contains("nettrace"), "the API has {objects}");
+    for node in &cluster.nodes {
+        ensure!(agents(node, "")?.is_empty(), "{} has an agent", node.name);
+        let tables = node.shell("nft list tables")?;
+        ensure!(!tables.contains("nettrace"), "{} has {tables}", node.name);
+    }
+    Ok(())
+}

@@ -1,0 +1,30 @@
+//! `nettrace fleet`, with the image of `cargo xtask dist` running as a DaemonSet.
+
+mod absences;
+mod faults;
+mod lifecycle;
+mod watching;
+
+use super::Body;
+
+/// In the order that restarts the agents least.
+pub const ALL: [(&str, Body); 18] = [
+    ("fleet_install", lifecycle::install),
+    ("fleet_healthy", faults::healthy),
+    ("fleet_bridge_netfilter_off", faults::bridge_netfilter_off),
+    ("fleet_firewall_on_the_peer", faults::firewall_on_the_peer),
+    ("fleet_no_endpoints", faults::no_endpoints),
+    ("fleet_probe_limit", faults::probe_limit),
+    ("fleet_watch", watching::watch),
+    ("fleet_client_killed", watching::client_killed),
+    ("fleet_no_exec_rights", absences::no_exec_rights),
+    ("fleet_other_version", absences::other_version),
+    ("fleet_agent_killed", absences::agent_killed),
+    ("fleet_exec_blocked", absences::exec_blocked),
+    ("fleet_service_rules_gone", faults::service_rules_gone),
+    ("fleet_monitor", watching::monitor),
+    ("fleet_uninstall", lifecycle::uninstall),
+    ("fleet_ephemeral", lifecycle::ephemeral),
+    ("fleet_kubectl_debug_node", lifecycle::kubectl_debug_node),
+    ("fleet_resolv_conf_missing", absences::resolv_conf_missing),
+];

@@ -1,0 +1,94 @@
+//! `nettrace fleet` as an operator runs it, from a machine that is not a node.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use anyhow::{Context, Result, ensure};
+use lab::nettrace::Run;
+use lab::report::Report;
+use lab::sandbox::NETTRACE;
+use serde_json::Value;
+
+use crate::ask::{ask_with, remember};
+use crate::cluster::Cluster;
+use crate::setup::control_plane::PKI;
+use crate::setup::node::Node;
+use crate::setup::tools::cache;
+
+pub const IMAGE: &str = "localhost/nettrace:dev";
+const ARCHIVE: &str = "/run/lab/nettrace-image.tar";
+
+impl Cluster {
+    /// `arguments` are plain words.
+    pub fn fleet_command(&self, arguments: &str) -> Command {
+        let mut command = self.control.machine.command();
+        command.env("KUBECONFIG", format!("{PKI}/admin.conf"));
+        command.args([NETTRACE, "fleet"]).args(arguments.split(' '));
+        command
+    }
+
+    pub fn fleet(&self, arguments: &str) -> Result<Report> {
+        let command = self.fleet_command(&format!("{arguments} --json"));
+        ask_with(command, &format!("$ nettrace fleet {arguments}"))
+    }
+
+    /// Returns all that it printed, on one line.
+    pub fn fleet_exits(&self, code: i32, arguments: &str) -> Result<String> {
+        let run = finished(self.fleet_command(arguments).output()?)?;
+        remember(&format!("$ nettrace fleet {arguments}"), &run);
+        let found = run.code;
+        ensure!(found == Some(code), "exit status {found:?}, not {code}");
+        let words = run.stderr.split_whitespace();
+        let words: Vec<_> = words.chain(run.stdout.split_whitespace()).collect();
+        Ok(words.join(" "))
+    }
+
+    /// Takes little time if they are there already, with these options.
+    pub fn install_agents(&self, options: &str) -> Result<()> {
+        self.nodes.iter().try_for_each(import_image)?;
+        let install = format!("install --deadline 120s {options}");
+        let said = self.fleet_exits(0, install.trim_end())?;
+        expect_words(&said, &["Agents run on"])
+    }
+}
+
+pub fn finished(output: Output) -> Result<Run> {
+    Ok(Run {
+        code: output.status.code(),
+        stdout: String::from_utf8(output.stdout)?,
+        stderr: String::from_utf8(output.stderr)?,
+    })
+}
+
+pub fn import_image(node: &Node) -> Result<()> {
+    if !fs::exists(ARCHIVE)? {
+        let built = cache().with_file_name("dist/nettrace-image.tar");
+        fs::copy(built, ARCHIVE).context("there is no image: run `cargo xtask dist`")?;
+    }
+    node.shell(&format!(
+        "[ ! -e /run/has-image ] || exit 0
+         ctr -n k8s.io images import {ARCHIVE}
+         touch /run/has-image"
+    ))
+    .map(drop)
+}
+
+/// The ids of the node's processes that run `nettrace agent ROLE`.
+pub fn agents(node: &Node, role: &str) -> Result<Vec<String>> {
+    let found = node.shell(&format!("pgrep -f '^nettrace agent {role}' || true"))?;
+    Ok(found.lines().map(str::to_owned).collect())
+}
+
+pub fn expect_words(text: &str, wanted: &[&str]) -> Result<()> {
+    let missing = wanted.iter().find(|words| !text.contains(**words));
+    ensure!(missing.is_none(), "{missing:?} is not in: {text}");
+    Ok(())
+}
+
+/// Each node's name and status, as in `node-1 healthy`.
+pub fn expect_rows(report: &Report, wanted: &[&str]) -> Result<()> {
+    let spelled = |row: &Value| format!("{} {}", row["name"], row["status"]).replace('"', "");
+    let rows: Vec<_> = report.list("nodes").iter().map(spelled).collect();
+    ensure!(rows == wanted, "the nodes are {rows:?}");
+    Ok(())
+}
