@@ -77,7 +77,7 @@ spec:
                 - NET_ADMIN # Read rules and conntrack, and trace rules.
                 - NET_RAW # Send echoes, and read iptables-legacy tables.
                 - SYS_PTRACE # Open other processes' namespaces and roots.
-                - DAC_READ_SEARCH # Read resolv.conf and logs that belong to other users.
+                - SYS_RESOURCE # Lock the ring buffer's memory, before Linux 5.11.
                 - SYSLOG # Name the kernel function that dropped a packet.
             seccompProfile:
               type: RuntimeDefault

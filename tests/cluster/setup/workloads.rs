@@ -78,7 +78,12 @@ pub fn script(app: &str, name: &str, node: &str, script: &str) -> Value {
 }
 
 pub fn idle(app: &str, name: &str, node: &str) -> Value {
-    script(app, name, node, "exec sleep 86400")
+    let mut pod = script(app, name, node, "exec sleep 86400");
+    // Looking into another user's pod takes more of the agent's capabilities than root's does.
+    if app == "client" {
+        pod["spec"]["securityContext"] = json!({"runAsUser": 1000});
+    }
+    pod
 }
 
 pub fn web(name: &str, node: &str) -> Value {

@@ -28,6 +28,18 @@ pub enum Absence {
 }
 
 impl Absence {
+    /// Exec gave up with these words, and the agent had not spoken yet.
+    pub fn before_greeting(words: String) -> Self {
+        let has = |part| words.contains(part);
+        if has("container not found") {
+            Self::NotStarted("its container has just ended".to_owned())
+        } else if has("exit code") || has("OCI runtime") {
+            Self::Failed(format!("it ended early ({words})"))
+        } else {
+            Self::Unreachable(words)
+        }
+    }
+
     pub fn is_of_exec(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::NotTried)
     }

@@ -1,13 +1,13 @@
 //! Who suffers from what: a line for each cause, and the table of client nodes against backends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use textwrap::core::display_width;
 
 use super::page::{BAD, DIM, PLAIN, Page, UNSURE, WIDTH, cell};
 use super::{BackendCount, NodeReport, Report, Status};
-use crate::diagnose::{count, list};
+use crate::diagnose::{Cause, count, list};
 
 const MAX_ROWS: usize = 12;
 const MAX_NAME_WIDTH: usize = 40;
@@ -22,7 +22,7 @@ pub fn nodes(page: &mut Page, report: &Report, verbose: bool) {
     page.gap();
     table(page, report, verbose);
     page.gap();
-    page.field("Nodes", [tally(&report.nodes)], PLAIN);
+    page.field("Nodes", [tally(report)], PLAIN);
     let mut absent = BTreeMap::<_, Vec<_>>::new();
     for row in &report.nodes {
         if let Some(why) = &row.absence {
@@ -40,10 +40,15 @@ pub fn nodes(page: &mut Page, report: &Report, verbose: bool) {
 }
 
 /// "47 nodes healthy; worker-3 and worker-9: bridge-netfilter-off"
-fn tally(rows: &[NodeReport]) -> String {
+fn tally(report: &Report) -> String {
+    let rows = &report.nodes;
     let mut by_verdict = Vec::<(String, Vec<_>)>::new();
     for row in rows.iter().filter(|row| row.status != Status::Healthy) {
-        let mut verdicts: Vec<_> = row.causes.iter().map(ToString::to_string).collect();
+        let mut verdicts: Vec<_> = row
+            .causes
+            .iter()
+            .map(|cause| placed(*cause, row, report))
+            .collect();
         if verdicts.is_empty() {
             let verdict = row.absence.as_ref().map_or("inconclusive", |_| "no report");
             verdicts.push(verdict.to_owned());
@@ -62,6 +67,20 @@ fn tally(rows: &[NodeReport]) -> String {
     let others = others.map(|(verdict, names)| format!("{}: {verdict}", list(names)));
     let parts: Vec<_> = healthy.into_iter().chain(others).collect();
     parts.join("; ")
+}
+
+/// Says where the fault is, if that is not among the nodes whose clients meet it.
+fn placed(cause: Cause, row: &NodeReport, report: &Report) -> String {
+    let met = report.findings.iter();
+    let met = met.filter(|one| one.cause == cause && one.clients_on.contains(&row.name));
+    let elsewhere = met.filter(|one| !one.clients_on.contains(&one.place.node));
+    match elsewhere
+        .map(|one| &one.place.node)
+        .collect::<BTreeSet<_>>()
+    {
+        places if places.is_empty() => cause.to_string(),
+        places => format!("{cause} (found on {})", list(places)),
+    }
 }
 
 /// What failed comes first, so that it is what fits. With `verbose` nothing is left out.
@@ -175,7 +194,6 @@ fn heading(report: &Report, address: SocketAddr) -> [String; 3] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::diagnose::Cause;
 
     fn fleet_of_49_with_20_backends() -> Report {
         let mut report = Report::default();

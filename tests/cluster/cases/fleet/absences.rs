@@ -91,6 +91,25 @@ pub fn exec_blocked(cluster: &mut Cluster) -> Result<()> {
     expect_words(&said, &["node-1: exec failed: no answer in 3s", "SSH"])
 }
 
+pub fn agents_cannot_start(cluster: &mut Cluster) -> Result<()> {
+    let run = "doctor --ephemeral --deadline 120s --node node-2";
+    let said = cluster.fleet_exits(2, &format!("{run} -n default --image localhost/missing:1"))?;
+    expect_words(
+        &said,
+        &["node-2: its agent is not running", "localhost/missing:1"],
+    )?;
+
+    let level = "pod-security.kubernetes.io/enforce";
+    cluster
+        .control
+        .kubectl(&format!("label namespace kube-public {level}=baseline"))?;
+    let said = cluster.fleet_exits(2, &format!("{run} -n kube-public"))?;
+    expect_words(
+        &said,
+        &["violates PodSecurity", "removing DaemonSet kube-public/"],
+    )
+}
+
 /// What stops every pod stops the agent too, and its Event is the diagnosis.
 pub fn resolv_conf_missing(cluster: &mut Cluster) -> Result<()> {
     let file = "/run/systemd/resolve/resolv.conf";

@@ -74,7 +74,7 @@ pub fn firewall_on_the_peer(cluster: &mut Cluster) -> Result<()> {
     let replayed = ask_with(replay, "$ nettrace replay peer/*")?;
     replayed.has("findings", live.get("findings").clone())?;
     let text = cluster.fleet_exits(1, "dns")?;
-    expect_words(&text, &["firewall-drop on node-1", &rule])
+    expect_words(&text, &["node-2: firewall-drop (found on node-1)", &rule])
 }
 
 pub fn service_rules_gone(cluster: &mut Cluster) -> Result<()> {

@@ -8,7 +8,7 @@ mod watching;
 use super::Body;
 
 /// In the order that restarts the agents least.
-pub const ALL: [(&str, Body); 18] = [
+pub const ALL: [(&str, Body); 19] = [
     ("fleet_install", lifecycle::install),
     ("fleet_healthy", faults::healthy),
     ("fleet_bridge_netfilter_off", faults::bridge_netfilter_off),
@@ -25,6 +25,7 @@ pub const ALL: [(&str, Body); 18] = [
     ("fleet_monitor", watching::monitor),
     ("fleet_uninstall", lifecycle::uninstall),
     ("fleet_ephemeral", lifecycle::ephemeral),
+    ("fleet_agents_cannot_start", absences::agents_cannot_start),
     ("fleet_kubectl_debug_node", lifecycle::kubectl_debug_node),
     ("fleet_resolv_conf_missing", absences::resolv_conf_missing),
 ];

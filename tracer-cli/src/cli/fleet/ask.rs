@@ -57,6 +57,10 @@ impl AskOptions {
             placement: inquiry.plan.placement(),
             metrics_port: None,
         };
+        say_on_stderr(&format!(
+            "installing agents in namespace {}",
+            agents.namespace
+        ));
         let run = async {
             agents.apply(&cluster, &manifest).await?;
             let started = interrupt.unless(agents.wait(&cluster)).await;

@@ -152,7 +152,7 @@ impl Cluster {
         let is_forbidden = pods.is_empty()
             && refusal
                 .as_ref()
-                .is_some_and(|why| why.contains("forbidden"));
+                .is_some_and(|why| why.contains("violates PodSecurity"));
         let nodes = self.nodes().await?;
         let agents = by_node(&pods, &warnings, &nodes);
         let is_on_its_way = |pod: &AgentPod| {

@@ -37,8 +37,7 @@ impl Transport for Exec {
             (why, kube::Error::Api(status)) if status.is_forbidden() && why.contains("pods") => {
                 Absence::Forbidden(why)
             }
-            (why, _) if why.contains("container not found") => Absence::NotStarted(why),
-            (why, _) => Absence::Unreachable(why),
+            (why, _) => Absence::before_greeting(why),
         })?;
         let (Some(input), Some(output), Some(errors)) =
             (process.stdin(), process.stdout(), process.stderr())
@@ -63,7 +62,18 @@ async fn last_words(mut process: AttachedProcess, errors: impl AsyncRead + Unpin
     };
     let said = String::from_utf8_lossy(&said);
     let said = said.lines().map(str::trim).filter(|line| !line.is_empty());
-    let ending = status.and_then(|status| status.message);
+    let ending = status
+        .and_then(|status| status.message)
+        .map(without_request);
     let words: Vec<_> = said.take(2).chain(ending.as_deref()).collect();
     words.join("; ")
+}
+
+/// The API server quotes its whole request to the kubelet before the reason why that failed.
+fn without_request(message: String) -> String {
+    let request = message.split_once("error sending request: Post \"");
+    let reason = request.and_then(|(_, rest)| rest.split_once("\": "));
+    reason
+        .map_or(message.as_str(), |(_, reason)| reason)
+        .to_owned()
 }

@@ -13,7 +13,7 @@ use super::conversation::{Conversation, Stopper, Testimony, Transport};
 use super::spool::Spool;
 use crate::fleet::absence::Absence;
 use crate::fleet::interrupt::Interrupt;
-use crate::fleet::progress::Progress;
+use crate::fleet::progress::{Progress, say};
 use crate::fleet::protocol::{Order, Task};
 
 /// Failures of exec, with not one success, after which the other nodes are not tried.
@@ -49,7 +49,8 @@ pub struct Campaign<'a, T> {
 /// Agents that are attached and streaming. Dropping it hangs up on them.
 #[derive(Default)]
 pub struct Watchers {
-    pub failed: Outcomes,
+    /// Those that never attached, or have ended since.
+    pub ended: Outcomes,
     stoppers: Vec<(String, Stopper)>,
     streams: JoinSet<(String, Result<Testimony, Absence>)>,
 }
@@ -83,7 +84,7 @@ impl<'a, T: Transport> Campaign<'a, T> {
                     let stream = async { (node, conversation.finish().await) };
                     watchers.streams.spawn(stream);
                 }
-                Err(absence) => drop(watchers.failed.insert(node, Err(absence))),
+                Err(absence) => drop(watchers.ended.insert(node, Err(absence))),
             }
         }
         watchers
@@ -106,10 +107,10 @@ impl<'a, T: Transport> Campaign<'a, T> {
     /// An interrupt does not cut this short, since the report needs these captures.
     pub async fn disarm(&self, mut watchers: Watchers) -> Outcomes {
         let (deadline, total) = (self.limits.deadline, watchers.count());
-        let mut outcomes = watchers.failed;
+        let mut outcomes = watchers.ended;
         for (node, stopper) in watchers.stoppers {
             stopper.stop();
-            outcomes.insert(node, Err(Absence::Slow(deadline)));
+            outcomes.entry(node).or_insert(Err(Absence::Slow(deadline)));
         }
         let progress = Progress::start("collecting from", total);
         let collect = async {
@@ -156,14 +157,6 @@ impl<'a, T: Transport> Campaign<'a, T> {
         if self.failures.get() >= Some(GIVE_UP_AFTER) {
             return Err(Absence::NotTried);
         }
-        let patience = self.limits.deadline / 2;
-        let opened = timeout(patience, self.transport.open(&pod)).await;
-        let link = opened.unwrap_or_else(|_| {
-            let patience = humantime::format_duration(patience);
-            Err(Absence::Unreachable(format!("no answer in {patience}")))
-        });
-        let failures = self.failures.get().filter(|_| link.is_err());
-        self.failures.set(failures.map(|so_far| so_far + 1));
         let role = match errand.order.task {
             Task::Doctor => "doctor",
             Task::Probe { .. } => "probe",
@@ -171,13 +164,38 @@ impl<'a, T: Transport> Campaign<'a, T> {
             Task::Recall => "recent",
         };
         let stem = self.spool.stem(&errand.order.node, role);
-        Conversation::begin(link?, &errand.order, stem).await
+        // The API server accepts an exec before it has reached the kubelet, so only the agent's
+        // greeting shows that exec works.
+        let greeted = async {
+            let link = self.transport.open(&pod).await?;
+            Conversation::begin(link, &errand.order, stem).await
+        };
+        let patience = self.limits.deadline / 2;
+        let outcome = timeout(patience, greeted).await.unwrap_or_else(|_| {
+            let patience = humantime::format_duration(patience);
+            Err(Absence::Unreachable(format!("no answer in {patience}")))
+        });
+        let has_failed = outcome.as_ref().is_err_and(Absence::is_of_exec);
+        let failures = self.failures.get().filter(|_| has_failed);
+        self.failures.set(failures.map(|so_far| so_far + 1));
+        outcome
     }
 }
 
 impl Watchers {
     pub fn count(&self) -> usize {
-        self.stoppers.len()
+        self.streams.len()
+    }
+
+    /// Says so as each one drops out, and returns when none is left.
+    pub async fn outlast(&mut self) {
+        while let Some(Ok((node, outcome))) = self.streams.join_next().await {
+            say(&match &outcome {
+                Ok(_) => format!("{node} has stopped watching: its capture is full"),
+                Err(absence) => format!("{node} has stopped watching: {absence}"),
+            });
+            self.ended.insert(node, outcome);
+        }
     }
 }
 

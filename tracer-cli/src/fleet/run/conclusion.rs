@@ -62,7 +62,7 @@ pub fn report(plan: &Plan, mut harvest: Harvest) -> Result<Report> {
     let paths: Vec<PathBuf> = captures.map(|capture| capture.keep()).collect();
     let mut report = match harvest.answers.values().any(Result::is_ok) {
         true => join(&paths)?,
-        false => Report::new("", Visibility::default(), 0),
+        false => Report::new(&list(harvest.answers.keys()), Visibility::default(), 0),
     };
     report.endpoints.clone_from(&plan.destination.endpoints);
     explain_vacancy(&mut report, plan);

@@ -72,7 +72,9 @@ impl Conversation {
             testimony: Testimony::default(),
             heartbeat: JoinSet::new(),
         };
-        let greeting = conversation.next_line().await?;
+        let Some(greeting) = conversation.next_line().await else {
+            return Err(Absence::before_greeting(conversation.last_words().await));
+        };
         match greeting.trim_end().strip_prefix(GREETING) {
             Some(VERSION) => {}
             Some(other) => return Err(Absence::OtherVersion(other.chars().take(40).collect())),
@@ -96,8 +98,10 @@ impl Conversation {
 
     async fn read_until(&mut self, awaited: Message) -> Result<(), Absence> {
         loop {
-            let message = serde_json::from_str(&self.next_line().await?);
-            match message.map_err(|_| garbled())? {
+            let Some(message) = self.next_line().await else {
+                return Err(self.ended().await);
+            };
+            match serde_json::from_str(&message).map_err(|_| garbled())? {
                 message if message == awaited => return Ok(()),
                 Message::Capture { failed_at } => self.open_capture(failed_at)?,
                 Message::Data(length @ ..=MAX_CHUNK_LEN) => self.read_chunk(length).await?,
@@ -140,22 +144,22 @@ impl Conversation {
         Ok(())
     }
 
-    async fn next_line(&mut self) -> Result<String, Absence> {
+    async fn next_line(&mut self) -> Option<String> {
         let mut line = Vec::new();
         let mut limited = (&mut self.output).take(MAX_LINE_LEN);
         let _ = limited.read_until(b'\n', &mut line).await;
-        match line.last() {
-            Some(b'\n') => Ok(String::from_utf8_lossy(&line).into_owned()),
-            _ => Err(self.ended().await),
-        }
+        line.ends_with(b"\n")
+            .then(|| String::from_utf8_lossy(&line).into_owned())
     }
 
     async fn ended(&mut self) -> Absence {
-        let words = timeout(LAST_WORDS_WAIT, &mut self.last_words).await;
-        match words.unwrap_or_default() {
-            words if words.is_empty() => failed("the stream ended early"),
-            words => failed(format!("it ended early ({words})")),
-        }
+        failed(format!("it ended early ({})", self.last_words().await))
+    }
+
+    async fn last_words(&mut self) -> String {
+        let words = timeout(LAST_WORDS_WAIT, &mut self.last_words).await.ok();
+        let words = words.filter(|words| !words.is_empty());
+        words.unwrap_or("the connection closed".to_owned())
     }
 }
 

@@ -80,7 +80,7 @@ async fn probe(
     let watchers = campaign
         .arm(&errands(&plan.witnesses, &agents, order))
         .await;
-    for (node, outcome) in &watchers.failed {
+    for (node, outcome) in &watchers.ended {
         // Without eBPF a node cannot watch but can still probe. Other failures would only recur.
         if let Err(absence) = outcome
             && !matches!(absence, Absence::Failed(_))
@@ -108,14 +108,14 @@ async fn watch(
     interrupt: &Interrupt,
 ) -> Harvest {
     let errands = errands(plan.involved(), &agents, |node| plan.main_order(node));
-    let watchers = campaign.arm(&errands).await;
+    let mut watchers = campaign.arm(&errands).await;
     if watchers.count() > 0 {
         let until = duration.map_or("until Ctrl-C".to_owned(), |time| {
             format!("for {}", humantime::format_duration(time))
         });
         let nodes = count(watchers.count(), "node");
         say(&format!("watching {} on {nodes}, {until}", plan.label()));
-        let end = tokio::time::sleep(duration.unwrap_or(Duration::MAX));
+        let end = tokio::time::timeout(duration.unwrap_or(Duration::MAX), watchers.outlast());
         interrupt.unless(end).await;
     }
     Harvest {

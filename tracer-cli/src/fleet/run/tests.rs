@@ -37,9 +37,6 @@ impl Transport for StandIns {
         let held = Arc::clone(&self.open);
         let open = Arc::strong_count(&held) - 1;
         self.most_open.fetch_max(open, Ordering::SeqCst);
-        if pod.starts_with("tunnelled") {
-            std::future::pending::<()>().await;
-        }
         let (near, far) = tokio::io::duplex(4096);
         tokio::spawn(act(pod.to_owned(), BufReader::new(far)));
         let (output, input) = tokio::io::split(near);
@@ -56,6 +53,9 @@ impl Transport for StandIns {
 
 async fn act(pod: String, mut stream: BufReader<DuplexStream>) -> std::io::Result<()> {
     let is = |kind| pod.starts_with(kind);
+    if is("tunnelled") {
+        std::future::pending::<()>().await;
+    }
     let version = if is("newer") { "99.0.0" } else { VERSION };
     let greeting = format!("{GREETING}{version}\n");
     stream.write_all(greeting.as_bytes()).await?;

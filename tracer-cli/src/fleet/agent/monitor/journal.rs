@@ -14,7 +14,7 @@ use crate::diagnose::Cause;
 use crate::fleet::agent::gzip_pipe::GzipPipe;
 
 const DIRECTORY: &str = "/journal";
-/// Made when the monitor first starts in this pod.
+/// As old as the monitor's latest start.
 const MARKER: &str = "/journal/monitoring";
 const MAX_ENTRIES: usize = 16;
 /// So that a frequent fault does not push a rare one out.
@@ -38,9 +38,7 @@ struct Entry {
 
 impl Journal {
     pub fn start() -> Result<Self> {
-        if !Path::new(MARKER).exists() {
-            File::create(MARKER).with_context(|| format!("cannot write to {DIRECTORY}"))?;
-        }
+        File::create(MARKER).with_context(|| format!("cannot write to {DIRECTORY}"))?;
         let (queue, waiting) = mpsc::sync_channel::<(Cause, Vec<Record>)>(MAX_ENTRIES);
         std::thread::spawn(move || {
             for (cause, records) in waiting {
