@@ -6,8 +6,11 @@ mod ebpf;
 mod guest;
 mod image;
 mod lint;
+mod macos;
+mod platform;
 mod system;
 mod testing;
+mod toolchain;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -17,6 +20,7 @@ use clap::Parser;
 use xshell::Shell;
 
 use guest::Kernel;
+use platform::Architecture;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -41,10 +45,19 @@ enum Task {
         #[arg(last = true)]
         command: Vec<String>,
     },
-    /// Build a static binary, target/dist/nettrace
-    Dist,
     /// Pack a static nettrace as a container image, target/dist/nettrace-image.tar
     Image { binary: PathBuf },
+    /// Cross-build, and run the scenarios on Debian's arm64 kernel in QEMU
+    Arm64 {
+        /// Run the scenarios whose names contain this, and show nettrace's output
+        filter: Option<String>,
+    },
+    /// Build static tarballs, their checksums and a krew manifest in target/dist
+    Dist {
+        /// Build for this architecture alone
+        #[arg(long)]
+        only: Option<Architecture>,
+    },
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Only check that it matches its sources
@@ -53,6 +66,8 @@ enum Task {
     },
     /// Check formatting, clippy's lints and the shell scripts
     Lint,
+    /// Type-check nettrace for macOS
+    Macos,
 }
 
 fn main() -> ExitCode {
@@ -75,6 +90,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { guest } => testing::demo(&sh, guest),
         Task::Test => testing::everything(&sh),
+        Task::Arm64 { filter } => testing::on_arm64(&sh, filter.as_deref()),
         Task::Vm {
             kernel,
             filter,
@@ -89,10 +105,12 @@ fn run(task: Task) -> Result<()> {
                     .try_for_each(|&kernel| guest::run_attached(&sh, kernel, &command))
             }
         }
-        Task::Dist => dist::build(&sh),
         Task::Image { binary } => image::write(&sh, &std::path::absolute(binary)?, image::ARCHIVE),
+        Task::Dist { only: Some(only) } => dist::build(&sh, &[only]),
+        Task::Dist { only: None } => dist::build(&sh, &Architecture::ALL),
         Task::Ebpf { check: true } => ebpf::check(&sh),
         Task::Ebpf { check: false } => ebpf::build(&sh),
         Task::Lint => lint::run(&sh),
+        Task::Macos => macos::check(&sh),
     }
 }
