@@ -10,7 +10,14 @@ use crate::guest::{self, Kernel};
 use crate::platform::{self, Architecture};
 use crate::{cargo, dist, system};
 
-pub const LAB_PACKAGES: [&str; 5] = ["conntrack", "iproute2", "iptables", "nftables", "procps"];
+pub const LAB_PACKAGES: [&str; 6] = [
+    "conntrack",
+    "ethtool",
+    "iproute2",
+    "iptables",
+    "nftables",
+    "procps",
+];
 const CLUSTER_PACKAGES: [&str; 1] = ["openssl"];
 pub const IPVS_PACKAGES: [&str; 2] = ["ipset", "ipvsadm"];
 const BINARY_VARIABLE: &str = "NETTRACE_BINARY";
