@@ -22,6 +22,7 @@ mod netlink;
 mod node;
 mod platform;
 mod probe;
+mod redact;
 mod report;
 
 pub use cli::run;

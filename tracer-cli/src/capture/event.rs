@@ -1,6 +1,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Content, Headers};
@@ -95,7 +96,7 @@ pub struct RuleStep {
     pub verdict: Verdict,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tracking {
     pub state: ConntrackState,
     pub confirmed: bool,
@@ -107,7 +108,7 @@ pub struct Tracking {
 }
 
 /// The kernel's account of a drop.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Loss {
     pub reason: Option<String>,
     pub function: Option<String>,

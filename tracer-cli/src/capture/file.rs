@@ -24,28 +24,34 @@ struct Header {
     written_by: String,
 }
 
+/// Creates or empties a file that only its owner may read.
+pub fn create_private(path: &Path) -> std::io::Result<File> {
+    let file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(path)?;
+    // A file that was there already keeps its old mode otherwise.
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+    }
+    Ok(file)
+}
+
 pub struct Writer {
+    /// Applied to each record before it is written.
+    pub rewrite: Option<fn(&Record) -> Result<Record>>,
     path: PathBuf,
     file: BufWriter<File>,
 }
 
 impl Writer {
     pub fn create(path: &Path) -> Result<Self> {
-        let open = || {
-            let file = File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(path)?;
-            // A file that was there already keeps its old mode otherwise.
-            if file.metadata()?.is_file() {
-                file.set_permissions(Permissions::from_mode(0o600))?;
-            }
-            std::io::Result::Ok(file)
-        };
-        let file = open().with_context(|| format!("cannot create {}", path.display()))?;
+        let file =
+            create_private(path).with_context(|| format!("cannot create {}", path.display()))?;
         let mut writer = Self {
+            rewrite: None,
             path: path.to_owned(),
             file: BufWriter::new(file),
         };
@@ -62,10 +68,17 @@ impl Writer {
     }
 
     pub fn write(&mut self, record: &Record) -> Result<()> {
+        let rewritten = self.rewrite.map(|rewrite| rewrite(record)).transpose()?;
         self.write_line(
-            record,
+            rewritten.as_ref().unwrap_or(record),
             matches!(record, Record::Clock { .. } | Record::End { .. }),
         )
+    }
+
+    pub fn close(mut self) -> Result<()> {
+        self.file
+            .flush()
+            .with_context(|| format!("cannot write to {}", self.path.display()))
     }
 
     fn write_line(&mut self, value: &impl Serialize, flush: bool) -> Result<()> {

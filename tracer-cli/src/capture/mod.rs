@@ -7,7 +7,7 @@ mod probe;
 mod record;
 
 pub use event::{Event, Loss, LossKind, Point, RuleStep, Tracking};
-pub use file::{Reader, Writer};
-pub use headers::{Content, Headers, IcmpError, response_code_name};
+pub use file::{Reader, Writer, create_private};
+pub use headers::{Content, DnsSummary, Headers, IcmpError, response_code_name};
 pub use probe::{Answer, Probe, ProbeId, Query, Response, Role};
 pub use record::{Question, Record, RuleTrace, Scope, Subject, Target, Visibility};

@@ -1,6 +1,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, Headers, Probe, ProbeId, Response, RuleStep};
@@ -66,7 +67,7 @@ pub enum Subject {
 }
 
 /// What this kernel let the run see.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Visibility {
     pub tracepoints: bool,
     pub function_probes: bool,
@@ -75,7 +76,7 @@ pub struct Visibility {
     pub gaps: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RuleTrace {
     FunctionProbes,

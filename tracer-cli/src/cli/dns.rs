@@ -15,7 +15,8 @@ use crate::probe::check_name;
 #[command(after_help = "Examples:
   nettrace dns
   nettrace dns api.example.com --pod default/web-0
-  nettrace dns --watch --duration 30s")]
+  nettrace dns --watch --duration 30s
+  nettrace dns --redact --html report.html")]
 pub struct Dns {
     /// The name to resolve [default: the `kubernetes` Service]
     name: Option<String>,

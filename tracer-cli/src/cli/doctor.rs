@@ -12,6 +12,9 @@ use crate::node::{Focus, Survey};
 
 /// Check the node without sending a packet, and say what this kernel lets nettrace see
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  nettrace doctor
+  nettrace doctor --markdown --redact")]
 pub struct Doctor {
     /// Also save what was read, for `nettrace replay`
     #[arg(long, value_name = "FILE", help_heading = "Output")]
@@ -30,6 +33,7 @@ impl Doctor {
             depth: Depth::Full,
             read_only: false,
             write: self.write,
+            redact: output.redact,
             timeout: Duration::ZERO,
         };
         let mut session = Session::start(

@@ -10,6 +10,9 @@ const MANUAL: &str = include_str!("../../../docs/causes.md");
 
 /// Describe a cause: its symptom, evidence and fix
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  nettrace explain
+  nettrace explain bridge-netfilter-off")]
 pub struct Explain {
     /// A cause's id, such as bridge-netfilter-off; with none, list them
     id: Option<String>,
@@ -17,6 +20,7 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self, output: &Output) -> Result<ExitCode> {
+        output.refuse_report_options()?;
         let ids = || Cause::value_variants().iter().map(Cause::to_string);
         let text = match &self.id {
             None => ids().collect::<Vec<_>>().join("\n"),

@@ -6,7 +6,7 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 
 use super::Arguments;
-use super::output::print;
+use super::output::{Output, print};
 use crate::report::json_schema;
 
 /// Print shell completions, the man page or the report's JSON Schema
@@ -29,7 +29,8 @@ enum What {
 }
 
 impl Generate {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self, output: &Output) -> Result<ExitCode> {
+        output.refuse_report_options()?;
         print(&match self.what {
             What::Bash => completions(Shell::Bash)?,
             What::Fish => completions(Shell::Fish)?,
@@ -80,13 +81,20 @@ fn describe(page: &mut String, command: &clap::Command, name: &str) -> Result<()
     let sections = String::from_utf8(sections)?;
     *page += &match is_top {
         true => sections,
-        false => sections.replace(".SH DESCRIPTION\n", "").replace(".SH ", ".SS "),
+        false => sections
+            .replace(".SH DESCRIPTION\n", "")
+            .replace(".SH ", ".SS "),
     };
     if let Some(examples) = command.get_after_help() {
-        let text = examples.to_string().replace('\\', "\\e").replace('-', "\\-");
+        let text = examples
+            .to_string()
+            .replace('\\', "\\e")
+            .replace('-', "\\-");
         *page += &format!(".PP\n.nf\n{text}\n.fi\n");
     }
-    let mut shown = command.get_subcommands().filter(|inner| !inner.is_hide_set());
+    let mut shown = command
+        .get_subcommands()
+        .filter(|inner| !inner.is_hide_set());
     shown.try_for_each(|inner| describe(page, inner, &format!("{name} {}", inner.get_name())))
 }
 
@@ -97,19 +105,34 @@ mod tests {
     use super::*;
 
     fn commands(command: clap::Command) -> Vec<clap::Command> {
-        let inner = command.get_subcommands().filter(|inner| !inner.is_hide_set());
+        let inner = command
+            .get_subcommands()
+            .filter(|inner| !inner.is_hide_set());
         let inner: Vec<_> = inner.cloned().flat_map(commands).collect();
         [vec![command], inner].concat()
     }
 
     #[test]
     fn every_command_has_examples_that_parse() {
-        for command in commands(Arguments::command()).iter().filter(|command| !command.has_subcommands() || command.get_name() == "nettrace") {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            let examples: Vec<_> = help.lines().filter_map(|line| Some(&line[line.find("nettrace ")?..])).collect();
+        for command in commands(Arguments::command())
+            .iter()
+            .filter(|command| !command.has_subcommands() || command.get_name() == "nettrace")
+        {
+            let help = command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            let examples: Vec<_> = help
+                .lines()
+                .filter_map(|line| Some(&line[line.find("nettrace ")?..]))
+                .collect();
             assert!(!examples.is_empty(), "{command} has no example");
             for example in examples {
-                let words = example.split(['|', '>', ')', '#']).next().and_then(shlex::split).unwrap();
+                let words = example
+                    .split(['|', '>', ')', '#'])
+                    .next()
+                    .and_then(shlex::split)
+                    .unwrap();
                 assert!(Arguments::try_parse_from(words).is_ok(), "{example}");
             }
         }
@@ -118,12 +141,18 @@ mod tests {
     #[test]
     fn the_man_page_and_the_completions_have_every_option() {
         let man = man_page().unwrap().replace("\\-", "-");
-        let scripts = [Shell::Bash, Shell::Fish, Shell::Zsh].map(|shell| completions(shell).unwrap());
+        let scripts =
+            [Shell::Bash, Shell::Fish, Shell::Zsh].map(|shell| completions(shell).unwrap());
         for command in commands(Arguments::command()) {
-            let options = command.get_arguments().filter(|argument| !argument.is_hide_set());
+            let options = command
+                .get_arguments()
+                .filter(|argument| !argument.is_hide_set());
             for option in options.filter_map(clap::Arg::get_long) {
                 assert!(man.contains(&format!("--{option}")), "{option}");
-                assert!(scripts.iter().all(|script| script.contains(option)), "{option}");
+                assert!(
+                    scripts.iter().all(|script| script.contains(option)),
+                    "{option}"
+                );
             }
         }
     }

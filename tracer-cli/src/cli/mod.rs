@@ -3,7 +3,9 @@
 mod dns;
 mod doctor;
 mod explain;
+mod generate;
 mod output;
+mod paths;
 mod replay;
 mod service;
 mod trace;
@@ -14,11 +16,15 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use output::Output;
 
+const EXAMPLES: &str = "Examples:
+  sudo nettrace dns
+  sudo nettrace service default/web --pod default/client
+  sudo nettrace dns --redact --html report.html";
 const EXIT_STATUS: &str = "Exit status: 0 healthy, 1 broken, 2 could not run, 3 inconclusive.";
 
 /// Follows a pod's DNS and Service packets through this node, and says where they died and why.
 #[derive(Parser)]
-#[command(name = "nettrace", version, after_help = EXIT_STATUS, max_term_width = 100)]
+#[command(name = "nettrace", version, after_help = format!("{EXAMPLES}\n\n{EXIT_STATUS}"), max_term_width = 100)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -33,17 +39,27 @@ enum Command {
     Doctor(doctor::Doctor),
     Replay(replay::Replay),
     Explain(explain::Explain),
+    Generate(generate::Generate),
 }
 
 /// Runs the command line of this process.
 pub fn run() -> ExitCode {
-    let Arguments { command, output } = Arguments::parse();
+    let Arguments { command, output } = parse::<Arguments>();
     if output.verbose > 1 {
         env_logger::Builder::new()
             .filter_level(log::LevelFilter::Debug)
             .init();
     }
     execute(command, &output).unwrap_or_else(|error| output::fail(&error))
+}
+
+/// Like [`Parser::parse`], which ends the process on a mistake, and checks the files named too.
+fn parse<T: Parser>() -> T {
+    if let Err(error) = paths::check(&T::command().get_matches()) {
+        output::say_on_stderr(&format!("nettrace: {error:#}"));
+        std::process::exit(2);
+    }
+    T::parse()
 }
 
 fn execute(command: Command, output: &Output) -> Result<ExitCode> {
@@ -58,5 +74,6 @@ fn execute(command: Command, output: &Output) -> Result<ExitCode> {
         Command::Doctor(command) => runtime()?.block_on(command.run(output)),
         Command::Replay(command) => command.run(output),
         Command::Explain(command) => command.run(output),
+        Command::Generate(command) => command.run(output),
     }
 }

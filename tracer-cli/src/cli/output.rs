@@ -1,32 +1,57 @@
-//! Writes results as text or JSON, and turns them into an exit status.
+//! Writes results in the forms that were asked for, and turns them into an exit status.
 
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::replay::check_redacted;
+use crate::capture::create_private;
 use crate::diagnose::Finding;
 use crate::live::Session;
-use crate::report::{Report, SCHEMA, Status, finding_line, printable, render};
+use crate::redact::Redactor;
+use crate::report::{
+    Report, SCHEMA, Status, finding_line, html, json_line, markdown, pcapng, printable, render,
+};
 
 #[derive(clap::Args)]
 pub struct Output {
     /// Print JSON Lines, the last line being the report
     #[arg(long, global = true, help_heading = "Output")]
     pub json: bool,
+    /// Print Markdown, to paste into an issue
+    #[arg(long, global = true, help_heading = "Output", conflicts_with = "json")]
+    markdown: bool,
+    /// Also save the report as one web page that works offline
+    #[arg(long, global = true, help_heading = "Output", value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Also save the report's packets for Wireshark, with a frame for each hop
+    #[arg(long, global = true, help_heading = "Output", value_name = "FILE")]
+    pcapng: Option<PathBuf>,
+    /// Replace addresses and names with stand-ins, in the report and in every file saved
+    #[arg(long, global = true, help_heading = "Output")]
+    pub redact: bool,
     /// Show every hop of every exchange; twice, also debug the probes
-    #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Output")]
+    #[arg(short, long, global = true, help_heading = "Output", action = clap::ArgAction::Count)]
     pub verbose: u8,
 }
 
 impl Output {
     pub fn report(&self, report: &Report) -> Result<ExitCode> {
-        print(&if self.json {
-            serde_json::to_string(report)? + "\n"
-        } else {
-            render(report, self.verbose > 0)
-        })?;
+        let redacted = self
+            .redact
+            .then(|| Redactor::shared().report(report))
+            .transpose()?;
+        let report = redacted.as_ref().unwrap_or(report);
+        // Each output gets its turn, whichever fails.
+        let outcomes = [
+            print(&self.text(report)?),
+            save(self.html.as_deref(), || Ok(html(report).into_bytes())),
+            save(self.pcapng.as_deref(), || pcapng(report)),
+        ];
+        outcomes.into_iter().collect::<Result<()>>()?;
         Ok(ExitCode::from(match report.status {
             Status::Healthy => 0,
             Status::Broken => 1,
@@ -38,35 +63,74 @@ impl Output {
     pub fn conclude(&self, mut session: Session) -> Result<ExitCode> {
         let (report, write_error) = session.finish();
         let status = self.report(&report)?;
-        write_error.map_or(Ok(status), Err)
+        write_error.map_or(Ok(()), Err)?;
+        let saved = session.redacted_capture.take();
+        drop(session);
+        check_redacted(&report, saved.as_slice())?;
+        Ok(status)
     }
 
     /// Returns whether anyone is still reading.
     pub fn finding(&self, finding: &Finding) -> bool {
-        let line = if self.json {
-            format!("{}\n", json!({ "finding": finding }))
-        } else {
-            finding_line(finding)
+        let announce = || {
+            let redacted = self
+                .redact
+                .then(|| Redactor::shared().value(finding))
+                .transpose()?;
+            let finding = redacted.as_ref().unwrap_or(finding);
+            if self.json {
+                write(&json_line(&json!({ "finding": finding }))?)?;
+            } else if self.markdown {
+                // The document is to be pasted whole.
+                anstream::stderr().write_all(finding_line(finding).as_bytes())?;
+            } else {
+                write(&finding_line(finding))?;
+            }
+            anyhow::Ok(())
         };
-        write(&line).is_ok()
+        announce().is_ok()
     }
 
     pub fn dry_run(&self, probes: &[String]) -> Result<ExitCode> {
+        self.refuse_report_options()?;
         let lines: String = probes
             .iter()
             .map(|probe| format!("  {}\n", printable(probe)))
             .collect();
         print(&match self.json {
-            true => format!(
-                "{}\n",
-                json!({ "schema": SCHEMA, "dry_run": true, "probes": probes })
-            ),
+            true => json_line(&json!({ "schema": SCHEMA, "dry_run": true, "probes": probes }))?,
             false => format!(
-                "Nothing was sent. A healthy run would send:\n{lines}A failure stops it early, after a few control probes.\n"
+                "Nothing was sent. A healthy run would send:\n{lines}A failure stops it early, \
+                 after a few control probes.\n"
             ),
         })?;
         Ok(ExitCode::SUCCESS)
     }
+
+    /// For a command that makes no report, so that nobody takes its output for redacted or saved.
+    pub fn refuse_report_options(&self) -> Result<()> {
+        let saves = self.html.is_some() || self.pcapng.is_some();
+        ensure!(
+            !saves && !self.markdown && !self.redact,
+            "this makes no report, so --html, --markdown, --pcapng and --redact do not apply"
+        );
+        Ok(())
+    }
+
+    fn text(&self, report: &Report) -> Result<String> {
+        let verbose = self.verbose > 0;
+        Ok(match self {
+            Self { json: true, .. } => json_line(report)?,
+            Self { markdown: true, .. } => markdown(report, verbose),
+            _ => render(report, verbose),
+        })
+    }
+}
+
+fn save(path: Option<&Path>, contents: impl FnOnce() -> Result<Vec<u8>>) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    let saved = contents().and_then(|bytes| Ok(create_private(path)?.write_all(&bytes)?));
+    saved.with_context(|| format!("cannot write to {}", path.display()))
 }
 
 /// The stream drops colour unless it is a terminal and NO_COLOR is unset.

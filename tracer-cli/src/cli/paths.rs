@@ -22,22 +22,42 @@ pub fn check(matches: &ArgMatches) -> Result<()> {
     if let Some((_, inner)) = matches.subcommand() {
         return check(inner);
     }
-    let paths = |id: &str| matches.try_get_many::<PathBuf>(id).ok().flatten().into_iter().flatten();
+    let paths = |id: &str| {
+        matches
+            .try_get_many::<PathBuf>(id)
+            .ok()
+            .flatten()
+            .into_iter()
+            .flatten()
+    };
     let mut taken: Vec<_> = paths(READ).filter_map(|path| identity(path)).collect();
     let at_the_end = || WRITTEN_AT_THE_END.into_iter().flat_map(paths);
     for path in paths(WRITTEN_AS_IT_RUNS).chain(at_the_end()) {
-        let Some(identity) = identity(path) else { continue };
-        ensure!(!taken.contains(&identity), "{} is named twice, and would be overwritten", path.display());
+        let Some(identity) = identity(path) else {
+            continue;
+        };
+        ensure!(
+            !taken.contains(&identity),
+            "{} is named twice, and would be overwritten",
+            path.display()
+        );
         taken.push(identity);
     }
-    at_the_end().try_for_each(|path| writable(path).with_context(|| format!("cannot create {}", path.display())))
+    at_the_end().try_for_each(|path| {
+        writable(path).with_context(|| format!("cannot create {}", path.display()))
+    })
 }
 
 /// `None` for a device, which any number of outputs can share, or for a path to nowhere.
 fn identity(path: &Path) -> Option<Identity> {
     match path.metadata() {
-        Ok(file) => file.is_file().then(|| Identity::File { device: file.dev(), inode: file.ino() }),
-        Err(_) => Some(Identity::Planned(directory(path).canonicalize().ok()?.join(path.file_name()?))),
+        Ok(file) => file.is_file().then(|| Identity::File {
+            device: file.dev(),
+            inode: file.ino(),
+        }),
+        Err(_) => Some(Identity::Planned(
+            directory(path).canonicalize().ok()?.join(path.file_name()?),
+        )),
     }
 }
 
@@ -48,6 +68,8 @@ fn writable(path: &Path) -> Result<()> {
 }
 
 fn directory(path: &Path) -> &Path {
-    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    let parent = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty());
     parent.unwrap_or(Path::new("."))
 }

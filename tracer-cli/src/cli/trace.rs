@@ -73,6 +73,8 @@ pub struct TraceOptions {
     /// Also save the capture, for `nettrace replay`
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     write: Option<PathBuf>,
+    #[arg(from_global)]
+    redact: bool,
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -132,6 +134,7 @@ impl TraceOptions {
             depth,
             read_only: self.read_only,
             write: self.write.clone(),
+            redact: self.redact,
             timeout: self.timeout(),
         };
         let timeout_ms = self.timeout().as_millis() as u64;

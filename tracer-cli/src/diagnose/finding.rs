@@ -1,4 +1,5 @@
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::cause::Cause;
 use super::shell::Change;
@@ -6,7 +7,7 @@ use crate::net::{Direction, Family, Hook};
 use crate::netfilter::{Backend, Rule};
 use crate::node::Node;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub cause: Cause,
     pub confidence: Confidence,
@@ -27,7 +28,9 @@ pub struct Finding {
 }
 
 /// From the surest down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Confidence {
     /// The packet was seen doing it.
@@ -38,7 +41,7 @@ pub enum Confidence {
 
 crate::net::display_as_serialized!(Confidence);
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Place {
     pub node: String,
     pub pod: Option<String>,
@@ -47,7 +50,7 @@ pub struct Place {
     pub direction: Option<Direction>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DecidingRule {
     pub backend: Backend,
     pub family: Family,
@@ -60,7 +63,7 @@ pub struct DecidingRule {
     pub inferred: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Fix {
     pub text: String,
     pub commands: Vec<String>,
@@ -69,6 +72,26 @@ pub struct Fix {
 }
 
 impl DecidingRule {
+    pub fn whereabouts(&self) -> String {
+        let number = self
+            .handle
+            .map(|handle| format!(", handle {handle}"))
+            .or(self.position.map(|position| format!(", rule {position}")));
+        let inferred = if self.inferred {
+            " (inferred by matching, not traced)"
+        } else {
+            ""
+        };
+        format!(
+            "{}: table {} {}, chain {}{}{inferred}",
+            self.backend,
+            self.family,
+            self.table,
+            self.chain,
+            number.unwrap_or_default()
+        )
+    }
+
     pub fn new(rule: &Rule, inferred: bool) -> Self {
         let Rule {
             backend,

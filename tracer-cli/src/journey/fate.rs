@@ -1,6 +1,7 @@
 //! What became of an exchange, before anyone asks why.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::exchange::Exchange;
 use super::packet::Packet;
@@ -8,7 +9,7 @@ use crate::capture::{Event, LossKind, Point, Response};
 use crate::net::{Direction, Protocol};
 use crate::node::Node;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Answered,

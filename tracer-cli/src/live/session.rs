@@ -11,12 +11,15 @@ use crate::capture::{Question, Record, Scope, Visibility, Writer};
 use crate::diagnose::Finding;
 use crate::kernel::{Depth, Tracer, now_ns};
 use crate::node::{Focus, Survey};
+use crate::redact;
 use crate::report::Report;
 
 pub struct Settings {
     pub depth: Depth,
     pub read_only: bool,
     pub write: Option<PathBuf>,
+    /// Applies to what is written.
+    pub redact: bool,
     pub timeout: Duration,
 }
 
@@ -24,6 +27,7 @@ pub struct Session {
     pub analysis: Analysis,
     pub survey: Survey,
     pub timeout: Duration,
+    pub redacted_capture: Option<PathBuf>,
     pub(super) focus: Focus,
     pub(super) tracer: Option<Tracer>,
     pub(super) rules: RuleTracer,
@@ -60,6 +64,11 @@ impl Session {
             }
         };
         let may_trace_rules = tracer.is_some() && settings.depth == Depth::Full;
+        let create = if settings.redact {
+            redact::writer
+        } else {
+            Writer::create
+        };
         let mut session = Self {
             analysis: Analysis::default(),
             rules: RuleTracer::new(
@@ -73,7 +82,8 @@ impl Session {
             tracer,
             next_probe: 0,
             scope: Scope::default(),
-            writer: settings.write.as_deref().map(Writer::create).transpose()?,
+            writer: settings.write.as_deref().map(create).transpose()?,
+            redacted_capture: settings.write.clone().filter(|_| settings.redact),
             write_error: None,
             visibility,
         };

@@ -10,36 +10,65 @@ use std::sync::LazyLock;
 use ipnet::IpNet;
 
 /// These are the same on every machine, and netmasks are among them.
-const UNCHANGED: [&str; 6] = ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3", "::/120", "ff00::/8"];
+const UNCHANGED: [&str; 6] = [
+    "0.0.0.0/8",
+    "127.0.0.0/8",
+    "169.254.0.0/16",
+    "224.0.0.0/3",
+    "::/120",
+    "ff00::/8",
+];
 /// An address in one of these stays in it, and no other comes in.
-const CLASSES: [&str; 7] = ["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "2000::/3", "fd00::/8", "fe80::/64"];
+const CLASSES: [&str; 7] = [
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "2000::/3",
+    "fd00::/8",
+    "fe80::/64",
+];
 /// The last bits are kept, and with them the order of neighbours and the ranges between them.
 const KEPT_BITS: u8 = 8;
 /// Past an IPv6 site's prefix, groups keep their leading zeroes, so that the address stays short.
 const SITE_BITS: u8 = 48;
 
-static RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| UNCHANGED.iter().chain(&CLASSES).flat_map(|range| range.parse()).collect());
+static RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+    UNCHANGED
+        .iter()
+        .chain(&CLASSES)
+        .flat_map(|range| range.parse())
+        .collect()
+});
 
 #[derive(Default)]
 pub struct Addresses(RandomState);
 
 impl Addresses {
     pub fn address(&self, address: IpAddr) -> IpAddr {
-        if let IpAddr::V6(v6) = address && let Some(v4) = v6.to_ipv4_mapped() {
+        if let IpAddr::V6(v6) = address
+            && let Some(v4) = v6.to_ipv4_mapped()
+        {
             return match self.address(v4.into()) {
                 IpAddr::V4(stand_in) => stand_in.to_ipv6_mapped().into(),
                 stand_in => stand_in,
             };
         }
-        if RANGES[..UNCHANGED.len()].iter().any(|range| range.contains(&address)) {
+        if RANGES[..UNCHANGED.len()]
+            .iter()
+            .any(|range| range.contains(&address))
+        {
             return address;
         }
         let (bits, width) = left_aligned(address);
         // Up to here, a flip would move it into or out of a special range.
-        let fixed = RANGES.iter().filter(|range| range.max_prefix_len() == width).map(|range| {
-            let shared = (left_aligned(range.addr()).0 ^ bits).leading_zeros() as u8;
-            (shared + 1).min(range.prefix_len())
-        });
+        let fixed = RANGES
+            .iter()
+            .filter(|range| range.max_prefix_len() == width)
+            .map(|range| {
+                let shared = (left_aligned(range.addr()).0 ^ bits).leading_zeros() as u8;
+                (shared + 1).min(range.prefix_len())
+            });
         let is_leading_zero = |at: u8| {
             let group_so_far = (bits >> (127 - at)) as u16 & (u16::MAX >> (15 - at % 16));
             at >= SITE_BITS && group_so_far <= 1

@@ -6,7 +6,9 @@
 use std::cell::RefCell;
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{DeserializeSeed, Deserializer, EnumAccess, Error as _, IntoDeserializer, VariantAccess, Visitor};
+use serde::de::{
+    DeserializeSeed, Deserializer, EnumAccess, Error as _, IntoDeserializer, VariantAccess, Visitor,
+};
 use serde_json::{Error, Map, Value};
 
 use super::Redactor;
@@ -30,8 +32,17 @@ impl Treatment {
             | ("Kubernetes", "datapath")
             | ("MissingFeature", "name" | "module" | "config") => Self::Verbatim,
             (_, "note" | "gaps" | "remarks" | "problems" | "evidence" | "set_by" | "detail")
+            | ("Report", "headline" | "node" | "notes" | "tested" | "not_tested")
+            | ("Finding", "summary")
+            | ("Fix", "text" | "commands" | "undo" | "risk")
+            | ("NodeReport", "absence")
+            | ("ExchangeReport", "response")
+            | ("PacketReport", "label")
+            | ("Hop", "text")
             | ("KubeProxy", "complaints")
-            | ("DnsServer", "loop_line" | "api_line" | "upstream_line" | "last_line") => Self::Sentence,
+            | ("DnsServer", "loop_line" | "api_line" | "upstream_line" | "last_line") => {
+                Self::Sentence
+            }
             _ => Self::Name,
         }
     }
@@ -46,14 +57,29 @@ pub struct Redacted<'a, 'r> {
 
 impl<'a, 'r> Redacted<'a, 'r> {
     pub fn new(value: &'a Value, redactor: &'a RefCell<&'r mut Redactor>) -> Self {
-        Self { value, treatment: Treatment::Name, redactor }
+        Self {
+            value,
+            treatment: Treatment::Name,
+            redactor,
+        }
     }
 
     /// For an object whose keys are the type's own.
-    fn members(self, owner: &'a str, object: &'a Map<String, Value>) -> impl Iterator<Item = (&'a str, Self)> {
+    fn members(
+        self,
+        owner: &'a str,
+        object: &'a Map<String, Value>,
+    ) -> impl Iterator<Item = (&'a str, Self)> {
         object.iter().map(move |(key, value)| {
             let treatment = Treatment::of(owner, key);
-            (key.as_str(), Self { value, treatment, ..self })
+            (
+                key.as_str(),
+                Self {
+                    value,
+                    treatment,
+                    ..self
+                },
+            )
         })
     }
 }
@@ -65,27 +91,43 @@ impl<'de> Deserializer<'de> for Redacted<'_, '_> {
         let inner = |value| Self { value, ..self };
         match self.value {
             Value::String(text) => visitor.visit_string(match self.treatment {
-                Treatment::Verbatim => text.clone(),
+                Treatment::Verbatim => self.redactor.borrow_mut().words.trust(text),
                 Treatment::Sentence => self.redactor.borrow_mut().sentence(text),
                 Treatment::Name => self.redactor.borrow_mut().name(text),
             }),
-            Value::Array(items) => SeqDeserializer::new(items.iter().map(inner)).deserialize_any(visitor),
+            Value::Array(items) => {
+                SeqDeserializer::new(items.iter().map(inner)).deserialize_any(visitor)
+            }
             Value::Object(entries) => {
-                let entries = entries.iter().map(|(key, value)| (self.redactor.borrow_mut().name(key), inner(value)));
+                let entries = entries
+                    .iter()
+                    .map(|(key, value)| (self.redactor.borrow_mut().name(key), inner(value)));
                 MapDeserializer::new(entries).deserialize_any(visitor)
             }
             plain => plain.clone().deserialize_any(visitor),
         }
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, name: &'static str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        _: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         match self.value {
-            Value::Object(object) => visitor.visit_map(MapDeserializer::new(self.members(name, object))),
+            Value::Object(object) => {
+                visitor.visit_map(MapDeserializer::new(self.members(name, object)))
+            }
             _ => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(self, name: &'static str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        _: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         match self.value {
             Value::String(variant) => visitor.visit_enum(variant.as_str().into_deserializer()),
             Value::Object(object) => {
@@ -104,7 +146,11 @@ impl<'de> Deserializer<'de> for Redacted<'_, '_> {
         }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -131,7 +177,10 @@ impl<'de, 'a, 'r> EnumAccess<'de> for Variant<'a, 'r> {
     type Error = Error;
     type Variant = Redacted<'a, 'r>;
 
-    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self::Variant), Error> {
+    fn variant_seed<S: DeserializeSeed<'de>>(
+        self,
+        seed: S,
+    ) -> Result<(S::Value, Self::Variant), Error> {
         let name = seed.deserialize(IntoDeserializer::<Error>::into_deserializer(self.name))?;
         Ok((name, self.contents))
     }
@@ -152,7 +201,11 @@ impl<'de> VariantAccess<'de> for Redacted<'_, '_> {
         self.deserialize_any(visitor)
     }
 
-    fn struct_variant<V: Visitor<'de>>(self, fields: &'static [&'static str], visitor: V) -> Result<V::Value, Error> {
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         self.deserialize_struct("", fields, visitor)
     }
 }

@@ -1,34 +1,37 @@
-//! Replaces the addresses and names in a capture with stand-ins.
+//! Replaces the addresses and names in reports and captures with stand-ins.
 //!
-//! A report is redacted by analysing the redacted records, so it cannot hold what they do not. In
-//! them every string is rewritten, in fields that this module has never heard of too, and a word
+//! Every string is rewritten, in fields that this module has never heard of too, and a word
 //! survives only if it is known to be harmless. Numbers are not touched: never store an address as one.
 //!
-//! Stand-ins can change a verdict, as when a rule matches on half a name. So the original is
-//! analysed as well, and a report that disagrees with it is refused.
+//! A report is redacted after the analysis, so its diagnosis cannot change. A capture's can, as
+//! when a rule matches on half a name, so [`check`] replays it.
 
 mod addresses;
 mod fields;
 mod scan;
+#[cfg(test)]
+mod tests;
 mod words;
 
+use std::cell::RefCell;
 use std::path::Path;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::analysis::Analysis;
 use crate::capture::{Reader, Record, Writer};
 use crate::diagnose::Finding;
-use crate::report::Report;
+use crate::report::{Hop, Report};
 use addresses::Addresses;
 use fields::Redacted;
 use words::Words;
 
-/// The note that every redacted capture carries.
+/// The note that every redacted report and capture carries.
 pub const NOTICE: &str = "Addresses and names are stand-ins. Take the fix's commands from a report made without --redact.";
 
-/// Gives the same stand-ins for as long as it lives, and others the next time.
+/// Gives the same stand-ins for as long as it lives.
 #[derive(Default)]
 pub struct Redactor {
     addresses: Addresses,
@@ -36,83 +39,80 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    pub fn record(&mut self, record: &Record) -> Result<Record> {
-        let value = serde_json::to_value(record)?;
-        let redactor = std::cell::RefCell::new(self);
-        let rewrite = || Record::deserialize(Redacted::new(&value, &redactor));
-        // A sentence can mention a name before the field that shows it to be one.
-        if matches!(record, Record::Node(_)) {
-            let _ = rewrite();
-        }
-        rewrite().context("a record cannot be redacted")
+    /// The one that makes all of this process's output agree.
+    pub fn shared() -> MutexGuard<'static, Self> {
+        static SHARED: LazyLock<Mutex<Redactor>> = LazyLock::new(Mutex::default);
+        SHARED.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn copy(&mut self, from: &Path, to: &Path) -> Result<()> {
-        let mut reader = Reader::open(from)?;
-        let mut writer = Writer::create(to)?;
-        writer.write(&notice())?;
-        while let Some(record) = reader.next()? {
-            writer.write(&self.record(&record)?)?;
-        }
-        writer.flush()
+    pub fn value<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<T> {
+        // A sentence can use a word before the field that shows it to be a name.
+        self.words.is_only_learning = true;
+        let _ = self.rewrite(value);
+        self.words.is_only_learning = false;
+        self.rewrite(value)
     }
-}
 
-/// Follows a live analysis with one of the redacted records.
-#[derive(Default)]
-pub struct Shadow {
-    redactor: Redactor,
-    analysis: Analysis,
-    error: Option<anyhow::Error>,
-}
-
-impl Shadow {
-    /// The record as it may be saved, and those of the `real` findings that it bears out.
-    pub fn feed(&mut self, record: &Record, real: &[Finding]) -> (Option<Record>, Vec<Finding>) {
-        match self.redactor.record(record) {
-            Ok(record) => {
-                let mut findings = self.analysis.feed(record.clone());
-                findings.retain(|one| real.iter().any(|real| verdict(real) == verdict(one)));
-                (Some(record), findings)
-            }
-            Err(error) => {
-                self.error.get_or_insert(error);
-                (None, Vec::new())
+    pub fn report(&mut self, report: &Report) -> Result<Report> {
+        let mut redacted = self.value(report)?;
+        let packets = report
+            .exchanges
+            .iter()
+            .flat_map(|exchange| &exchange.packets);
+        let copies = redacted
+            .exchanges
+            .iter_mut()
+            .flat_map(|exchange| &mut exchange.packets);
+        for (packet, copy) in packets.zip(copies) {
+            for (Hop { headers, .. }, hop) in packet.hops.iter().zip(&mut copy.hops) {
+                hop.headers = self.rewrite(headers)?;
             }
         }
+        redacted.notes.retain(|note| !note.ends_with(NOTICE));
+        redacted.notes.insert(0, NOTICE.to_owned());
+        Ok(redacted)
     }
 
-    pub fn finish(self, real: &Report) -> Result<Report> {
-        self.error.map_or_else(|| agreed(real, self.analysis.finish()), Err)
+    fn rewrite<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<T> {
+        let (value, redactor) = (serde_json::to_value(value)?, RefCell::new(self));
+        T::deserialize(Redacted::new(&value, &redactor)).context("--redact cannot rewrite this")
     }
 }
 
-pub fn notice() -> Record {
-    Record::Note(NOTICE.to_owned())
+/// A capture that is redacted as it is written, so that no original ever reaches the file.
+pub fn writer(path: &Path) -> Result<Writer> {
+    let mut writer = Writer::create(path)?;
+    writer.write(&Record::Note(NOTICE.to_owned()))?;
+    writer.rewrite = Some(|record| match record {
+        Record::Node(_) => Redactor::shared().value(record),
+        _ => Redactor::shared().rewrite(record),
+    });
+    Ok(writer)
 }
 
-/// `redacted`, if it says what `real` does.
-pub fn agreed(real: &Report, redacted: Report) -> Result<Report> {
-    let (before, after) = (diagnosis(real), diagnosis(&redacted));
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    let (mut reader, mut writer) = (Reader::open(from)?, writer(to)?);
+    while let Some(record) = reader.next()? {
+        writer.write(&record)?;
+    }
+    writer.close()
+}
+
+/// Fails unless the redacted captures, `replayed`, say what the `real` ones do.
+pub fn check(real: &Report, replayed: &Report) -> Result<()> {
+    let (before, after) = (diagnosis(real), diagnosis(replayed));
     ensure!(
         before == after,
-        "--redact would change the diagnosis from [{before}] to [{after}], so no report was made; \
-         do not pass on a capture that this run saved"
+        "do not pass the redacted capture on: it replays as [{after}], and the truth is [{before}]"
     );
-    Ok(redacted)
+    Ok(())
 }
 
-/// Findings of one rank come in the order of their names, so only the first has a fixed place.
+/// Findings of one rank can come in the order of their names, so only the first has a fixed place.
 fn diagnosis(report: &Report) -> String {
+    let verdict = |finding: &Finding| format!("{} ({})", finding.cause, finding.confidence);
     let mut findings: Vec<_> = report.findings.iter().map(verdict).collect();
     findings.get_mut(1..).unwrap_or_default().sort();
     findings.insert(0, report.status.to_string());
     findings.join(", ")
 }
-
-fn verdict(finding: &Finding) -> String {
-    format!("{} ({})", finding.cause, finding.confidence)
-}
-
-#[cfg(test)]
-mod tests;

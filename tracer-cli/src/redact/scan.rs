@@ -44,7 +44,10 @@ impl Redactor {
                 found
             } else if is_in_word(next) {
                 let word = word_at(rest);
-                (word.len(), self.words.redact(&text[..at], word, &rest[word.len()..]))
+                (
+                    word.len(),
+                    self.words.redact(&text[..at], word, &rest[word.len()..]),
+                )
             } else {
                 (next.len_utf8(), next.to_string())
             };
@@ -68,7 +71,10 @@ impl Redactor {
             let (length, address, separator) = ipv4_at(text)?;
             Some((length, address.into(), '.', separator))
         })?;
-        let prefix_length = text[length..].strip_prefix('/').filter(|_| separator == usual).and_then(|rest| word_at(rest).parse().ok());
+        let prefix_length = text[length..]
+            .strip_prefix('/')
+            .filter(|_| separator == usual)
+            .and_then(|rest| word_at(rest).parse().ok());
         let stand_in = match prefix_length {
             Some(prefix_length) => self.addresses.with_length(address, prefix_length),
             None => self.addresses.address(address),
@@ -88,9 +94,13 @@ fn is_in_word(c: char) -> bool {
 /// It ends early where an address is joined on to it.
 fn word_at(text: &str) -> &str {
     let ends = |&(at, c): &(usize, char)| {
-        !is_in_word(c) || (text[..at].ends_with(char::is_alphabetic) && ipv4_at(&text[at..]).is_some())
+        !is_in_word(c)
+            || (text[..at].ends_with(char::is_alphabetic) && ipv4_at(&text[at..]).is_some())
     };
-    &text[..text.char_indices().find(ends).map_or(text.len(), |(at, _)| at)]
+    &text[..text
+        .char_indices()
+        .find(ends)
+        .map_or(text.len(), |(at, _)| at)]
 }
 
 /// The start of `text`, for as long as it is made of `allowed` characters, which are ASCII.
@@ -105,7 +115,10 @@ fn mac_at(text: &str) -> Option<&str> {
 
 fn ipv4_at(text: &str) -> Option<(usize, Ipv4Addr, char)> {
     let digits = |text| run(text, 4, |c| c.is_ascii_digit());
-    let separator = text[digits(text).len()..].chars().next().filter(|c| ".-_".contains(*c))?;
+    let separator = text[digits(text).len()..]
+        .chars()
+        .next()
+        .filter(|c| ".-_".contains(*c))?;
     let (mut octets, mut rest) = ([0; 4], text);
     for (index, octet) in octets.iter_mut().enumerate() {
         if index > 0 {
@@ -119,12 +132,16 @@ fn ipv4_at(text: &str) -> Option<(usize, Ipv4Addr, char)> {
 
 fn ipv6_at(text: &str, separator: char) -> Option<(usize, Ipv6Addr)> {
     let may_embed_ipv4 = separator == ':';
-    let candidate = run(text, MAX_IPV6_LEN, |c| c.is_ascii_hexdigit() || c == separator || (may_embed_ipv4 && c == '.'));
+    let candidate = run(text, MAX_IPV6_LEN, |c| {
+        c.is_ascii_hexdigit() || c == separator || (may_embed_ipv4 && c == '.')
+    });
     if candidate.matches(separator).count() < 2 {
         return None;
     }
     let usual = candidate.replace(separator, ":");
-    let mut ends = (2..=candidate.len()).rev().filter(|&end| !text[end..].starts_with(is_in_word));
+    let mut ends = (2..=candidate.len())
+        .rev()
+        .filter(|&end| !text[end..].starts_with(is_in_word));
     ends.find_map(|end| Some((end, usual[..end].parse().ok()?)))
 }
 
@@ -132,6 +149,10 @@ fn ipv6_at(text: &str, separator: char) -> Option<(usize, Ipv6Addr)> {
 fn reversed_address(text: &str) -> Option<usize> {
     let labels = run(text, 64, |c| c.is_ascii_hexdigit() || c == '.');
     let length = labels.strip_suffix('.')?.len();
-    let is_zone = |zone: &&str| text[length..].get(..zone.len()).is_some_and(|start| start.eq_ignore_ascii_case(zone));
+    let is_zone = |zone: &&str| {
+        text[length..]
+            .get(..zone.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(zone))
+    };
     (!labels.starts_with('.') && REVERSE_ZONES.iter().any(is_zone)).then_some(length)
 }

@@ -1,9 +1,8 @@
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde::Serialize;
+use serde::Deserialize;
 
 use super::*;
 use crate::report::Status;
@@ -11,18 +10,32 @@ use crate::report::Status;
 #[test]
 fn subnets_keep_their_members_and_nothing_stands_for_itself() {
     let (addresses, mut random) = (Addresses::default(), fastrand::Rng::with_seed(5));
-    let seeds = ["10.244.1.4", "192.168.7.9", "8.8.8.8", "fd00:10:96::a", "2001:db8:0:1f::b"];
+    let seeds = [
+        "10.244.1.4",
+        "192.168.7.9",
+        "8.8.8.8",
+        "fd00:10:96::a",
+        "2001:db8:0:1f::b",
+    ];
     for seed in seeds.map(|text| text.parse::<IpAddr>().unwrap()) {
         assert_ne!(addresses.address(seed), seed);
         for _ in 0..2000 {
             let other: IpAddr = match seed {
-                IpAddr::V4(v4) => (v4.to_bits() ^ random.u32(..) >> random.u32(..32)).to_be_bytes().into(),
-                IpAddr::V6(v6) => (v6.to_bits() ^ random.u128(..) >> random.u32(..128)).to_be_bytes().into(),
+                IpAddr::V4(v4) => (v4.to_bits() ^ random.u32(..) >> random.u32(..32))
+                    .to_be_bytes()
+                    .into(),
+                IpAddr::V6(v6) => (v6.to_bits() ^ random.u128(..) >> random.u32(..128))
+                    .to_be_bytes()
+                    .into(),
             };
             let length = random.u8(..=IpNet::from(seed).max_prefix_len());
             let subnet = IpNet::new_assert(seed, length).trunc();
             let stand_in = IpNet::new_assert(addresses.with_length(subnet.addr(), length), length);
-            assert_eq!(subnet.contains(&other), stand_in.contains(&addresses.address(other)), "{other} and {subnet}");
+            assert_eq!(
+                subnet.contains(&other),
+                stand_in.contains(&addresses.address(other)),
+                "{other} and {subnet}"
+            );
         }
     }
 }
@@ -42,13 +55,19 @@ fn what_is_the_same_on_every_machine_stays() {
 #[test]
 fn an_address_has_one_stand_in_however_it_is_spelt() {
     let mut redactor = Redactor::default();
-    let (v4, v6) = (redactor.name("10.244.1.5"), redactor.name("fd00:10:f4:1::5"));
+    let (v4, v6) = (
+        redactor.name("10.244.1.5"),
+        redactor.name("fd00:10:f4:1::5"),
+    );
     for (text, wanted) in [
         ("ip-10-244-1-5", format!("ip-{}", v4.replace('.', "-"))),
         ("to10.244.1.5:80", format!("to{v4}:80")),
         ("::ffff:10.244.1.5", format!("::ffff:{v4}")),
         ("[fd00:10:f4:1:0:0:0:5]:53", format!("[{v6}]:53")),
-        ("dns__fd00.10.f4.1..5/53", format!("dns__{}/53", v6.replace(':', "."))),
+        (
+            "dns__fd00.10.f4.1..5/53",
+            format!("dns__{}/53", v6.replace(':', ".")),
+        ),
     ] {
         assert_eq!(redactor.name(text), wanted);
     }
@@ -64,7 +83,10 @@ fn names_and_addresses_in_disguise_are_replaced() {
         ("5.0.a.f.ip6.arpa.", "anon4.ip6.arpa."),
         ("@nh,96,32 0xaf40105", "@nh,96,32 anon5"),
         ("\\208\\191.магазин", "\\anon6\\anon7.anon8"),
-        ("veth3fa2 node-4711 123456789012", "vethanon9 node-anon10 anon11"),
+        (
+            "veth3fa2 node-4711 123456789012",
+            "vethanon9 node-anon10 anon11",
+        ),
     ] {
         assert_eq!(redactor.name(text), wanted);
     }
@@ -73,8 +95,14 @@ fn names_and_addresses_in_disguise_are_replaced() {
 
 #[test]
 fn a_sentence_keeps_its_english_but_not_a_name_that_is_english() {
-    let (mut redactor, note) = (Redactor::default(), "Picked another to probe from; acme.example");
-    assert_eq!(redactor.sentence(note), "Picked another to probe from; anon1.anon2");
+    let (mut redactor, note) = (
+        Redactor::default(),
+        "Picked another to probe from; acme.example",
+    );
+    assert_eq!(
+        redactor.sentence(note),
+        "Picked another to probe from; anon1.anon2"
+    );
     assert_eq!(redactor.name("default/another"), "default/anon3");
     assert!(redactor.sentence(note).starts_with("Picked anon3 to"));
 }
@@ -84,26 +112,46 @@ fn a_field_that_is_new_is_redacted_and_its_type_survives() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
     enum Novel {
         Unheard,
-        Of { owners: BTreeMap<String, Option<String>> },
+        Of {
+            owners: BTreeMap<String, Option<String>>,
+        },
     }
-    let of = |key: &str, value: &str| Novel::Of { owners: [(key.to_owned(), Some(value.to_owned()))].into() };
-    let value = serde_json::to_value([Novel::Unheard, of("acme", "payroll")]).unwrap();
-    let mut redactor = Redactor::default();
-    let redacted = <[Novel; 2]>::deserialize(Redacted::new(&value, &RefCell::new(&mut redactor)));
+    let of = |key: &str, value: &str| Novel::Of {
+        owners: [(key.to_owned(), Some(value.to_owned()))].into(),
+    };
+    let redacted = Redactor::default().value(&[Novel::Unheard, of("acme", "payroll")]);
     assert_eq!(redacted.unwrap(), [Novel::Unheard, of("anon1", "anon2")]);
 }
 
 #[test]
-fn a_report_that_disagrees_is_refused() {
-    let with = |status| Report { status, ..Report::default() };
-    assert!(agreed(&with(Status::Broken), with(Status::Broken)).is_ok());
-    let error = agreed(&with(Status::Broken), with(Status::Healthy)).unwrap_err();
-    assert!(error.to_string().contains("from [broken] to [healthy]"));
+fn a_capture_that_replays_otherwise_is_an_error() {
+    let with = |status| Report {
+        status,
+        ..Report::default()
+    };
+    assert!(check(&with(Status::Broken), &with(Status::Broken)).is_ok());
+    let error = check(&with(Status::Broken), &with(Status::Healthy)).unwrap_err();
+    assert!(error.to_string().contains("replays as [healthy]"));
 }
 
 #[test]
 fn any_text_can_be_redacted() {
-    let pieces = ["1", "10", "fd", ".", ":", "::", "-", "/", "\\", "é", "0x", " ", "veth", ".ip6.arpa"];
+    let pieces = [
+        "1",
+        "10",
+        "fd",
+        ".",
+        ":",
+        "::",
+        "-",
+        "/",
+        "\\",
+        "é",
+        "0x",
+        " ",
+        "veth",
+        ".ip6.arpa",
+    ];
     let (mut redactor, mut random) = (Redactor::default(), fastrand::Rng::with_seed(7));
     for _ in 0..5000 {
         let text: String = (0..12).flat_map(|_| random.choice(pieces)).collect();

@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::hops::{Hop, hops};
 use crate::capture::{Content, Response, Role, response_code_name};
@@ -10,7 +11,7 @@ use crate::diagnose::{Case, list};
 use crate::journey::{Exchange, Outcome, Packet};
 use crate::net::{Direction, Protocol};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ExchangeReport {
     /// The pod or node that asked, or an outside client's address.
     pub source: String,
@@ -22,6 +23,10 @@ pub struct ExchangeReport {
     pub server: SocketAddr,
     pub service: Option<String>,
     pub backend: SocketAddr,
+    /// The pod or node that has the backend's address, where a capture shows it.
+    pub backend_owner: Option<String>,
+    /// What its hops' times count from, by the node's clock.
+    pub started_unix_us: Option<u64>,
     pub question: Option<String>,
     /// What the probe's own socket got.
     pub response: Option<String>,
@@ -29,7 +34,7 @@ pub struct ExchangeReport {
     pub packets: Vec<PacketReport>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PacketReport {
     pub direction: Direction,
     pub label: String,
@@ -73,12 +78,63 @@ impl ExchangeReport {
                 .service_name(exchange.protocol, exchange.server)
                 .map(str::to_owned),
             backend: exchange.backend(),
+            backend_owner: backend_owner(case),
+            started_unix_us: started_unix_us(case),
             question: question(exchange),
             response: exchange.response.as_ref().map(response),
             outcome: case.fate.outcome,
             packets: exchange.packets.iter().map(report_on).collect(),
         }
     }
+
+    /// Who asked what of whom.
+    pub fn title(&self) -> String {
+        let service = self
+            .service
+            .as_ref()
+            .map(|name| format!(" ({name})"))
+            .unwrap_or_default();
+        let question = self
+            .question
+            .as_ref()
+            .map(|question| format!(", {question}"))
+            .unwrap_or_default();
+        format!(
+            "{} → {}/{}{service}{question}",
+            self.source, self.server, self.protocol
+        )
+    }
+}
+
+fn backend_owner(case: &Case) -> Option<String> {
+    let (node, address) = (case.node, case.exchange.backend().ip());
+    let own = || {
+        node.namespace(case.exchange.origin?)
+            .filter(|_| address.is_loopback())
+    };
+    let host = || Some(&node.host).filter(|host| host.owns(address));
+    Some(
+        node.pod_at(address)
+            .or_else(own)
+            .or_else(host)?
+            .name
+            .clone(),
+    )
+}
+
+fn started_unix_us(case: &Case) -> Option<u64> {
+    let (node, exchange) = (case.node, case.exchange);
+    let started_ns = exchange
+        .packets
+        .first()
+        .map_or(exchange.started_ns, |packet| packet.first().time_ns);
+    let taken_us = node
+        .taken_unix_ms
+        .checked_mul(1000)
+        .filter(|time| *time > 0)?;
+    taken_us
+        .checked_add(started_ns / 1000)?
+        .checked_sub(node.taken_ns / 1000)
 }
 
 fn question(exchange: &Exchange) -> Option<String> {

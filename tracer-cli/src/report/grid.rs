@@ -31,34 +31,77 @@ impl<'a> Grid<'a> {
         let (mut columns, working): (Vec<_>, Vec<_>) = report.backends.iter().partition(is_failing);
         let is_uneven = !columns.is_empty() && report.backends.iter().any(|one| one.answered > 0);
         columns.extend(working);
-        let mut backends: Vec<_> = columns.iter().take(MAX_COLUMNS).map(|one| one.address).collect();
+        let mut backends: Vec<_> = columns
+            .iter()
+            .take(MAX_COLUMNS)
+            .map(|one| one.address)
+            .collect();
         backends.sort();
 
         let row = |name, status, remark, counts: &[BackendCount]| {
             let total = |address: &SocketAddr| {
                 let counts = counts.iter().filter(|one| one.address == *address).cloned();
-                counts.reduce(|sum, one| BackendCount { sent: sum.sent + one.sent, answered: sum.answered + one.answered, ..sum })
+                counts.reduce(|sum, one| BackendCount {
+                    sent: sum.sent + one.sent,
+                    answered: sum.answered + one.answered,
+                    ..sum
+                })
             };
-            Row { name, status, remark, cells: backends.iter().map(total).collect() }
+            Row {
+                name,
+                status,
+                remark,
+                cells: backends.iter().map(total).collect(),
+            }
         };
         let mut nodes: Vec<_> = report.nodes.iter().collect();
-        nodes.sort_by_key(|node| (node.status != Status::Broken, node.status == Status::Healthy));
-        let mut rows: Vec<_> = nodes.iter().take(MAX_ROWS).map(|node| {
-            let causes = (!node.causes.is_empty()).then(|| list(&node.causes));
-            let remark = node.absence.clone().or(causes).unwrap_or_default();
-            row(&*node.name, node.status, remark, &node.backends)
-        }).collect();
+        nodes.sort_by_key(|node| {
+            (
+                node.status != Status::Broken,
+                node.status == Status::Healthy,
+            )
+        });
+        let mut rows: Vec<_> = nodes
+            .iter()
+            .take(MAX_ROWS)
+            .map(|node| {
+                let causes = (!node.causes.is_empty()).then(|| list(&node.causes));
+                let remark = node.absence.clone().or(causes).unwrap_or_default();
+                row(&*node.name, node.status, remark, &node.backends)
+            })
+            .collect();
         if rows.is_empty() && is_uneven {
-            rows.push(row(&report.node, report.status, String::new(), &report.backends));
+            rows.push(row(
+                &report.node,
+                report.status,
+                String::new(),
+                &report.backends,
+            ));
         }
-        let cut = [(nodes.len().saturating_sub(MAX_ROWS), "node"), (columns.len().saturating_sub(MAX_COLUMNS), "backend")];
-        let cut: Vec<_> = cut.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun)).collect();
-        let left_out = (!cut.is_empty()).then(|| format!("Left out: {}, which --json has.", list(cut)));
-        (!rows.is_empty()).then_some(Self { backends, rows, left_out })
+        let cut = [
+            (nodes.len().saturating_sub(MAX_ROWS), "node"),
+            (columns.len().saturating_sub(MAX_COLUMNS), "backend"),
+        ];
+        let cut: Vec<_> = cut
+            .into_iter()
+            .filter(|(number, _)| *number > 0)
+            .map(|(number, noun)| count(number, noun))
+            .collect();
+        let left_out =
+            (!cut.is_empty()).then(|| format!("Left out: {}, which --json has.", list(cut)));
+        (!rows.is_empty()).then_some(Self {
+            backends,
+            rows,
+            left_out,
+        })
     }
 
     pub fn title(&self) -> &'static str {
-        if self.backends.is_empty() { "Nodes" } else { "Requests answered, by node and backend" }
+        if self.backends.is_empty() {
+            "Nodes"
+        } else {
+            "Requests answered, by node and backend"
+        }
     }
 }
 
@@ -69,15 +112,29 @@ mod tests {
 
     #[test]
     fn a_large_fleet_is_cut_but_keeps_what_failed() {
-        let backend = |host, answered| BackendCount { address: ([10, 0, 0, host], 53).into(), sent: 2, answered };
-        let backends: Vec<_> = (1..=40).map(|host| backend(host, if host == 40 { 0 } else { 2 })).collect();
+        let backend = |host, answered| BackendCount {
+            address: ([10, 0, 0, host], 53).into(),
+            sent: 2,
+            answered,
+        };
+        let backends: Vec<_> = (1..=40)
+            .map(|host| backend(host, if host == 40 { 0 } else { 2 }))
+            .collect();
         let node = |index| NodeReport {
             name: format!("n{index}"),
-            status: if index == 149 { Status::Broken } else { Status::Healthy },
+            status: if index == 149 {
+                Status::Broken
+            } else {
+                Status::Healthy
+            },
             backends: backends.clone(),
             ..NodeReport::default()
         };
-        let report = Report { nodes: (0..150).map(node).collect(), backends: backends.clone(), ..Report::default() };
+        let report = Report {
+            nodes: (0..150).map(node).collect(),
+            backends: backends.clone(),
+            ..Report::default()
+        };
         let grid = Grid::of(&report).unwrap();
         assert_eq!(grid.rows[0].name, "n149");
         assert_eq!(grid.backends.last(), Some(&backend(40, 0).address));

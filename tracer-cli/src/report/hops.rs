@@ -2,16 +2,17 @@
 
 use std::net::SocketAddr;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::capture::{Content, Event, Point, RuleStep};
+use crate::capture::{Content, Event, Headers, Loss, Point, RuleStep, Tracking};
 use crate::diagnose::{Case, rule_of};
 use crate::journey::{Outcome, Packet};
 use crate::net::{Direction, Family, Hook, Tuple};
 use crate::netfilter::Verdict;
 use crate::node::Link;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hop {
     pub kind: HopKind,
     /// Since the exchange began. Rule trace messages carry no time.
@@ -29,9 +30,46 @@ pub struct Hop {
     pub minor: bool,
     /// Where things went wrong.
     pub fault: bool,
+    /// The packet enters or leaves the node here.
+    pub edge: bool,
+    /// The rules that matched, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conntrack: Option<Tracking>,
+    /// The outer addresses, inside a tunnel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<Tuple>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drop: Option<Loss>,
+    /// For pcapng alone.
+    #[serde(skip)]
+    pub headers: Option<Headers>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+impl Hop {
+    pub fn owner(&self) -> String {
+        self.pod.clone().unwrap_or_else(|| self.node.clone())
+    }
+
+    pub fn spot(&self) -> String {
+        match self.kind {
+            HopKind::Nat => "conntrack".to_owned(),
+            HopKind::Rule => self.hook.map(|hook| hook.to_string()).unwrap_or_default(),
+            _ => self.interface.clone().unwrap_or_default(),
+        }
+    }
+
+    pub fn time(&self) -> String {
+        match self.time_us {
+            Some(time) if time >= 100_000 => format!("{} ms", time / 1000),
+            Some(time) => format!("{time} µs"),
+            None => String::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum HopKind {
     Transmit,
@@ -113,6 +151,12 @@ impl Narrator<'_> {
             destination: event.headers.tuple.destination,
             minor,
             fault: false,
+            edge: false,
+            rules: Vec::new(),
+            conntrack: event.conntrack.clone(),
+            tunnel: event.tunnel,
+            drop: event.loss().filter(|_| kind == HopKind::Drop).cloned(),
+            headers: Some(event.headers.clone()),
         })
     }
 
@@ -224,6 +268,8 @@ impl Narrator<'_> {
             .any(|event| matches!(event.point, Point::HookEntered { .. }));
         let hop = self.add(&run[0], HopKind::Rule, text, minor);
         hop.time_us = hop.time_us.filter(|_| is_timed);
+        let matched = steps.iter().filter_map(|step| rule_of(here, step));
+        hop.rules = matched.map(|rule| rule.text).collect();
         (hop.interface, hop.chains, hop.hook) = (
             None,
             chains,
@@ -309,7 +355,9 @@ impl Narrator<'_> {
         };
         let fault = is_misaddressed
             || (is_last && self.is_decisive && !self.case.fate.outcome.is_success());
-        self.add(event, HopKind::Transmit, text, minor).fault = fault;
+        let edge = event.netns == node.host.id && is_outward && is_last;
+        let hop = self.add(event, HopKind::Transmit, text, minor);
+        (hop.fault, hop.edge) = (fault, edge);
     }
 
     fn receive(&mut self, event: &Event) {
@@ -328,7 +376,10 @@ impl Narrator<'_> {
             None => (format!("received{}", tracking(event)), !is_last),
         };
         let fault = is_last && self.is_decisive && self.case.fate.outcome == Outcome::Vanished;
-        self.add(event, HopKind::Receive, text, minor).fault = fault;
+        let is_first = std::ptr::eq(event, self.packet.first());
+        let edge = event.netns == self.case.node.host.id && is_from_outside && is_first;
+        let hop = self.add(event, HopKind::Receive, text, minor);
+        (hop.fault, hop.edge) = (fault, edge);
     }
 
     fn drop(&mut self, event: &Event) {
@@ -346,6 +397,7 @@ impl Narrator<'_> {
             let hop = self.add(event, HopKind::Rule, text, false);
             (hop.time_us, hop.interface, hop.chains, hop.hook) =
                 (None, None, decision.chains.clone(), decision.hook);
+            hop.rules.push(rule.text.clone());
         }
         let fault = self.is_decisive;
         let hop = self.add(event, HopKind::Drop, format!("dropped ({loss})"), false);

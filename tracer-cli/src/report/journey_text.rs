@@ -3,7 +3,7 @@
 use textwrap::core::display_width;
 
 use super::exchange::{ExchangeReport, PacketReport};
-use super::hops::{Hop, HopKind};
+use super::hops::Hop;
 use super::page::{BAD, BOLD, DIM, PLAIN, Page, cell, shortened};
 use crate::net::Direction;
 
@@ -32,7 +32,7 @@ pub fn journey(page: &mut Page, exchange: &ExchangeReport, verbose: bool) {
             .max()
             .unwrap_or(0)
     };
-    let widths = (widest(owner).min(MAX_OWNER_WIDTH), widest(spot));
+    let widths = (widest(Hop::owner).min(MAX_OWNER_WIDTH), widest(Hop::spot));
 
     page.gap();
     let is_repeat = |one: &&PacketReport, next: &&PacketReport| {
@@ -84,28 +84,12 @@ pub fn journey(page: &mut Page, exchange: &ExchangeReport, verbose: bool) {
     }
 }
 
-fn owner(hop: &Hop) -> String {
-    hop.pod.clone().unwrap_or_else(|| hop.node.clone())
-}
-
-fn spot(hop: &Hop) -> String {
-    match hop.kind {
-        HopKind::Nat => "conntrack".to_owned(),
-        HopKind::Rule => hop.hook.map(|hook| hook.to_string()).unwrap_or_default(),
-        _ => hop.interface.clone().unwrap_or_default(),
-    }
-}
-
 fn line(page: &mut Page, hop: &Hop, (owner_width, spot_width): (usize, usize), verbose: bool) {
-    let time = match hop.time_us {
-        Some(time) if time >= 100_000 => format!("{} ms", time / 1000),
-        Some(time) => format!("{time} µs"),
-        None => String::new(),
-    };
+    let time = hop.time();
     let margin = format!(
         "  {time:>8}  {}  {}  ",
-        cell(&owner(hop), owner_width),
-        cell(&spot(hop), spot_width)
+        cell(&hop.owner(), owner_width),
+        cell(&hop.spot(), spot_width)
     );
     let text = match (&hop.chains[..], verbose) {
         ([], _) => hop.text.clone(),

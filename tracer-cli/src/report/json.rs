@@ -20,7 +20,9 @@ pub fn json_line(value: &impl Serialize) -> Result<String> {
 }
 
 pub fn json_schema() -> Result<String> {
-    let generator = SchemaSettings::draft2020_12().for_serialize().into_generator();
+    let generator = SchemaSettings::draft2020_12()
+        .for_serialize()
+        .into_generator();
     Ok(serde_json::to_string_pretty(&generator.into_root_schema_for::<Report>())? + "\n")
 }
 

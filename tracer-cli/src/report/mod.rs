@@ -1,16 +1,27 @@
-//! The report, whose fields are the JSON contract, and its rendering as text.
+//! The report, whose fields are the JSON contract, and its renderings.
 
 mod exchange;
+mod grid;
 mod hops;
+mod html;
 mod journey_text;
+mod json;
+mod markdown;
 mod page;
+mod pcapng;
 mod text;
 
 use std::net::SocketAddr;
 
 pub use exchange::{ExchangeReport, PacketReport};
+pub use hops::Hop;
+pub use html::html;
+pub use json::{json_line, json_schema};
+pub use markdown::markdown;
 pub use page::printable;
-use serde::Serialize;
+pub use pcapng::pcapng;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 pub use text::{finding_line, render};
 
 use crate::capture::{Role, Visibility};
@@ -20,8 +31,10 @@ pub const SCHEMA: u32 = 1;
 /// A watch on a node that talks to the whole world must not grow with it.
 const MAX_BACKENDS: usize = 256;
 
-#[derive(Debug, Default, Serialize)]
+/// The last line that `nettrace --json` prints. Later versions may add fields.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
+    #[schemars(extend("const" = SCHEMA))]
     pub schema: u32,
     pub status: Status,
     pub headline: String,
@@ -38,7 +51,7 @@ pub struct Report {
     pub lost_events: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Healthy,
@@ -47,8 +60,10 @@ pub enum Status {
     Inconclusive,
 }
 
+crate::net::display_as_serialized!(Status, crate::journey::Outcome);
+
 /// How one node's own clients fared: a row of the node-by-backend table.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct NodeReport {
     pub name: String,
     pub status: Status,
@@ -58,7 +73,7 @@ pub struct NodeReport {
     pub absence: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BackendCount {
     pub address: SocketAddr,
     pub sent: u64,

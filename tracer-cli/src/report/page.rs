@@ -17,12 +17,16 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const UNSURE: Style = AnsiColor::Yellow.on_default().bold();
 pub const COMMAND: Style = AnsiColor::Cyan.on_default();
 
+pub fn acts_on_a_terminal(c: char) -> bool {
+    let reorders = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    c.is_control() || reorders
+}
+
 /// Spells out what a terminal would act on. Names, comments and log lines come from strangers.
 pub fn printable(text: &str) -> String {
-    let reorders = |c| matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || reorders(c) {
+        if acts_on_a_terminal(c) {
             safe.extend(c.escape_default())
         } else {
             safe.push(c)

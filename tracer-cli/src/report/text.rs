@@ -143,24 +143,7 @@ fn findings(page: &mut Page, report: &Report, verbose: bool) {
             PLAIN,
         );
         if let Some(rule) = &finding.rule {
-            let number = rule
-                .handle
-                .map(|handle| format!(", handle {handle}"))
-                .or(rule.position.map(|position| format!(", rule {position}")));
-            let inferred = if rule.inferred {
-                " (inferred by matching, not traced)"
-            } else {
-                ""
-            };
-            let whereabouts = format!(
-                "{}: table {} {}, chain {}{}{inferred}",
-                rule.backend,
-                rule.family,
-                rule.table,
-                rule.chain,
-                number.unwrap_or_default()
-            );
-            page.field("Rule", [&rule.text, &whereabouts], PLAIN);
+            page.field("Rule", [&rule.text, &rule.whereabouts()], PLAIN);
         }
         page.field("Evidence", &finding.evidence, PLAIN);
         page.field("Fix", [&finding.fix.text], PLAIN);
@@ -180,7 +163,7 @@ fn findings(page: &mut Page, report: &Report, verbose: bool) {
     page.field("Also", lines, PLAIN);
 }
 
-fn method(visibility: &Visibility) -> Option<String> {
+pub fn method(visibility: &Visibility) -> Option<String> {
     let probes = if visibility.function_probes {
         "Tracepoints and function probes"
     } else {

@@ -20,13 +20,14 @@ const UNUSED_MODULES: [&str; 6] = [
     "drivers/net/wireless",
 ];
 /// What the lab takes for granted on a machine.
-const BASE_PACKAGES: [&str; 9] = [
+const BASE_PACKAGES: [&str; 10] = [
     "base-files",
     "busybox-static",
     "coreutils",
     "dash",
     "grep",
     "kmod",
+    "mawk",
     "mount",
     "netbase",
     "util-linux",
@@ -91,9 +92,13 @@ fn unpack(sh: &Shell, kernel: Kernel, root: &Path) -> Result<()> {
 fn unpack_programs(sh: &Shell, kernel: Kernel, root: &Path) -> Result<()> {
     let packages = [&BASE_PACKAGES[..], &LAB_PACKAGES, &IPVS_PACKAGES].concat();
     debian::unpack_programs(sh, kernel, &packages, root)?;
-    // Installing the package would have chosen these.
-    for name in ["iptables", "ip6tables"] {
-        std::os::unix::fs::symlink("xtables-nft-multi", root.join("usr/sbin").join(name))?;
+    // Installing the packages would have chosen these.
+    for (link, choice) in [
+        ("bin/awk", "mawk"),
+        ("sbin/iptables", "xtables-nft-multi"),
+        ("sbin/ip6tables", "xtables-nft-multi"),
+    ] {
+        std::os::unix::fs::symlink(choice, root.join("usr").join(link))?;
     }
     Ok(())
 }

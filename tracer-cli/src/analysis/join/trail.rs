@@ -118,6 +118,7 @@ pub fn splice(trail: &[Sighting], fault: Option<(&str, Direction)>) -> ExchangeR
             }
         }
         report.backend = far.report.backend;
+        report.backend_owner.clone_from(&far.report.backend_owner);
     }
     if let Some((node, direction)) = fault.filter(|_| trail.len() > 1) {
         move_the_fault(&mut report, node, direction);

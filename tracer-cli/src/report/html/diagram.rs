@@ -19,9 +19,15 @@ pub fn diagram(exchange: &ExchangeReport, finding: Option<&Finding>) -> Markup {
     let is_blamed = finding.is_some_and(Finding::is_decisive);
     let diagram = Diagram {
         lanes: lanes(exchange, &expected),
-        fault_class: if is_blamed { "fault broken" } else { "fault inconclusive" },
+        fault_class: if is_blamed {
+            "fault broken"
+        } else {
+            "fault inconclusive"
+        },
     };
-    let is_repeat = |one: &PacketReport, next: &PacketReport| (&one.label, one.direction) == (&next.label, next.direction);
+    let is_repeat = |one: &PacketReport, next: &PacketReport| {
+        (&one.label, one.direction) == (&next.label, next.direction)
+    };
     html! {
         .journey {
             p {
@@ -71,7 +77,7 @@ impl Diagram {
     /// `times` is how many packets it stands for, and `None` if another stands for it.
     fn packet(&self, packet: &PacketReport, times: Option<usize>) -> Markup {
         let hops = &packet.hops;
-        let crosses = |hop: &&Hop, kind| hop.is_at_the_edge && hop.kind == kind;
+        let crosses = |hop: &&Hop, kind| hop.edge && hop.kind == kind;
         let came_in = hops.first().filter(|hop| crosses(hop, HopKind::Receive));
         let went_out = hops.last().filter(|hop| crosses(hop, HopKind::Transmit));
         let (network, lane_of) = (self.index(&Lane::Network), |hop| self.index(&Lane::of(hop)));

@@ -22,7 +22,11 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 const MAX_OTHER_EXCHANGES: usize = 40;
 
 pub fn html(report: &Report) -> String {
-    let example = report.findings.is_empty().then(|| report.healthy_example()).flatten();
+    let example = report
+        .findings
+        .is_empty()
+        .then(|| report.healthy_example())
+        .flatten();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -52,9 +56,15 @@ pub fn html(report: &Report) -> String {
 }
 
 fn verdict(report: &Report) -> Markup {
-    let started = report.exchanges.iter().filter_map(|exchange| exchange.started_unix_us).min();
+    let started = report
+        .exchanges
+        .iter()
+        .filter_map(|exchange| exchange.started_unix_us)
+        .min();
     // The formatter has no room for a later year, which only a damaged capture has.
-    let started = started.map(Duration::from_micros).filter(|time| time.as_secs() < 253_402_300_800);
+    let started = started
+        .map(Duration::from_micros)
+        .filter(|time| time.as_secs() < 253_402_300_800);
     html! {
         header class=(report.status) {
             (mark(report.status))
@@ -97,8 +107,16 @@ fn further_findings(report: &Report) -> Markup {
 }
 
 fn context(report: &Report) -> Markup {
-    let tracing: Vec<_> = method(&report.visibility).into_iter().chain(report.visibility.gaps.clone()).collect();
-    let groups = [("Notes", &report.notes), ("Tested", &report.tested), ("Not tested", &report.not_tested), ("Tracing", &tracing)];
+    let tracing: Vec<_> = method(&report.visibility)
+        .into_iter()
+        .chain(report.visibility.gaps.clone())
+        .collect();
+    let groups = [
+        ("Notes", &report.notes),
+        ("Tested", &report.tested),
+        ("Not tested", &report.not_tested),
+        ("Tracing", &tracing),
+    ];
     html! {
         @if groups.iter().any(|(_, lines)| !lines.is_empty()) {
             section.card { dl.facts {
@@ -112,8 +130,17 @@ fn context(report: &Report) -> Markup {
 }
 
 fn other_exchanges(report: &Report, example: Option<&ExchangeReport>) -> Markup {
-    let shown: Vec<_> = report.findings.iter().filter_map(|one| exchange_of(report, one)).chain(example).collect();
-    let mut others: Vec<_> = report.exchanges.iter().filter(|one| !shown.iter().any(|drawn| std::ptr::eq(*drawn, *one))).collect();
+    let shown: Vec<_> = report
+        .findings
+        .iter()
+        .filter_map(|one| exchange_of(report, one))
+        .chain(example)
+        .collect();
+    let mut others: Vec<_> = report
+        .exchanges
+        .iter()
+        .filter(|one| !shown.iter().any(|drawn| std::ptr::eq(*drawn, *one)))
+        .collect();
     others.sort_by_key(|exchange| exchange.outcome.is_success());
     let left_out = others.len().saturating_sub(MAX_OTHER_EXCHANGES);
     html! {

@@ -6,7 +6,10 @@ use crate::report::{ExchangeReport, PacketReport};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Lane {
-    Pod { name: String, node: String },
+    Pod {
+        name: String,
+        node: String,
+    },
     Node(String),
     /// Whatever lies beyond a node's uplink.
     Network,
@@ -17,7 +20,10 @@ pub enum Lane {
 impl Lane {
     pub fn of(hop: &Hop) -> Self {
         match hop.pod.clone() {
-            Some(name) => Self::Pod { name, node: hop.node.clone() },
+            Some(name) => Self::Pod {
+                name,
+                node: hop.node.clone(),
+            },
             None => Self::Node(hop.node.clone()),
         }
     }
@@ -32,10 +38,19 @@ pub struct Expected {
 
 /// The lanes that a packet crossed, in order.
 pub fn path(packet: &PacketReport) -> Vec<Lane> {
-    let mut lanes: Vec<_> = packet.hops.iter().flat_map(|hop| {
-        let beyond = |kind| (hop.is_at_the_edge && hop.kind == kind).then_some(Lane::Network);
-        [beyond(HopKind::Receive), Some(Lane::of(hop)), beyond(HopKind::Transmit)]
-    }).flatten().collect();
+    let mut lanes: Vec<_> = packet
+        .hops
+        .iter()
+        .flat_map(|hop| {
+            let beyond = |kind| (hop.edge && hop.kind == kind).then_some(Lane::Network);
+            [
+                beyond(HopKind::Receive),
+                Some(Lane::of(hop)),
+                beyond(HopKind::Transmit),
+            ]
+        })
+        .flatten()
+        .collect();
     lanes.dedup();
     lanes
 }
@@ -60,7 +75,10 @@ pub fn lanes(exchange: &ExchangeReport, expected: &[Expected]) -> Vec<Lane> {
 
 /// The request's way in reverse, undoing each translation. Nothing if the exchange worked.
 pub fn expected_reply(exchange: &ExchangeReport) -> Vec<Expected> {
-    let first = exchange.packets.iter().find(|packet| packet.direction == Direction::Request);
+    let first = exchange
+        .packets
+        .iter()
+        .find(|packet| packet.direction == Direction::Request);
     let Some(request) = first.filter(|_| !exchange.outcome.is_success()) else {
         return Vec::new();
     };
@@ -69,25 +87,40 @@ pub fn expected_reply(exchange: &ExchangeReport) -> Vec<Expected> {
     };
     let server = match exchange.backend_owner.clone() {
         Some(name) if name == last.node => Lane::Node(name),
-        Some(name) => Lane::Pod { name, node: last.node.clone() },
+        Some(name) => Lane::Pod {
+            name,
+            node: last.node.clone(),
+        },
         None => Lane::Address(exchange.backend.ip().to_string()),
     };
     if lanes.last() != Some(&server) || lanes.len() == 1 {
         lanes.push(server);
     }
 
-    let step = |lane: &Lane, text, translates| Expected { lane: lane.clone(), text, translates };
+    let step = |lane: &Lane, text, translates| Expected {
+        lane: lane.clone(),
+        text,
+        translates,
+    };
     let mut steps = Vec::new();
     let mut undone = Vec::new();
     for (index, lane) in lanes.iter().enumerate().rev() {
         if index + 1 == lanes.len() {
             steps.push(step(lane, format!("sent from {}", exchange.backend), false));
         }
-        let restored = if undone.contains(&lane) { Vec::new() } else { restorations(exchange, request, lane) };
+        let restored = if undone.contains(&lane) {
+            Vec::new()
+        } else {
+            restorations(exchange, request, lane)
+        };
         undone.push(lane);
         steps.extend(restored.into_iter().map(|text| step(lane, text, true)));
         if index == 0 {
-            steps.push(step(lane, format!("reaches the client from {}", exchange.server), false));
+            steps.push(step(
+                lane,
+                format!("reaches the client from {}", exchange.server),
+                false,
+            ));
         } else if steps.last().is_some_and(|last| last.lane != *lane) && *lane != Lane::Network {
             steps.push(step(lane, "passed on".to_owned(), false));
         }
@@ -101,8 +134,13 @@ fn restorations(exchange: &ExchangeReport, request: &PacketReport, lane: &Lane) 
     let mut restored = Vec::new();
     for hop in request.hops.iter().filter(|hop| hop.kind == HopKind::Nat) {
         if Lane::of(hop) == *lane {
-            restored.extend((hop.destination != destination).then(|| format!("source restored to {destination}")));
-            restored.extend((hop.source != source).then(|| format!("destination restored to {source}")));
+            restored.extend(
+                (hop.destination != destination)
+                    .then(|| format!("source restored to {destination}")),
+            );
+            restored.extend(
+                (hop.source != source).then(|| format!("destination restored to {source}")),
+            );
         }
         (source, destination) = (hop.source, hop.destination);
     }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder, PacketBuilderStep, TcpHeader};
 use hickory_proto::op::Query;
 use hickory_proto::rr::Name;
@@ -19,8 +19,13 @@ const MAX_TCP_OPTIONS_LEN: usize = 40;
 
 /// The bytes that are known, and the packet's whole length.
 pub fn rebuild(hop: &Hop, direction: Direction) -> Result<(Vec<u8>, u32)> {
-    let (headers, source, destination) = (&hop.headers, hop.source, hop.destination);
-    let ip_len = if source.is_ipv4() { Ipv4Header::MIN_LEN } else { etherparse::Ipv6Header::LEN };
+    let headers = hop.headers.as_ref().context("a hop has no headers")?;
+    let (source, destination) = (hop.source, hop.destination);
+    let ip_len = if source.is_ipv4() {
+        Ipv4Header::MIN_LEN
+    } else {
+        etherparse::Ipv6Header::LEN
+    };
     let after_ip = (headers.length.min(u16::MAX.into()) as usize).saturating_sub(ip_len);
     let packet = ip(source.ip(), destination.ip(), headers.id)?;
     let mut bytes = Vec::new();
@@ -33,36 +38,59 @@ pub fn rebuild(hop: &Hop, direction: Direction) -> Result<(Vec<u8>, u32)> {
     let known_len = match &headers.content {
         Content::Datagram { dns } => {
             let known = dns.as_ref().and_then(dns_start).unwrap_or_default();
-            packet.udp(source.port(), destination.port()).write(&mut bytes, &padded(&known, SHORT_HEADER_LEN))?;
+            packet
+                .udp(source.port(), destination.port())
+                .write(&mut bytes, &padded(&known, SHORT_HEADER_LEN))?;
             SHORT_HEADER_LEN + known.len()
         }
-        &Content::Segment { flags, sequence, payload } => {
+        &Content::Segment {
+            flags,
+            sequence,
+            payload,
+        } => {
             let mut header = tcp(source, destination, sequence, flags);
             let options_len = after_ip.saturating_sub(TcpHeader::MIN_LEN + payload as usize);
             header.set_options_raw(&vec![0; options_len.min(MAX_TCP_OPTIONS_LEN)])?;
             let header_len = header.header_len();
-            packet.tcp_header(header).write(&mut bytes, &padded(&[], header_len))?;
+            packet
+                .tcp_header(header)
+                .write(&mut bytes, &padded(&[], header_len))?;
             header_len
         }
         Content::Echo => {
             let payload = padded(&[], SHORT_HEADER_LEN);
             match (direction, source.is_ipv4()) {
-                (Direction::Request, true) => packet.icmpv4_echo_request(source.port(), 0).write(&mut bytes, &payload),
-                (Direction::Request, false) => packet.icmpv6_echo_request(source.port(), 0).write(&mut bytes, &payload),
-                (Direction::Reply, true) => packet.icmpv4_echo_reply(destination.port(), 0).write(&mut bytes, &payload),
-                (Direction::Reply, false) => packet.icmpv6_echo_reply(destination.port(), 0).write(&mut bytes, &payload),
+                (Direction::Request, true) => packet
+                    .icmpv4_echo_request(source.port(), 0)
+                    .write(&mut bytes, &payload),
+                (Direction::Request, false) => packet
+                    .icmpv6_echo_request(source.port(), 0)
+                    .write(&mut bytes, &payload),
+                (Direction::Reply, true) => packet
+                    .icmpv4_echo_reply(destination.port(), 0)
+                    .write(&mut bytes, &payload),
+                (Direction::Reply, false) => packet
+                    .icmpv6_echo_reply(destination.port(), 0)
+                    .write(&mut bytes, &payload),
             }?;
             SHORT_HEADER_LEN
         }
         &Content::Error { from, error } => {
             let quote_len = after_ip.saturating_sub(SHORT_HEADER_LEN + ip_len);
-            let mut quote = quoted(packet, hop, quote_len)?;
+            let mut quote = quoted(packet, hop, headers.protocol, quote_len)?;
             quote.truncate(ip_len + SHORT_HEADER_LEN);
-            let (payload, outer) = (padded(&quote, SHORT_HEADER_LEN), ip(from, source.ip(), headers.id)?);
+            let (payload, outer) = (
+                padded(&quote, SHORT_HEADER_LEN),
+                ip(from, source.ip(), headers.id)?,
+            );
             let ((kind, code), (kind6, code6)) = icmp_numbers(error);
             match from {
-                IpAddr::V4(_) => outer.icmpv4_raw(kind, code, [0; 4]).write(&mut bytes, &payload),
-                IpAddr::V6(_) => outer.icmpv6_raw(kind6, code6, [0; 4]).write(&mut bytes, &payload),
+                IpAddr::V4(_) => outer
+                    .icmpv4_raw(kind, code, [0; 4])
+                    .write(&mut bytes, &payload),
+                IpAddr::V6(_) => outer
+                    .icmpv6_raw(kind6, code6, [0; 4])
+                    .write(&mut bytes, &payload),
             }?;
             SHORT_HEADER_LEN + quote.len()
         }
@@ -76,33 +104,71 @@ fn ip(source: IpAddr, destination: IpAddr, id: u16) -> Result<PacketBuilderStep<
     Ok(match (source, destination) {
         (IpAddr::V4(source), IpAddr::V4(destination)) => {
             // The builder fills in the length and the protocol.
-            let header = Ipv4Header::new(0, HOP_LIMIT, IpNumber::UDP, source.octets(), destination.octets())?;
-            let header = Ipv4Header { identification: id, dont_fragment: false, ..header };
+            let header = Ipv4Header::new(
+                0,
+                HOP_LIMIT,
+                IpNumber::UDP,
+                source.octets(),
+                destination.octets(),
+            )?;
+            let header = Ipv4Header {
+                identification: id,
+                dont_fragment: false,
+                ..header
+            };
             PacketBuilder::ip(IpHeaders::Ipv4(header, Default::default()))
         }
-        (IpAddr::V6(source), IpAddr::V6(destination)) => PacketBuilder::ipv6(source.octets(), destination.octets(), HOP_LIMIT),
+        (IpAddr::V6(source), IpAddr::V6(destination)) => {
+            PacketBuilder::ipv6(source.octets(), destination.octets(), HOP_LIMIT)
+        }
         _ => bail!("a packet from {source} to {destination} is of two IP families"),
     })
 }
 
 fn tcp(source: SocketAddr, destination: SocketAddr, sequence: u32, flags: u8) -> TcpHeader {
     let mut header = TcpHeader::new(source.port(), destination.port(), sequence, u16::MAX);
-    let TcpHeader { fin, syn, rst, psh, ack, urg, ece, cwr, .. } = &mut header;
-    for (bit, flag) in [fin, syn, rst, psh, ack, urg, ece, cwr].into_iter().enumerate() {
+    let TcpHeader {
+        fin,
+        syn,
+        rst,
+        psh,
+        ack,
+        urg,
+        ece,
+        cwr,
+        ..
+    } = &mut header;
+    for (bit, flag) in [fin, syn, rst, psh, ack, urg, ece, cwr]
+        .into_iter()
+        .enumerate()
+    {
         *flag = flags >> bit & 1 == 1;
     }
     header
 }
 
 /// The packet that an ICMP error is about, `len` bytes long after its IP header.
-fn quoted(packet: PacketBuilderStep<IpHeaders>, hop: &Hop, len: usize) -> Result<Vec<u8>> {
+fn quoted(
+    packet: PacketBuilderStep<IpHeaders>,
+    hop: &Hop,
+    protocol: Protocol,
+    len: usize,
+) -> Result<Vec<u8>> {
     let (source, destination) = (hop.source, hop.destination);
     let (mut bytes, payload) = (Vec::new(), vec![0; len.saturating_sub(SHORT_HEADER_LEN)]);
-    match hop.headers.protocol {
-        Protocol::Tcp => packet.tcp_header(tcp(source, destination, 0, 0)).write(&mut bytes, &vec![0; len.saturating_sub(TcpHeader::MIN_LEN)]),
-        Protocol::Icmp if source.is_ipv4() => packet.icmpv4_echo_request(source.port(), 0).write(&mut bytes, &payload),
-        Protocol::Icmp => packet.icmpv6_echo_request(source.port(), 0).write(&mut bytes, &payload),
-        Protocol::Udp | Protocol::Sctp => packet.udp(source.port(), destination.port()).write(&mut bytes, &payload),
+    match protocol {
+        Protocol::Tcp => packet
+            .tcp_header(tcp(source, destination, 0, 0))
+            .write(&mut bytes, &vec![0; len.saturating_sub(TcpHeader::MIN_LEN)]),
+        Protocol::Icmp if source.is_ipv4() => packet
+            .icmpv4_echo_request(source.port(), 0)
+            .write(&mut bytes, &payload),
+        Protocol::Icmp => packet
+            .icmpv6_echo_request(source.port(), 0)
+            .write(&mut bytes, &payload),
+        Protocol::Udp | Protocol::Sctp => packet
+            .udp(source.port(), destination.port())
+            .write(&mut bytes, &payload),
     }?;
     Ok(bytes)
 }

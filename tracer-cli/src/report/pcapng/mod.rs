@@ -9,7 +9,9 @@ use anyhow::Result;
 use pcap_file::DataLink;
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
-use pcap_file::pcapng::blocks::interface_description::{InterfaceDescriptionBlock, InterfaceDescriptionOption};
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption,
+};
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 use pcap_file::pcapng::blocks::section_header::{SectionHeaderBlock, SectionHeaderOption};
 
@@ -23,10 +25,14 @@ const CAVEAT: &str = "Rebuilt from the fields that nettrace keeps. TTLs, checksu
 const MAX_TEXT_WIDTH: usize = 2000;
 
 pub fn pcapng(report: &Report) -> Result<Vec<u8>> {
-    let comment = |said: &str| SectionHeaderOption::Common(CommonOption::Comment(text(said).into()));
+    let comment =
+        |said: &str| SectionHeaderOption::Common(CommonOption::Comment(text(said).into()));
     let application = concat!("nettrace ", env!("CARGO_PKG_VERSION"));
     let section = SectionHeaderBlock {
-        options: vec![comment(&format!("{}. {CAVEAT}", report.headline)), SectionHeaderOption::UserApplication(application.into())],
+        options: vec![
+            comment(&format!("{}. {CAVEAT}", report.headline)),
+            SectionHeaderOption::UserApplication(application.into()),
+        ],
         ..SectionHeaderBlock::default()
     };
     let mut writer = PcapNgWriter::with_section_header(Vec::new(), section)?;
@@ -64,7 +70,11 @@ fn in_time_order(report: &Report) -> Vec<(u64, &PacketReport, &Hop)> {
             let mut offset = packet.hops.iter().find_map(|hop| hop.time_us).unwrap_or(0);
             for hop in &packet.hops {
                 offset = offset.max(hop.time_us.unwrap_or(0));
-                hops.push((exchange.started_unix_us.unwrap_or(0).saturating_add(offset), packet, hop));
+                hops.push((
+                    exchange.started_unix_us.unwrap_or(0).saturating_add(offset),
+                    packet,
+                    hop,
+                ));
             }
         }
     }
@@ -91,9 +101,16 @@ fn story(packet: &PacketReport, hop: &Hop) -> String {
     if let Some(outer) = hop.tunnel {
         story += &format!(", inside {outer}");
     }
-    if hop.fault { format!("FAULT: {story}") } else { story }
+    if hop.fault {
+        format!("FAULT: {story}")
+    } else {
+        story
+    }
 }
 
 fn text(text: &str) -> String {
-    shortened(&printable(&text.chars().take(MAX_TEXT_WIDTH + 1).collect::<String>()), MAX_TEXT_WIDTH)
+    shortened(
+        &printable(&text.chars().take(MAX_TEXT_WIDTH + 1).collect::<String>()),
+        MAX_TEXT_WIDTH,
+    )
 }
