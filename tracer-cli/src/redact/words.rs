@@ -125,7 +125,8 @@ fn is_plain_number(before: &str, word: &str, after: &str) -> bool {
         .take_while(in_label)
         .chain(after.chars().take_while(in_label));
     let is_fraction = before.ends_with(" 0.");
+    let is_port = before.ends_with("tcp-") || before.ends_with("udp-");
     word.bytes().all(|byte| byte.is_ascii_digit())
         && (word.len() <= MAX_DIGITS || is_fraction)
-        && !label.any(|c| c.is_ascii_alphabetic())
+        && (is_port || !label.any(|c| c.is_ascii_alphabetic()))
 }
