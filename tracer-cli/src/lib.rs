@@ -23,6 +23,7 @@ mod netlink;
 mod node;
 mod platform;
 mod probe;
+mod redact;
 mod report;
 
 pub use cli::run;
