@@ -57,7 +57,11 @@ impl Entry {
         let words: [u16; TUPLE_WORDS] = self.original().0.read(0);
         let word = |offset: u32| words.get(offset as usize / 2).copied();
         let protocol = word(layout!(tuple_protocol))?.to_ne_bytes()[0];
-        Some((protocol, word(layout!(tuple_source_port))?, word(layout!(tuple_destination_port))?))
+        Some((
+            protocol,
+            word(layout!(tuple_source_port))?,
+            word(layout!(tuple_destination_port))?,
+        ))
     }
 
     #[inline(always)]

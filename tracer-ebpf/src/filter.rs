@@ -22,7 +22,8 @@ pub struct Followed {
 #[inline(always)]
 pub fn may_be_followed(ends: &Ends, entry: Entry) -> bool {
     let flags = port_flags(ends.source.port) | port_flags(ends.destination.port);
-    flags & (port::TARGET | port::client(ends.source.protocol)) != 0 || entry.status() & ANY_NAT != 0
+    flags & (port::TARGET | port::client(ends.source.protocol)) != 0
+        || entry.status() & ANY_NAT != 0
 }
 
 /// `may_start` says whether a packet to or from a target starts a flow here.
@@ -37,12 +38,18 @@ pub fn followed(ends: &Ends, entry: Entry, may_start: bool) -> Option<Followed> 
     }
     // An error about a request travels as a reply.
     if let Some(flow) = flow_of(&ends.source) {
-        return Some(Followed { flow, is_reply: ends.is_quoted });
+        return Some(Followed {
+            flow,
+            is_reply: ends.is_quoted,
+        });
     }
     if may_start {
         start_if_target(&ends.destination, &ends.source);
     }
-    flow_of(&ends.destination).map(|flow| Followed { flow, is_reply: !ends.is_quoted })
+    flow_of(&ends.destination).map(|flow| Followed {
+        flow,
+        is_reply: !ends.is_quoted,
+    })
 }
 
 /// After NAT the headers no longer name the client or the target, but conntrack still does.
@@ -80,8 +87,16 @@ fn start_if_target(client: &Endpoint, server: &Endpoint) {
     if port_flags(server.port) & port::TARGET == 0 {
         return;
     }
-    let any_address = Endpoint { address: [0; 4], version: 0, ..*server };
-    if let Some(flags) = copied(TARGETS.get_ptr(server).or_else(|| TARGETS.get_ptr(any_address))) {
+    let any_address = Endpoint {
+        address: [0; 4],
+        version: 0,
+        ..*server
+    };
+    if let Some(flags) = copied(
+        TARGETS
+            .get_ptr(server)
+            .or_else(|| TARGETS.get_ptr(any_address)),
+    ) {
         follow(client, flags, client.port.into());
     }
 }
@@ -94,7 +109,11 @@ fn follow(client: &Endpoint, flags: u32, ticket: u32) {
     if flow_of(client).is_some() {
         return;
     }
-    let flow = Flow { flags, ticket, received_in: [0; 2] };
+    let flow = Flow {
+        flags,
+        ticket,
+        received_in: [0; 2],
+    };
     if FLOWS.insert(client, flow, 0).is_err() {
         count(counter::LOST);
     }

@@ -31,7 +31,10 @@ pub fn may_matter(skb: impl Fields) -> bool {
 /// The tag is still in the packet where the device does not strip it.
 #[inline(always)]
 pub fn is_vlan(skb: impl Fields) -> bool {
-    matches!(u16::from_be(skb.field(layout!(skb_protocol))), 0x8100 | 0x88a8)
+    matches!(
+        u16::from_be(skb.field(layout!(skb_protocol))),
+        0x8100 | 0x88a8
+    )
 }
 
 #[inline(always)]
@@ -53,13 +56,20 @@ fn had_a_port_of_interest(skb: impl Fields) -> bool {
         return false;
     }
     let entry = Entry(skb.field(layout!(skb_nfct)));
-    entry.original_ports().is_some_and(|(protocol, source, destination)| is_of_interest(protocol, source, destination))
+    entry
+        .original_ports()
+        .is_some_and(|(protocol, source, destination)| {
+            is_of_interest(protocol, source, destination)
+        })
 }
 
 /// The ports are in network order.
 #[inline(always)]
 fn is_of_interest(protocol: u8, source: u16, destination: u16) -> bool {
-    let (source, destination) = (port_flags(u16::from_be(source)), port_flags(u16::from_be(destination)));
+    let (source, destination) = (
+        port_flags(u16::from_be(source)),
+        port_flags(u16::from_be(destination)),
+    );
     let either_end = port::TARGET | port::client(protocol);
     let is_tunnel = protocol == UDP && destination & (port::VXLAN | port::GENEVE) != 0;
     (source | destination) & either_end != 0 || is_tunnel

@@ -70,7 +70,11 @@ impl Ends {
         let mut ip = start;
         for _ in 0..MAX_LAYERS {
             if ip.plus(Ipv4Hdr::LEN as u32).0 > end.0 {
-                return if ip == start { Reading::Foreign } else { Reading::OutOfReach };
+                return if ip == start {
+                    Reading::Foreign
+                } else {
+                    Reading::OutOfReach
+                };
             }
             let transport = self.read_ip(ip);
             if transport.is_null() {
@@ -108,7 +112,9 @@ impl Ends {
                     self.is_quoted = true;
                     ICMP_HEADER_LEN
                 }
-                (HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION_OPTIONS, _) => return Reading::OutOfReach,
+                (HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION_OPTIONS, _) => {
+                    return Reading::OutOfReach;
+                }
                 _ => return Reading::Foreign,
             };
             ip = transport.plus(inner);

@@ -26,7 +26,11 @@ pub fn glance_and_observe(skb: Skb, point: u8, describe: impl FnOnce(&mut Event)
 #[inline(always)]
 pub fn observe(skb: Skb, point: u8, netns: u32, describe: impl FnOnce(&mut Event)) -> Option<()> {
     let (network_header, end) = skb.linear_part();
-    let start = if point == point::RECEIVE { past_the_tags(skb) } else { network_header };
+    let start = if point == point::RECEIVE {
+        past_the_tags(skb)
+    } else {
+        network_header
+    };
     let mut ends = Ends::EMPTY;
     match ends.read(start, end) {
         Reading::Whole => {}
@@ -39,10 +43,18 @@ pub fn observe(skb: Skb, point: u8, netns: u32, describe: impl FnOnce(&mut Event
     }
 
     let mut netns = if netns != 0 { netns } else { netns_of(skb) };
-    let mut place = if netns != 0 { copied(NAMESPACES.get_ptr(netns))? } else { 0 };
+    let mut place = if netns != 0 {
+        copied(NAMESPACES.get_ptr(netns))?
+    } else {
+        0
+    };
     let followed = filter::followed(&ends, entry, place & namespace::WATCHED != 0)?;
     let [request_in, reply_in] = &mut followed.flow.received_in;
-    let received_in = if followed.is_reply { reply_in } else { request_in };
+    let received_in = if followed.is_reply {
+        reply_in
+    } else {
+        request_in
+    };
     match point {
         point::RECEIVE => *received_in = netns,
         point::TRANSMIT => *received_in = 0,
@@ -113,7 +125,11 @@ fn netns_of(skb: Skb) -> u32 {
 #[inline(always)]
 fn is_in_the_sample(ends: &Ends, flow: &Flow) -> bool {
     let is_query = flow.flags & Flow::DNS != 0 && ends.source.protocol == UDP;
-    let ticket = if is_query { ends.first_word } else { flow.ticket as u16 };
+    let ticket = if is_query {
+        ends.first_word
+    } else {
+        flow.ticket as u16
+    };
     flow.flags & Flow::PROBE != 0 || is_sampled(ticket, SAMPLING.get(0).copied().unwrap_or(0))
 }
 

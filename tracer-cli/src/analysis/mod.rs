@@ -8,19 +8,20 @@ mod headline;
 mod join;
 mod observer;
 mod probed;
+mod tally;
 mod watched;
 
 use std::sync::Arc;
 
-use crate::capture::{ProbeId, Question, Record, Subject, Visibility};
-use crate::diagnose::{Finding, examine, node_notes};
+use crate::capture::{Missed, ProbeId, Question, Record, Subject, Visibility};
+use crate::diagnose::{Finding, count, examine, node_notes};
 use crate::journey::{Assembler, Exchange};
 use crate::node::Node;
 use crate::report::Report;
 pub use join::join;
 use join::{Sample, Witness};
 pub use observer::Observer;
-use watched::Watched;
+use tally::Tally;
 
 /// How the note that names the picked pods ends.
 pub const PICKED_NOTE_END: &str = "to probe from; --pod names another.";
@@ -30,11 +31,15 @@ pub struct Analysis {
     question: Question,
     visibility: Visibility,
     baseline: Option<Arc<Node>>,
+    previous: Option<Arc<Node>>,
     node: Arc<Node>,
     assembler: Assembler,
-    watched: Watched,
+    tally: Tally,
+    wants_survey: bool,
     notes: Vec<String>,
-    lost_events: u64,
+    missed: Missed,
+    /// The smallest share of exchanges that was followed, as one in this many.
+    sampled_one_in: u32,
     clock_ns: u64,
     latest_event_ns: u64,
     has_ended: bool,
@@ -52,8 +57,10 @@ impl Analysis {
             Record::Node(node) => {
                 self.keep_the_baseline_recent(&node);
                 self.assembler.host = node.host.id;
+                self.previous = self.baseline.is_some().then(|| self.node.clone());
                 self.baseline.get_or_insert_with(|| node.clone());
                 self.node = node;
+                self.tally.forget_diagnoses();
             }
             Record::Scope(scope) => self.assembler.scope = scope,
             Record::Probe(probe) => self.assembler.add_probe(probe),
@@ -67,12 +74,19 @@ impl Analysis {
                 headers,
                 step,
             } => self.assembler.add_rule(netns, &headers, step),
-            Record::Lost { events } => {
-                self.lost_events = self.lost_events.saturating_add(events);
-                self.assembler.add_loss();
-                if let Some(observer) = &mut self.watched.observer {
-                    observer.lost(events);
+            Record::Lost { missed, time_ns } => {
+                self.missed.add(missed);
+                if missed.leaves_holes() {
+                    self.assembler.add_loss(time_ns);
                 }
+                if let Some(observer) = &mut self.tally.observer {
+                    observer.lost(missed.events);
+                }
+            }
+            Record::Sampling { one_in, time_ns } => {
+                self.sampled_one_in = self.sampled_one_in.max(one_in);
+                // An exchange under way is seen only in part.
+                self.assembler.add_loss(time_ns);
             }
             Record::Note(note) => self.notes.push(note),
             Record::Clock { time_ns } => {
@@ -112,16 +126,18 @@ impl Analysis {
     }
 
     fn conclude(&mut self) -> Report {
-        let mut report = Report::new(self.node.name(), self.visibility.clone(), self.lost_events);
+        let mut report = Report::new(
+            self.node.name(),
+            self.visibility.clone(),
+            self.missed.events,
+        );
         report.notes = std::mem::take(&mut self.notes);
         if !self.has_ended {
             report.notes.push(
                 "The capture is cut short, and was read up to its last whole record.".to_owned(),
             );
         }
-        if self.lost_events > 0 {
-            report.notes.push(format!("{} events were lost, which weakens any verdict that rests on a packet not being seen.", self.lost_events));
-        }
+        report.notes.extend(self.notes_on_what_was_missed());
         let is_doctor = self.question.subject == Subject::Doctor;
         report.notes.extend(node_notes(&self.node, is_doctor));
         if is_doctor {
@@ -136,6 +152,33 @@ impl Analysis {
         let mut seen = std::collections::HashSet::new();
         report.notes.retain(|note| seen.insert(note.clone()));
         report
+    }
+
+    fn notes_on_what_was_missed(&self) -> impl Iterator<Item = String> {
+        let Missed {
+            events,
+            unread,
+            skipped,
+        } = self.missed;
+        let doubt = "which weakens any verdict that rests on a packet not being seen";
+        let notes = [
+            (events > 0).then(|| format!("nettrace lost {}, {doubt}.", count(events, "event"))),
+            (unread > 0).then(|| {
+                format!(
+                    "{} could not be followed, with headers in a page fragment or nested too deep, {doubt}.",
+                    count(unread, "dropped packet")
+                )
+            }),
+            (self.sampled_one_in > 1).then(|| {
+                format!(
+                    "Traffic was past capacity, so as few as 1 exchange in {} was followed, skipping {}. \
+                     Counts are of those followed; --buffer gives more room.",
+                    self.sampled_one_in,
+                    count(skipped, "event")
+                )
+            }),
+        ];
+        notes.into_iter().flatten()
     }
 
     fn baseline(&self) -> Arc<Node> {

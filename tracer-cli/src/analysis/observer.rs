@@ -18,7 +18,7 @@ pub trait Observer {
 
 impl Analysis {
     pub fn observe(&mut self, observer: impl Observer + 'static) {
-        self.watched.observer = Some(Box::new(observer));
+        self.tally.observer = Some(Box::new(observer));
     }
 
     pub fn visibility(&self) -> &Visibility {
@@ -28,7 +28,7 @@ impl Analysis {
     /// Call it before the node is replaced by `next`.
     pub(super) fn keep_the_baseline_recent(&mut self, next: &Node) {
         let age = next.taken_ns.saturating_sub(self.baseline().taken_ns);
-        if self.watched.observer.is_some() && age > MAX_BASELINE_AGE_NS {
+        if self.tally.observer.is_some() && age > MAX_BASELINE_AGE_NS {
             self.baseline = Some(self.node.clone());
         }
     }

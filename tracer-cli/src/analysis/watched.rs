@@ -1,13 +1,11 @@
 //! The report of a watch. Each exchange is judged as it ends and then forgotten, but for one
 //! example of each fault, so memory stays flat.
 
-use std::sync::Arc;
-
-use super::{Analysis, Observer, Sample, headline};
-use crate::diagnose::{Case, Cause, Finding, Findings, count};
-use crate::journey::{Exchange, Outcome};
-use crate::node::Node;
-use crate::report::{ExchangeReport, Report};
+use super::tally::Views;
+use super::{Analysis, headline};
+use crate::diagnose::{Finding, count};
+use crate::journey::Exchange;
+use crate::report::Report;
 
 const NS_PER_MS: u64 = 1_000_000;
 /// How long after its last event an exchange can still gain one.
@@ -16,23 +14,18 @@ const SETTLE_NS: u64 = 100 * NS_PER_MS;
 const PATIENCE_AT_THE_END_NS: u64 = 1000 * NS_PER_MS;
 /// A stream of datagrams never settles, so it is judged in pieces.
 const MAX_PACKETS: usize = 32;
-const HEALTHY_EXAMPLES: u64 = 2;
-
-#[derive(Default)]
-pub(super) struct Watched {
-    findings: Findings,
-    examples: Report,
-    succeeded: u64,
-    failed: u64,
-    unjudged: u64,
-    wants_survey: bool,
-    pub observer: Option<Box<dyn Observer>>,
-}
+/// Past this many open exchanges, a failure does not wait for the node to be read again.
+const MAX_AWAITING_A_SURVEY: usize = 2000;
 
 impl Analysis {
     /// A failure waits to be judged against the node as it was afterwards.
     pub fn wants_survey(&self) -> bool {
-        self.watched.wants_survey
+        self.wants_survey
+    }
+
+    /// Whether, since the last call, a drop was met that only rule tracing can pin on a rule.
+    pub fn wants_depth(&mut self) -> bool {
+        std::mem::take(&mut self.tally.wants_depth)
     }
 
     pub(super) fn has_waited(exchange: &Exchange, now_ns: u64) -> bool {
@@ -42,12 +35,14 @@ impl Analysis {
     pub(super) fn judge_finished(&mut self) -> Vec<Finding> {
         let (node, now) = (self.node.clone(), self.clock_ns);
         let timeout_ns = self.question.timeout_ms.saturating_mul(NS_PER_MS);
-        let mut wants_survey = false;
+        let (mut awaiting, is_fresh) = (0, now.saturating_sub(node.taken_ns) < 2 * timeout_ns);
         let finished = self.assembler.close(|exchange| {
             let is_overdue = now.saturating_sub(exchange.started_ns) >= timeout_ns;
-            let is_settled = now.saturating_sub(exchange.last_event_ns()) >= SETTLE_NS;
             let is_long = exchange.packets.len() >= MAX_PACKETS;
-            if !is_overdue && !is_settled && !is_long {
+            let is_settled = || {
+                !exchange.is_waiting && now.saturating_sub(exchange.last_event_ns()) >= SETTLE_NS
+            };
+            if !is_overdue && !is_long && !is_settled() {
                 return false;
             }
             exchange.drop_copies(&node);
@@ -56,120 +51,80 @@ impl Analysis {
                 || outcome.is_final()
                 || exchange.is_midstream
                 || (is_long && outcome.is_success());
-            let needs_survey =
-                is_over && !outcome.is_success() && node.taken_ns < exchange.started_ns;
-            wants_survey |= needs_survey;
-            // While it waits, a busy flow must not grow.
-            exchange.packets.truncate(MAX_PACKETS);
+            let needs_survey = is_over
+                && !outcome.is_success()
+                && node.taken_ns < exchange.started_ns
+                && !(is_fresh && awaiting >= MAX_AWAITING_A_SURVEY);
+            awaiting += usize::from(needs_survey);
+            if !is_over || needs_survey {
+                exchange.wait(MAX_PACKETS, !is_over);
+            }
             is_over && !needs_survey
         });
-        self.watched.wants_survey = wants_survey;
-        let (baseline, scope) = (self.baseline(), &self.assembler.scope);
-        if let Some(witness) = &mut self.witness {
-            witness.take(finished, &node, &baseline, now);
-            return Vec::new();
+        self.wants_survey = awaiting > 0;
+        let baseline = self.baseline();
+        match &mut self.witness {
+            Some(witness) => witness.take(finished, &node, &baseline, now),
+            None => return self.judge(&finished),
         }
-        let wanted = finished
-            .iter()
-            .filter(|exchange| scope.has_name(exchange.question().map(|(name, _)| name)));
+        Vec::new()
+    }
+
+    fn judge(&mut self, exchanges: &[Exchange]) -> Vec<Finding> {
+        let (baseline, node, scope) = (self.baseline(), &self.node, &self.assembler.scope);
+        let views = Views {
+            baseline: &baseline,
+            previous: self.previous.as_ref().unwrap_or(node),
+            current: node,
+        };
+        // A port that a followed client once had can be given to a connection to anywhere.
+        let is_to_a_target = |exchange: &Exchange| {
+            let is_behind = |target: &crate::capture::Target| {
+                target.address.is_some_and(|address| {
+                    node.endpoints(target.protocol, (address, target.port).into())
+                        .contains(&exchange.server)
+                })
+            };
+            scope.has_target(exchange.protocol, exchange.server)
+                || scope.targets.iter().any(is_behind)
+        };
+        let wanted = exchanges.iter().filter(|exchange| {
+            scope.has_name(exchange.question().map(|(name, _)| name))
+                && (!exchange.is_midstream || is_to_a_target(exchange))
+                && !exchange.is_overheard(node)
+        });
         wanted
-            .filter_map(|exchange| {
-                self.watched
-                    .judge(exchange, &node, &baseline, &mut self.sample)
-            })
+            .filter_map(|exchange| self.tally.judge(exchange, &views, &mut self.sample))
             .collect()
     }
 
     pub(super) fn finish_watch(&mut self, report: &mut Report) {
-        let (node, baseline) = (self.node.clone(), self.baseline());
-        for mut exchange in self.assembler.close(|_| true) {
-            exchange.drop_copies(&node);
-            let outcome = exchange.fate(&node).outcome;
-            let has_waited = Self::has_waited(&exchange, self.clock_ns);
-            let is_over = outcome.is_final()
+        let mut open = self.assembler.close(|_| true);
+        open.retain_mut(|exchange| {
+            exchange.drop_copies(&self.node);
+            let outcome = exchange.fate(&self.node).outcome;
+            outcome.is_final()
                 || outcome.is_success()
                 || exchange.is_midstream
-                || (has_waited && self.has_ended);
-            if is_over
-                && self
-                    .assembler
-                    .scope
-                    .has_name(exchange.question().map(|(name, _)| name))
-            {
-                self.watched
-                    .judge(&exchange, &node, &baseline, &mut self.sample);
-            }
-        }
-        let Watched {
-            findings,
-            examples,
-            succeeded,
-            failed,
-            unjudged,
-            ..
-        } = std::mem::take(&mut self.watched);
-        (report.findings, report.exchanges, report.backends) =
-            (findings.ranked(), examples.exchanges, examples.backends);
-        if unjudged > 0 {
-            report.notes.push(format!(
-                "{} could not be judged: events were lost, or a proxy in the pod answered.",
-                count(unjudged, "exchange")
-            ));
-        }
-        headline::of_watch(report, &self.question, succeeded, failed);
-    }
-}
-
-impl Watched {
-    fn judge(
-        &mut self,
-        exchange: &Exchange,
-        node: &Arc<Node>,
-        baseline: &Arc<Node>,
-        sample: &mut Option<Sample>,
-    ) -> Option<Finding> {
-        if exchange.is_overheard(node) {
-            return None;
-        }
-        let case = Case::new(exchange, node, baseline, &[]);
-        let finding = case.diagnose();
-        let is_doubtful =
-            exchange.is_lossy && !matches!(case.fate.outcome, Outcome::Answered | Outcome::Dropped);
-        if is_doubtful
-            || finding
-                .as_ref()
-                .is_some_and(|finding| finding.cause == Cause::InterceptedByProxy)
-        {
-            self.unjudged += 1;
-            return None;
-        }
-        if let Some(observer) = &mut self.observer {
-            observer.judged(&case, finding.as_ref(), [baseline, node]);
-        }
-        if let Some(sample) = sample {
-            sample.offer(&case, finding.as_ref());
-        }
-        if !exchange.is_midstream {
-            self.examples
-                .count_for_backend(exchange.backend(), case.fate.outcome.is_success());
-        }
-        let Some(finding) = finding else {
-            self.succeeded += u64::from(!exchange.is_midstream);
-            if self.succeeded <= HEALTHY_EXAMPLES && !exchange.is_midstream {
-                self.examples.exchanges.push(ExchangeReport::new(&case));
-            }
-            return None;
-        };
-        self.failed += 1;
-        let new = self
-            .findings
-            .add(Finding {
-                exchange: Some(self.examples.exchanges.len()),
-                count: 1,
-                ..finding
-            })?
-            .clone();
-        self.examples.exchanges.push(ExchangeReport::new(&case));
-        Some(new)
+                || (self.has_ended && Self::has_waited(exchange, self.clock_ns))
+        });
+        self.judge(&open);
+        let tally = std::mem::take(&mut self.tally);
+        report.findings = tally.findings.ranked();
+        (report.exchanges, report.backends) = (tally.examples.exchanges, tally.examples.backends);
+        report.notes.extend((tally.unjudged > 0).then(|| {
+            format!(
+                "{} could not be judged: events were lost, a pod came or went, or a proxy in the pod \
+                 answered.",
+                count(tally.unjudged, "exchange")
+            )
+        }));
+        report.notes.extend((tally.fragmented > 0).then(|| {
+            format!(
+                "{} not judged for being fragmented: only a first fragment is followed.",
+                count(tally.fragmented, "exchange")
+            )
+        }));
+        headline::of_watch(report, &self.question, tally.succeeded, tally.failed);
     }
 }

@@ -25,7 +25,7 @@ pub struct Event {
     pub tunnel: Option<Tuple>,
     /// Inside a tunnel, this is the outer packet's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub conntrack: Option<Tracking>,
+    pub conntrack: Option<Box<Tracking>>,
 }
 
 impl Event {
@@ -117,7 +117,7 @@ pub struct Loss {
 }
 
 /// The drops that the analysis tells apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LossKind {
     Netfilter,
     NoSocket,

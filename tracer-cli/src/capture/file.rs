@@ -44,6 +44,8 @@ pub struct Writer {
     pub rewrite: Option<fn(&Record) -> Result<Record>>,
     path: PathBuf,
     file: BufWriter<File>,
+    line: Vec<u8>,
+    written: u64,
 }
 
 impl Writer {
@@ -53,7 +55,9 @@ impl Writer {
         let mut writer = Self {
             rewrite: None,
             path: path.to_owned(),
-            file: BufWriter::new(file),
+            file: BufWriter::with_capacity(1 << 16, file),
+            line: Vec::new(),
+            written: 0,
         };
         let written_by = env!("CARGO_PKG_VERSION").to_owned();
         writer.write_line(
@@ -63,15 +67,22 @@ impl Writer {
                 written_by,
             },
             true,
+            None,
         )?;
         Ok(writer)
     }
 
     pub fn write(&mut self, record: &Record) -> Result<()> {
+        self.write_within(record, None).map(drop)
+    }
+
+    /// Writes nothing, and returns false, if the record would take the file past `limit`.
+    pub(super) fn write_within(&mut self, record: &Record, limit: Option<u64>) -> Result<bool> {
         let rewritten = self.rewrite.map(|rewrite| rewrite(record)).transpose()?;
         self.write_line(
             rewritten.as_ref().unwrap_or(record),
             matches!(record, Record::Clock { .. } | Record::End { .. }),
+            limit,
         )
     }
 
@@ -81,13 +92,26 @@ impl Writer {
             .with_context(|| format!("cannot write to {}", self.path.display()))
     }
 
-    fn write_line(&mut self, value: &impl Serialize, flush: bool) -> Result<()> {
+    fn write_line(
+        &mut self,
+        value: &impl Serialize,
+        flush: bool,
+        limit: Option<u64>,
+    ) -> Result<bool> {
+        self.line.clear();
+        serde_json::to_writer(&mut self.line, value)?;
+        self.line.push(b'\n');
+        let length = self.written + self.line.len() as u64;
+        if limit.is_some_and(|limit| length > limit) {
+            return Ok(false);
+        }
+        self.written = length;
         let mut write = || {
-            serde_json::to_writer(&mut self.file, value)?;
-            self.file.write_all(b"\n")?;
+            self.file.write_all(&self.line)?;
             if flush { self.file.flush() } else { Ok(()) }
         };
-        write().with_context(|| format!("cannot write to {}", self.path.display()))
+        write().with_context(|| format!("cannot write to {}", self.path.display()))?;
+        Ok(true)
     }
 }
 

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::net::{Protocol, Tuple, address_from};
 
 const DNS_HEADER_LEN: usize = 12;
+const MORE_FRAGMENTS: u16 = 0x2000;
 const ICMP_HEADER_LEN: usize = 8;
 
 /// For an ICMP error, `protocol` and `tuple` are those of the packet that it quotes.
@@ -25,6 +26,9 @@ pub struct Headers {
     pub length: u32,
     /// IPv4's identification field.
     pub id: u16,
+    /// It is the first fragment of several.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fragment: bool,
     pub content: Content,
 }
 
@@ -91,6 +95,7 @@ struct Ip<'a> {
     destination: IpAddr,
     protocol: u8,
     id: u16,
+    fragment: bool,
     length: u32,
     header_len: usize,
     rest: &'a [u8],
@@ -123,9 +128,11 @@ impl<'a> Ip<'a> {
             _ => return None,
         };
         let (source, destination) = addresses.split_at(addresses.len() / 2);
+        let mut fragment = source.len() == 4 && word(6)? & MORE_FRAGMENTS != 0;
         // Hop-by-hop, routing, fragment and destination options.
         while source.len() == 16 && matches!(protocol, 0 | 43 | 44 | 60) {
-            let [next, extra] = *bytes.get(header_len..)?.first_chunk()?;
+            let [next, extra, _, flags] = *bytes.get(header_len..)?.first_chunk()?;
+            fragment |= protocol == 44 && flags & 1 != 0;
             (protocol, header_len) = (next, header_len + (usize::from(extra) + 1) * 8);
         }
         let (source, destination) = (address_from(source)?, address_from(destination)?);
@@ -134,6 +141,7 @@ impl<'a> Ip<'a> {
             destination,
             protocol,
             id,
+            fragment,
             length,
             header_len,
             rest: bytes.get(header_len..)?,
@@ -200,6 +208,7 @@ impl Headers {
             tuple,
             length: ip.length,
             id: ip.id,
+            fragment: ip.fragment,
             content,
         })
     }

@@ -30,6 +30,7 @@ impl Doctor {
         };
         // The probes are attached only to learn which of them this kernel takes.
         let settings = Settings {
+            limits: Default::default(),
             depth: Depth::Full,
             read_only: false,
             write: self.write,

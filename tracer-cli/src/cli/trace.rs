@@ -9,13 +9,14 @@ use anyhow::Result;
 use super::output::{Output, say_on_stderr};
 use crate::capture::{Question, Scope, Subject, Target};
 use crate::kernel::Depth;
-use crate::live::{Effort, Session, Settings, Start, watch};
+use crate::live::{Effort, Limits, Session, Settings, Start, watch};
 use crate::node::{Focus, Survey};
 
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// As long as a resolver waits.
 pub const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
 pub const DEFAULT_INTERVAL: Duration = Duration::from_millis(10);
+const DEFAULT_MAX_SIZE: u64 = 256 << 20;
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Args)]
@@ -70,11 +71,36 @@ pub struct TraceOptions {
     #[arg(long, help_heading = "Watching")]
     deep: bool,
 
+    /// Room for events on their way out of the kernel [default: 8MiB]
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size, requires = "watch", help_heading = "Watching")]
+    buffer: Option<u32>,
+    /// Keep the capture under this size, in FILE and the older FILE.1 [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = capture_size, requires_all = ["watch", "write"], help_heading = "Watching")]
+    max_size: Option<u64>,
+
     /// Also save the capture, for `nettrace replay`
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     write: Option<PathBuf>,
     #[arg(from_global)]
     redact: bool,
+}
+
+fn size(text: &str, range: std::ops::RangeInclusive<u64>) -> Option<u64> {
+    let bytes = parse_size::Config::new()
+        .with_binary()
+        .parse_size(text)
+        .ok();
+    bytes.filter(|bytes| range.contains(bytes))
+}
+
+fn buffer_size(text: &str) -> Result<u32, &'static str> {
+    // The kernel wants a power of two, and whole pages of up to 64 KiB.
+    let bytes = size(text, 64 << 10..=1 << 30).ok_or("give a size from 64KiB to 1GiB")?;
+    Ok((bytes as u32).next_power_of_two())
+}
+
+fn capture_size(text: &str) -> Result<u64, &'static str> {
+    size(text, 256 << 10..=u64::MAX).ok_or("give a size of 256KiB or more, such as 100MiB")
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -130,7 +156,14 @@ impl TraceOptions {
         } else {
             Depth::Full
         };
+        let defaults = Limits::default();
         let settings = Settings {
+            limits: Limits {
+                buffer_bytes: self.buffer.unwrap_or(defaults.buffer_bytes),
+                capture_bytes: self
+                    .watch
+                    .then(|| self.max_size.unwrap_or(DEFAULT_MAX_SIZE)),
+            },
             depth,
             read_only: self.read_only,
             write: self.write.clone(),

@@ -84,7 +84,13 @@ impl Decision {
             .hook_of(last.family, &last.table, &last.base_chain);
         Some(Self {
             hook,
-            rule: rule_of(here, last),
+            // The ruleset may have been replaced since, and its handles given out again.
+            rule: rule_of(here, last).filter(|rule| {
+                !matches!(
+                    rule.verdict,
+                    Some(Verdict::Accept | Verdict::Jump | Verdict::Goto | Verdict::Return)
+                )
+            }),
             chains,
             is_certain: true,
             ..Self::default()

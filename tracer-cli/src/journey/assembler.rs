@@ -27,6 +27,8 @@ pub struct Assembler {
     /// The flow that last went through each tunnel connection.
     tunnels: HashMap<Tuple, FlowKey>,
     probes: HashMap<ProbeId, FlowKey>,
+    /// Events from before this may have been lost. The ring can still hold others of that time.
+    lossy_until_ns: u64,
 }
 
 impl Assembler {
@@ -35,7 +37,7 @@ impl Assembler {
         self.probes.insert(probe.id, key);
         self.aliases.remove(&key);
         let exchange = Exchange {
-            probe: Some(probe.clone()),
+            probe: Some(Box::new(probe.clone())),
             ..begin(
                 probe.protocol,
                 probe.client,
@@ -90,7 +92,11 @@ impl Assembler {
             Some(exchange) if exchange.response.is_some() => return,
             Some(exchange) => exchange.add(event),
             None => match self.begin_watched(key, event) {
-                Some(exchange) => self.flows.entry(key).or_default().push(exchange),
+                Some(exchange) => self
+                    .flows
+                    .entry(key)
+                    .or_insert_with(|| Vec::with_capacity(1))
+                    .push(exchange),
                 None => return,
             },
         }
@@ -108,8 +114,9 @@ impl Assembler {
         }
     }
 
-    /// Marks what is open now as missing events.
-    pub fn add_loss(&mut self) {
+    /// Marks whatever began up to `time_ns`, and is still open, as missing events.
+    pub fn add_loss(&mut self, time_ns: u64) {
+        self.lossy_until_ns = self.lossy_until_ns.max(time_ns);
         let open = self
             .flows
             .values_mut()
@@ -164,6 +171,7 @@ impl Assembler {
                 .is_none_or(|only| origin.is_some_and(|id| only.contains(&id)));
 
         let exchange = begin(protocol, client, server, origin, event.time_ns);
+        let is_lossy = event.time_ns <= self.lossy_until_ns;
         let packet = Packet::new(event);
         let may_begin = if is_midstream {
             !self.scope.targets.is_empty()
@@ -173,6 +181,7 @@ impl Assembler {
         (may_begin && !is_leftover && !packet.is_refusal()).then(|| Exchange {
             packets: vec![packet],
             is_midstream,
+            is_lossy,
             ..exchange
         })
     }
@@ -232,6 +241,7 @@ fn begin(
         packets: Vec::new(),
         is_midstream: false,
         is_lossy: false,
+        is_waiting: false,
         started_ns,
     }
 }

@@ -16,13 +16,15 @@ pub struct Exchange {
     /// `None` for a client beyond this node.
     pub origin: Option<NetnsId>,
     /// `None` for real traffic.
-    pub probe: Option<Probe>,
+    pub probe: Option<Box<Probe>>,
     pub response: Option<Response>,
     pub packets: Vec<Packet>,
     /// Segments of a connection that was open already.
     pub is_midstream: bool,
     /// Events were lost while it ran, so what is missing from it proves nothing.
     pub is_lossy: bool,
+    /// It was found unfinished, and nothing has happened to it since.
+    pub is_waiting: bool,
     pub started_ns: u64,
 }
 
@@ -115,7 +117,25 @@ impl Exchange {
         as_it_left().map_or(self.server, |event| event.headers.tuple.destination)
     }
 
+    /// What reached its destination was only a first fragment, as far as was seen.
+    pub fn is_fragmented(&self) -> bool {
+        let is_cut = |packet: &Packet| packet.last().headers.fragment;
+        self.packets
+            .iter()
+            .rfind(|packet| packet.is_substantial())
+            .is_some_and(is_cut)
+    }
+
+    /// Many may wait at once, so each gives back its spare room, and a busy flow does not grow.
+    pub fn wait(&mut self, max_packets: usize, is_unfinished: bool) {
+        self.is_waiting = is_unfinished;
+        self.packets.truncate(max_packets);
+        self.packets.shrink_to_fit();
+        self.packets.iter_mut().for_each(Packet::shrink);
+    }
+
     pub(super) fn add(&mut self, event: Event) {
+        self.is_waiting = false;
         let same = self
             .packets
             .iter_mut()

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::exchange::Exchange;
 use super::packet::Packet;
-use crate::capture::{Event, LossKind, Point, Response};
+use crate::capture::{Content, Event, LossKind, Point, Response};
 use crate::net::{Direction, Protocol};
 use crate::node::Node;
 
@@ -57,6 +57,14 @@ impl Exchange {
             outcome,
             packet: Some(packet),
         };
+        if let Some(first) = self.first_try_if_it_failed(node) {
+            let outcome = if first.loss().is_some() {
+                Outcome::Dropped
+            } else {
+                Outcome::Vanished
+            };
+            return fate(outcome, first);
+        }
         if self.response.as_ref().is_some_and(Response::is_reply) {
             return Fate {
                 outcome: Outcome::Answered,
@@ -105,6 +113,18 @@ impl Exchange {
         }
     }
 
+    /// A probe's SYN died on this node and its retransmission, perhaps to another backend, did not.
+    fn first_try_if_it_failed(&self, node: &Node) -> Option<&Packet> {
+        self.response
+            .as_ref()
+            .filter(|response| response.is_reply() && !self.is_lossy)?;
+        let mut tries = self
+            .going(Direction::Request)
+            .filter(|one| one.content().has_flag(Content::SYN));
+        let (first, _) = (tries.next()?, tries.next()?);
+        (first.loss().is_some() || self.ending(first, node) == Outcome::Vanished).then_some(first)
+    }
+
     /// A switch flooded it here, though it was for another machine, which may well have got it too.
     pub fn is_overheard(&self, node: &Node) -> bool {
         let is_stray = |packet: &Packet| {
@@ -118,7 +138,7 @@ impl Exchange {
     }
 
     fn is_misaddressed(&self, reply: &Packet, node: &Node) -> bool {
-        let is_error = matches!(reply.content(), crate::capture::Content::Error { .. });
+        let is_error = matches!(reply.content(), Content::Error { .. });
         // The node's own sockets get their replies translated after the last sighting.
         !is_error
             && !self.is_midstream

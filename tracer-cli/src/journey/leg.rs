@@ -12,9 +12,18 @@ use crate::node::{Link, Node};
 /// What NAT leaves alone in a request. Two requests can share one, so addresses settle a match.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Mark {
-    Syn { sequence: u32 },
-    Query { id: u16 },
-    Datagram { id: u16, length: u32 },
+    Syn {
+        sequence: u32,
+    },
+    Query {
+        id: u16,
+    },
+    Datagram {
+        id: u16,
+        length: u32,
+    },
+    /// Stands in where one node could read a query's id and the other could not.
+    From(SocketAddr),
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +76,13 @@ impl Exchange {
         }
     }
 
+    pub fn marks(&self) -> impl Iterator<Item = Mark> {
+        let source = self
+            .request()
+            .map(|request| request.first().headers.tuple.source);
+        self.mark().into_iter().chain(source.map(Mark::From))
+    }
+
     /// `None` if it never crossed the node's edge.
     pub fn leg(&self, node: &Node) -> Option<Leg> {
         let request_in = self.request().and_then(|request| way_in(request, node));
@@ -96,6 +112,28 @@ impl Exchange {
     }
 }
 
+impl Leg {
+    /// What to look for on the next node.
+    pub fn onward_marks(&self) -> impl Iterator<Item = Mark> {
+        let marks = self
+            .request_out
+            .iter()
+            .map(|out| [self.mark.clone(), Mark::From(out.tuple.source)]);
+        marks.flatten()
+    }
+}
+
+impl Mark {
+    pub fn may_be(&self, other: &Self) -> bool {
+        self == other
+            || matches!(
+                (self, other),
+                (Self::Query { .. }, Self::Datagram { .. })
+                    | (Self::Datagram { .. }, Self::Query { .. })
+            )
+    }
+}
+
 impl Crossing {
     /// The machine that the network is asked to take it to.
     pub fn addressee(&self) -> IpAddr {
@@ -105,8 +143,18 @@ impl Crossing {
 
 fn way_in(packet: &Packet, node: &Node) -> Option<Crossing> {
     let event = packet.first();
-    let link = node.link(event.netns, event.device)?;
-    let is_from_outside = event.point == Point::Receive && link.pod.is_none() && !link.loopback;
+    // A NIC can leave the headers in a page, where the first probe cannot read them.
+    let link = node.link(
+        event.netns,
+        if event.point == Point::Receive {
+            event.device
+        } else {
+            event.input_device
+        },
+    )?;
+    let is_from_outside = link.pod.is_none()
+        && !link.loopback
+        && (event.netns == node.host.id || event.point == Point::Receive);
     is_from_outside.then(|| crossing(event, link))
 }
 

@@ -92,6 +92,10 @@ impl Packet {
         self.first().point == event.point && place(self.first()) == place(event)
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.events.shrink_to_fit();
+    }
+
     pub(super) fn push(&mut self, event: Event) {
         if self.events.len() < MAX_EVENTS {
             self.events.push(event);
@@ -144,6 +148,10 @@ impl Packet {
             });
         }
         let destination = self.last().headers.tuple.destination.ip();
+        let sent = self.seen_at(&Point::Transmit, node.host.id);
+        if sent.count() < 2 {
+            return;
+        }
         let port_of = |event: &Event| {
             let is_sent = event.point == Point::Transmit && event.netns == node.host.id;
             node.host

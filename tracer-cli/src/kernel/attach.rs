@@ -20,7 +20,14 @@ const FUNCTIONS: [(&str, &[&str]); 7] = [
     ("nt_br_forward", &["br_forward"]),
     ("nt_br_flood", &["br_flood"]),
     ("nt_queue", &["nf_queue"]),
-    ("nt_socket", &["__udp_enqueue_schedule_skb", "tcp_v4_do_rcv", "tcp_v6_do_rcv"]),
+    (
+        "nt_socket",
+        &[
+            "__udp_enqueue_schedule_skb",
+            "tcp_v4_do_rcv",
+            "tcp_v6_do_rcv",
+        ],
+    ),
 ];
 const LEGACY_FUNCTIONS: [&str; 2] = ["ipt_do_table", "ip6t_do_table"];
 
@@ -39,7 +46,10 @@ pub fn tracepoints(probes: &mut Ebpf, types: Option<&Btf>) -> Result<Vec<&'stati
     for (typed, raw, tracepoint) in DEVICE_TRACEPOINTS {
         let as_typed = attempt(typed, || {
             let program: &mut BtfTracePoint = program(probes, typed)?;
-            program.load(tracepoint, types.context("aya cannot read this kernel's BTF")?)?;
+            program.load(
+                tracepoint,
+                types.context("aya cannot read this kernel's BTF")?,
+            )?;
             Ok(program.attach()?)
         });
         if !as_typed {
@@ -55,9 +65,15 @@ pub fn has_function_probes() -> bool {
 }
 
 /// Where there are no function probes, one more tracepoint stands in for those on sockets.
-pub fn deep_probes(probes: &mut Ebpf, types: Option<&Btf>, known: FunctionProbes) -> FunctionProbes {
+pub fn deep_probes(
+    probes: &mut Ebpf,
+    types: Option<&Btf>,
+    known: FunctionProbes,
+) -> FunctionProbes {
     if !has_function_probes() || !hooks(probes, types) {
-        attempt("nt_consume", || raw_tracepoint(probes, "nt_consume", "consume_skb"));
+        attempt("nt_consume", || {
+            raw_tracepoint(probes, "nt_consume", "consume_skb")
+        });
         return FunctionProbes::default();
     }
     for (program, functions) in FUNCTIONS {
@@ -72,7 +88,10 @@ pub fn deep_probes(probes: &mut Ebpf, types: Option<&Btf>, known: FunctionProbes
 
 /// Unloads every program but those in `kept`.
 pub fn detach_all_but(probes: &mut Ebpf, kept: &[&str]) {
-    for (_, program) in probes.programs_mut().filter(|(name, _)| !kept.contains(name)) {
+    for (_, program) in probes
+        .programs_mut()
+        .filter(|(name, _)| !kept.contains(name))
+    {
         // One that was never loaded says so, and that is as good.
         let _ = match program {
             Program::KProbe(program) => program.unload(),
@@ -106,7 +125,10 @@ fn program<'a, P>(probes: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
 where
     &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
 {
-    Ok(probes.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
+    Ok(probes
+        .program_mut(name)
+        .with_context(|| format!("no program {name}"))?
+        .try_into()?)
 }
 
 fn raw_tracepoint(probes: &mut Ebpf, name: &str, tracepoint: &str) -> Result<()> {
@@ -121,11 +143,18 @@ fn kprobes(probes: &mut Ebpf, name: &str, functions: &[&str]) -> bool {
     attempt(name, || {
         let program: &mut KProbe = program(probes, name)?;
         program.load()?;
-        let attached = functions.iter().filter(|function| attempt(function, || Ok(program.attach(function, 0)?)));
-        attached.count().checked_sub(1).context("none of its functions is there")
+        let attached = functions
+            .iter()
+            .filter(|function| attempt(function, || Ok(program.attach(function, 0)?)));
+        attached
+            .count()
+            .checked_sub(1)
+            .context("none of its functions is there")
     })
 }
 
 fn attempt<T>(name: &str, attach: impl FnOnce() -> Result<T>) -> bool {
-    attach().inspect_err(|error| log::debug!("{name} is not attached: {error:?}")).is_ok()
+    attach()
+        .inspect_err(|error| log::debug!("{name} is not attached: {error:?}"))
+        .is_ok()
 }

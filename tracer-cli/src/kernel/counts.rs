@@ -19,19 +19,32 @@ pub struct Counts {
 
 impl Counts {
     pub fn take(probes: &mut Ebpf, programs: &[&str]) -> Result<Self> {
-        let descriptors = programs.iter().filter_map(|name| probes.program(name)?.fd().ok());
+        let descriptors = programs
+            .iter()
+            .filter_map(|name| probes.program(name)?.fd().ok());
         let account = |descriptor| format!("/proc/self/fdinfo/{descriptor}");
         Ok(Self {
-            accounts: descriptors.map(|one| account(one.as_fd().as_raw_fd())).collect(),
+            accounts: descriptors
+                .map(|one| account(one.as_fd().as_raw_fd()))
+                .collect(),
             map: take_map(probes, "COUNTS")?,
             so_far: Missed::default(),
         })
     }
 
     pub fn since_last_time(&mut self) -> Missed {
-        let total = |counter| self.map.get(&counter, 0).map_or(0, |counts| counts.iter().sum());
+        let total = |counter| {
+            self.map
+                .get(&counter, 0)
+                .map_or(0, |counts| counts.iter().sum())
+        };
         let now = Missed {
-            events: total(counter::LOST) + self.accounts.iter().filter_map(|path| skipped_runs(path)).sum::<u64>(),
+            events: total(counter::LOST)
+                + self
+                    .accounts
+                    .iter()
+                    .filter_map(|path| skipped_runs(path))
+                    .sum::<u64>(),
             unread: total(counter::UNREAD),
             skipped: total(counter::SKIPPED),
         };
@@ -47,5 +60,9 @@ impl Counts {
 /// A program does not run for a packet that interrupts it.
 fn skipped_runs(account: &str) -> Option<u64> {
     let text = std::fs::read_to_string(account).ok()?;
-    text.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
+    text.lines()
+        .find_map(|line| line.strip_prefix("recursion_misses:"))?
+        .trim()
+        .parse()
+        .ok()
 }

@@ -37,7 +37,7 @@ impl Decoder {
             } else {
                 None
             },
-            conntrack: tracking(&raw.conntrack),
+            conntrack: tracking(&raw.conntrack).map(Box::new),
             point: self.point(raw)?,
         })
     }

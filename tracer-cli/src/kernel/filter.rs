@@ -76,8 +76,14 @@ impl Following {
             }
         }
         // kube-proxy's rules change a port only through conntrack, where the probes see it happen.
-        let is_plain = node.services().mode.is_some_and(|mode| mode != ProxyMode::Ipvs);
-        scope.targets.iter().try_for_each(|target| self.add_target(target, is_plain))
+        let is_plain = node
+            .services()
+            .mode
+            .is_some_and(|mode| mode != ProxyMode::Ipvs);
+        scope
+            .targets
+            .iter()
+            .try_for_each(|target| self.add_target(target, is_plain))
     }
 
     /// Follows every packet of one probe.
@@ -102,7 +108,8 @@ impl Following {
     fn add_target(&mut self, target: &Target, is_plain: bool) -> Result<()> {
         let key = endpoint(target.protocol, target.address, target.port);
         let keeps_its_port = if is_plain { Flow::KEEPS_ITS_PORT } else { 0 };
-        self.targets.insert(key, dns_flag(target.is_dns()) | keeps_its_port, 0)?;
+        self.targets
+            .insert(key, dns_flag(target.is_dns()) | keeps_its_port, 0)?;
         self.flag_port(target.port, port::TARGET)
     }
 

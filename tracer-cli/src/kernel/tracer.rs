@@ -37,6 +37,7 @@ pub struct Tracer {
     events: AsyncFd<RingBuf<MapData>>,
     counts: Counts,
     sampling: Array<MapData, u32>,
+    had_conntrack: bool,
     decoder: Decoder,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
@@ -57,7 +58,9 @@ impl Programs {
         if depth == Depth::Tracepoints {
             return (false, RuleTrace::None);
         }
-        let types = attach::has_function_probes().then(|| Btf::from_sys_fs().ok()).flatten();
+        let types = attach::has_function_probes()
+            .then(|| Btf::from_sys_fs().ok())
+            .flatten();
         offered(attach::deep_probes(&mut probes, types.as_ref(), self.known))
     }
 }
@@ -70,7 +73,12 @@ impl Tracer {
 
     fn load(kernel: Kernel, depth: Depth, ring_bytes: u32) -> Result<Self> {
         // Before Linux 5.11 maps count against this limit. Later kernels load them regardless.
-        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, libc::RLIM_INFINITY, libc::RLIM_INFINITY);
+        let _ = setrlimit(
+            Resource::RLIMIT_MEMLOCK,
+            libc::RLIM_INFINITY,
+            libc::RLIM_INFINITY,
+        );
+        let had_types = has_conntrack_types();
         let is_debugging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_debugging { u8::MAX } else { 0 };
         let mut probes = EbpfLoader::new()
@@ -98,17 +106,34 @@ impl Tracer {
         let events = unsafe { AsyncFd::register(ring) }.map_err(std::io::Error::from)?;
         Ok(Self {
             following: Following::take(&mut probes)?,
-            visibility: Visibility { tracepoints: true, function_probes, rule_trace, gaps: gaps(&kernel) },
+            visibility: Visibility {
+                tracepoints: true,
+                function_probes,
+                rule_trace,
+                gaps: gaps(&kernel),
+            },
             events,
             counts: Counts::take(&mut probes, &essential)?,
             sampling: take_map(&mut probes, "SAMPLING")?,
+            had_conntrack: kernel.knows_conntrack || had_types,
             decoder: Decoder {
                 drop_reasons: kernel.drop_reasons.unwrap_or_default(),
                 symbols: Symbols::default(),
             },
-            logger: is_debugging.then(|| EbpfLogger::init(&mut probes).ok()).flatten(),
-            programs: Programs { probes: Arc::new(Mutex::new(probes)), essential, known },
+            logger: is_debugging
+                .then(|| EbpfLogger::init(&mut probes).ok())
+                .flatten(),
+            programs: Programs {
+                probes: Arc::new(Mutex::new(probes)),
+                essential,
+                known,
+            },
         })
+    }
+
+    /// Conntrack has come since the probes were given their offsets, and they need its.
+    pub fn is_outdated(&self) -> bool {
+        !self.had_conntrack && has_conntrack_types()
     }
 
     /// Returns when events may be waiting.
@@ -145,8 +170,16 @@ impl Tracer {
     }
 }
 
+fn has_conntrack_types() -> bool {
+    std::path::Path::new("/sys/kernel/btf/nf_conntrack").exists()
+}
+
 fn offered(attached: FunctionProbes) -> (bool, RuleTrace) {
-    let rule_trace = if attached.rules { RuleTrace::FunctionProbes } else { RuleTrace::None };
+    let rule_trace = if attached.rules {
+        RuleTrace::FunctionProbes
+    } else {
+        RuleTrace::None
+    };
     (attached.hooks, rule_trace)
 }
 

@@ -1,10 +1,12 @@
 //! A run on a real node: chooses what to send or watch, and records all that follows.
 
 mod controls;
+mod deepening;
 mod dns;
 mod prober;
 mod rounds;
 mod rule_trace;
+mod sampling;
 mod service;
 mod session;
 mod size;
@@ -15,7 +17,7 @@ mod watch;
 pub use dns::DnsCheck;
 pub use rounds::Effort;
 pub use service::ServiceCheck;
-pub use session::{Session, Settings};
+pub use session::{Limits, Session, Settings};
 pub use source::Start;
 pub use target::{Host, ServiceTarget};
 pub use watch::watch;

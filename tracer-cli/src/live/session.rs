@@ -7,14 +7,34 @@ use anyhow::{Context, Result};
 
 use super::rule_trace::RuleTracer;
 use crate::analysis::Analysis;
-use crate::capture::{Question, Record, Scope, Visibility, Writer};
+use crate::capture::{Missed, Question, Record, Rotation, RuleTrace, Scope, Visibility, Writer};
 use crate::diagnose::Finding;
 use crate::kernel::{Depth, Tracer, now_ns};
 use crate::node::{Focus, Survey};
 use crate::redact;
 use crate::report::Report;
 
+const MAX_WAITING_MESSAGES: usize = 50_000;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Of the ring buffer that carries events out of the kernel.
+    pub buffer_bytes: u32,
+    /// Of a capture's files together.
+    pub capture_bytes: Option<u64>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            buffer_bytes: 8 << 20,
+            capture_bytes: None,
+        }
+    }
+}
+
 pub struct Settings {
+    pub limits: Limits,
     pub depth: Depth,
     pub read_only: bool,
     pub write: Option<PathBuf>,
@@ -35,7 +55,14 @@ pub struct Session {
     pub(super) rules: RuleTracer,
     pub(super) next_probe: u32,
     scope: Scope,
-    writer: Option<Writer>,
+    pub(super) depth: Depth,
+    read_only: bool,
+    buffer_bytes: u32,
+    /// Trace messages that wait for their packets' events.
+    messages: Vec<Record>,
+    /// The ring has overflowed since this was last cleared.
+    pub(super) has_overflowed: bool,
+    writer: Option<Rotation>,
     write_error: Option<anyhow::Error>,
     visibility: Visibility,
 }
@@ -48,7 +75,8 @@ impl Session {
         focus: Focus,
         settings: &Settings,
     ) -> Result<Self> {
-        let (tracer, visibility) = match Tracer::start(settings.depth) {
+        let (tracer, visibility) = match Tracer::start(settings.depth, settings.limits.buffer_bytes)
+        {
             Ok(tracer) => {
                 let visibility = tracer.visibility.clone();
                 (Some(tracer), visibility)
@@ -85,7 +113,16 @@ impl Session {
             allowance: usize::MAX,
             next_probe: 0,
             scope: Scope::default(),
-            writer: settings.write.as_deref().map(create).transpose()?,
+            depth: settings.depth,
+            read_only: settings.read_only,
+            buffer_bytes: settings.limits.buffer_bytes,
+            messages: Vec::new(),
+            has_overflowed: false,
+            writer: settings
+                .write
+                .as_deref()
+                .map(|path| Rotation::new(path, create, settings.limits.capture_bytes))
+                .transpose()?,
             redacted_capture: settings.write.clone().filter(|_| settings.redact),
             write_error: None,
             visibility,
@@ -119,6 +156,15 @@ impl Session {
     pub(super) fn adopt(&mut self, survey: Survey) -> Result<()> {
         self.record(Record::Node(survey.node.clone()));
         self.survey = survey;
+        if self.tracer.as_ref().is_some_and(Tracer::is_outdated) {
+            self.drain();
+            self.tracer = Some(Tracer::start(self.depth, self.buffer_bytes)?);
+            self.record_loss(Missed {
+                events: 1,
+                ..Missed::default()
+            });
+            self.note("Conntrack was loaded during the run, so the probes were loaded again.");
+        }
         self.update_filter()
     }
 
@@ -135,17 +181,43 @@ impl Session {
         // Messages are fetched first and recorded last, so that each finds its packet's events.
         let (messages, overruns) = self.rules.drain();
         let (events, is_complete) = tracer.read();
-        let lost = tracer.newly_lost() + overruns;
-        let loss = (lost > 0).then_some(Record::Lost { events: lost });
-        for record in events
-            .into_iter()
-            .map(Record::Event)
-            .chain(messages)
-            .chain(loss)
-        {
-            self.record(record);
+        let mut missed = tracer.newly_missed();
+        self.has_overflowed |= missed.events > 0;
+        missed.events += overruns;
+        self.record_loss(missed);
+        for event in events {
+            self.record(Record::Event(event));
+        }
+        self.messages.extend(messages);
+        if is_complete || self.messages.len() > MAX_WAITING_MESSAGES {
+            for message in std::mem::take(&mut self.messages) {
+                self.record(message);
+            }
         }
         is_complete
+    }
+
+    pub(super) fn record_loss(&mut self, missed: Missed) {
+        if missed != Missed::default() {
+            self.record(Record::Lost {
+                missed,
+                time_ns: now_ns(),
+            });
+        }
+    }
+
+    /// Takes up the deeper probes that a light watch has just attached.
+    pub(super) fn go_deep(&mut self, function_probes: bool, offered: RuleTrace) {
+        self.visibility.function_probes |= function_probes;
+        self.rules = RuleTracer::new(&self.survey.node, offered, !self.read_only);
+    }
+
+    pub(super) fn stop_tracing_rules(&mut self) {
+        self.drain();
+        let idle = RuleTracer::new(&self.survey.node, RuleTrace::None, false);
+        let stopped = std::mem::replace(&mut self.rules, idle);
+        // The kernel takes its time over each table.
+        tokio::task::spawn_blocking(move || drop(stopped));
     }
 
     /// For a run that traces nothing: report the method that a trace would use.
@@ -155,7 +227,11 @@ impl Session {
 
     pub(super) fn record_visibility(&mut self) {
         let mut visibility = self.visibility.clone();
-        visibility.rule_trace = self.rules.method();
+        if self.rules.method() != RuleTrace::None || self.depth == Depth::Full {
+            visibility.rule_trace = self.rules.method();
+            // A light watch reports the deepest that it went.
+            self.visibility.rule_trace = visibility.rule_trace;
+        }
         visibility.gaps.extend(self.rules.problem.clone());
         self.record(Record::Visibility(visibility));
     }

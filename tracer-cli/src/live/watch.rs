@@ -7,6 +7,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
+use super::deepening::Deepening;
+use super::sampling::Sampling;
 use super::session::Session;
 use crate::capture::{Record, Scope};
 use crate::diagnose::Finding;
@@ -45,6 +47,8 @@ pub async fn watch(
     let mut end = std::pin::pin!(sleep(duration.unwrap_or(Duration::MAX)));
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let mut deepening = Deepening::new(session.depth);
+    let mut sampling = Sampling::new(std::time::Instant::now());
     let mut is_behind = false;
     loop {
         let events = async {
@@ -71,6 +75,10 @@ pub async fn watch(
             session.adopt(survey)?;
             trace_rules(session, &scope);
         }
+        if deepening.poll(session).await {
+            trace_rules(session, &scope);
+        }
+        adjust_sampling(session, &mut sampling)?;
         let time_ns = if is_behind {
             session.analysis.latest_event_ns()
         } else {
@@ -85,9 +93,8 @@ pub async fn watch(
         }
     }
     let time_ns = now_ns();
-    if !session.drain() {
-        session.record(Record::Lost { events: 1 });
-    }
+    // Under a flood the ring never empties, but it does get past this moment.
+    while !session.drain() && session.analysis.latest_event_ns() < time_ns {}
     session
         .record(Record::Clock { time_ns })
         .iter()
@@ -100,6 +107,19 @@ pub async fn watch(
     {
         session.survey_again()?;
         session.drain();
+    }
+    Ok(())
+}
+
+fn adjust_sampling(session: &mut Session, sampling: &mut Sampling) -> Result<()> {
+    let has_overflowed = std::mem::take(&mut session.has_overflowed);
+    let halvings = sampling.adjust(has_overflowed, std::time::Instant::now());
+    if let Some((halvings, tracer)) = halvings.zip(session.tracer.as_mut()) {
+        tracer.set_sampling(halvings)?;
+        session.record(Record::Sampling {
+            one_in: 1 << halvings,
+            time_ns: now_ns(),
+        });
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! What a node can tell of the cluster around it: its Services, its DNS and its address ranges.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
@@ -21,17 +22,24 @@ pub const DNS_SERVICES: [&str; 4] = [
 
 impl Node {
     pub fn service_port(&self, protocol: Protocol, address: SocketAddr) -> Option<&ServicePort> {
-        self.services()
-            .ports
-            .iter()
+        self.service_ports_at(address.ip())
             .find(|port| (port.protocol, port.address) == (protocol, address))
     }
 
     pub fn service_ports_at(&self, address: IpAddr) -> impl Iterator<Item = &ServicePort> {
-        self.services()
-            .ports
-            .iter()
-            .filter(move |port| port.address.ip() == address)
+        let ports = &self.services().ports;
+        let index = self.ports_by_address.get_or_init(|| {
+            let mut index: HashMap<_, Vec<_>> = HashMap::new();
+            for (position, port) in ports.iter().enumerate() {
+                index.entry(port.address.ip()).or_default().push(position);
+            }
+            index
+        });
+        index
+            .get(&address)
+            .into_iter()
+            .flatten()
+            .map(|position| &ports[*position])
     }
 
     /// The NodePort that `address` names, if that is one of the node's own.

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::OnceLock;
 
@@ -34,6 +35,9 @@ pub struct Node {
     pub gaps: Vec<String>,
     #[serde(skip)]
     pub(super) services: OnceLock<Services>,
+    /// Where each address's ports are among those of the Services.
+    #[serde(skip)]
+    pub(super) ports_by_address: OnceLock<HashMap<IpAddr, Vec<usize>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

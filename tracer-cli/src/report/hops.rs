@@ -153,7 +153,7 @@ impl Narrator<'_> {
             fault: false,
             edge: false,
             rules: Vec::new(),
-            conntrack: event.conntrack.clone(),
+            conntrack: event.conntrack.as_deref().cloned(),
             tunnel: event.tunnel,
             drop: event.loss().filter(|_| kind == HopKind::Drop).cloned(),
             headers: Some(event.headers.clone()),
@@ -198,7 +198,14 @@ impl Narrator<'_> {
 
     /// Tracepoints last see a reply to the node's own socket before conntrack has translated it.
     fn restoration_at_the_socket(&mut self, seen: Tuple) {
-        let (exchange, last) = (self.case.exchange, self.packet.last());
+        let mut sightings = self
+            .packet
+            .events()
+            .iter()
+            .filter(|event| !matches!(event.point, Point::Rule(_)));
+        let (exchange, Some(last)) = (self.case.exchange, sightings.next_back()) else {
+            return;
+        };
         let was_taken = self.case.fate.outcome == Outcome::Answered
             && self.packet.direction() == Direction::Reply
             && self.packet.is_substantial()

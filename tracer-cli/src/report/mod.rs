@@ -5,9 +5,9 @@ mod grid;
 mod hops;
 mod html;
 mod journey_text;
-mod nodes;
 mod json;
 mod markdown;
+mod nodes;
 mod page;
 mod pcapng;
 mod text;
@@ -84,7 +84,7 @@ pub struct BackendCount {
     pub answered: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Endpoint {
     pub protocol: Protocol,
     pub address: SocketAddr,

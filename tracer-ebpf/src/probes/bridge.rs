@@ -8,11 +8,7 @@ use crate::observe::glance_and_observe;
 
 #[kprobe]
 fn nt_br_forward(context: ProbeContext) -> u32 {
-    glance_and_observe(
-        Skb(argument::<1>(&context)),
-        point::BRIDGE_FORWARD,
-        |_| {},
-    );
+    glance_and_observe(Skb(argument::<1>(&context)), point::BRIDGE_FORWARD, |_| {});
     0
 }
 

@@ -12,7 +12,12 @@ use crate::observe::observe;
 fn nt_socket(context: ProbeContext) -> u32 {
     let skb = Skb(argument::<1>(&context));
     if may_matter(skb) {
-        observe(skb, point::SOCKET, netns_of_socket(argument::<0>(&context)), |_| {});
+        observe(
+            skb,
+            point::SOCKET,
+            netns_of_socket(argument::<0>(&context)),
+            |_| {},
+        );
     }
     0
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::passage::{Passage, Sample};
 use crate::analysis::Analysis;
-use crate::capture::{Reader, Record};
+use crate::capture::{Missed, Reader, Record};
 use crate::diagnose::{Station, Watch};
 use crate::report::Report;
 
@@ -39,7 +39,7 @@ impl Account {
             from_ns,
             until_ns,
             has_ended: analysis.has_ended,
-            has_lost_events: analysis.lost_events > 0,
+            has_lost_events: analysis.missed != Missed::default(),
         });
         let station = Station::new(&analysis.node, analysis.question.clone(), watch);
         let mut report = analysis.conclude();

@@ -84,9 +84,11 @@ pub fn join(captures: &[PathBuf]) -> Result<Report> {
 
 fn hear_witnesses(accounts: &mut [Account], judged: &[usize]) -> Result<Vec<(usize, Witness)>> {
     let passages = judged.iter().flat_map(|&index| &accounts[index].passages);
-    let departed = passages.filter(|passage| passage.leg.request_out.is_some());
-    let wanted: Arc<HashSet<_>> =
-        Arc::new(departed.map(|passage| passage.leg.mark.clone()).collect());
+    let wanted: Arc<HashSet<_>> = Arc::new(
+        passages
+            .flat_map(|passage| passage.leg.onward_marks())
+            .collect(),
+    );
     let watches: Vec<_> = (0..accounts.len())
         .filter(|&index| accounts[index].station.watch.is_some() && !wanted.is_empty())
         .collect();

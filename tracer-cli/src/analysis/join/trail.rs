@@ -32,17 +32,21 @@ impl<'a> Sighting<'a> {
 }
 
 pub struct Trails<'a> {
-    arrivals: HashMap<&'a Mark, Vec<Sighting<'a>>>,
+    arrivals: HashMap<Mark, Vec<Sighting<'a>>>,
 }
 
 impl<'a> Trails<'a> {
     pub fn new(witnessed: impl Iterator<Item = Sighting<'a>>) -> Self {
         let mut arrivals: HashMap<_, Vec<_>> = HashMap::new();
         for sighting in witnessed {
-            arrivals
-                .entry(&sighting.passage.leg.mark)
-                .or_default()
-                .push(sighting);
+            let leg = &sighting.passage.leg;
+            let source = leg
+                .request_in
+                .as_ref()
+                .map(|came| Mark::From(came.tuple.source));
+            for mark in source.into_iter().chain([leg.mark.clone()]) {
+                arrivals.entry(mark).or_default().push(sighting);
+            }
         }
         Self { arrivals }
     }
@@ -60,24 +64,32 @@ impl<'a> Trails<'a> {
     fn next(&self, trail: &[Sighting<'a>], atlas: &Atlas) -> Option<Sighting<'a>> {
         let near = trail.last()?;
         let (leg, out) = (&near.passage.leg, near.passage.leg.request_out.as_ref()?);
-        let candidates = self.arrivals.get(&leg.mark)?.iter().filter_map(|far| {
-            let came = far.passage.leg.request_in.as_ref()?;
-            let is_exact = came.tuple == out.tuple;
-            // Something between the nodes may have masqueraded it.
-            let is_renamed = came.tuple.destination == out.tuple.destination
-                && atlas.holder(came.tuple.source.ip()).is_none();
-            let skew = (far.station.local_time(near.station, out.time_ns)
-                - i128::from(came.time_ns))
-            .abs();
-            let is_new = trail
-                .iter()
-                .all(|earlier| !earlier.station.is_same_node(far.station));
-            // A node that routes it on sees the same addresses as the one that it ends at.
-            let is_the_end = far.passage.leg.request_out.is_none();
-            let is_unique = is_exact && !matches!(leg.mark, Mark::Datagram { .. });
-            let fits = is_unique || ((is_exact || is_renamed) && skew < MAX_SKEW_NS);
-            (is_new && fits).then_some(((!is_exact, is_the_end, skew), *far))
-        });
+        let marked = leg
+            .onward_marks()
+            .filter_map(|mark| self.arrivals.get(&mark))
+            .flatten();
+        let candidates = marked
+            .filter(|far| far.passage.leg.mark.may_be(&leg.mark))
+            .filter_map(|far| {
+                let came = far.passage.leg.request_in.as_ref()?;
+                let is_exact = came.tuple == out.tuple;
+                // Something between the nodes may have masqueraded it.
+                let is_renamed = came.tuple.destination == out.tuple.destination
+                    && atlas.holder(came.tuple.source.ip()).is_none();
+                let skew = (far.station.local_time(near.station, out.time_ns)
+                    - i128::from(came.time_ns))
+                .abs();
+                let is_new = trail
+                    .iter()
+                    .all(|earlier| !earlier.station.is_same_node(far.station));
+                // A node that routes it on sees the same addresses as the one that it ends at.
+                let is_the_end = far.passage.leg.request_out.is_none();
+                let is_unique = is_exact
+                    && leg.mark == far.passage.leg.mark
+                    && !matches!(leg.mark, Mark::Datagram { .. });
+                let fits = is_unique || ((is_exact || is_renamed) && skew < MAX_SKEW_NS);
+                (is_new && fits).then_some(((!is_exact, is_the_end, skew), *far))
+            });
         Some(candidates.min_by_key(|(rank, _)| *rank)?.1)
     }
 }

@@ -55,7 +55,7 @@ impl Witness {
         let servers: Vec<_> = node.dns_pods().map(|pod| Some(pod.id)).collect();
         upstream.retain(|one| servers.contains(&one.origin));
         for exchange in arrived.iter().filter(|one| {
-            one.mark().is_some_and(|mark| self.wanted.contains(&mark)) && !one.is_overheard(node)
+            one.marks().any(|mark| self.wanted.contains(&mark)) && !one.is_overheard(node)
         }) {
             self.is_incomplete |= self.passages.len() >= MAX_PASSAGES;
             let case = Case::new(exchange, node, baseline, &upstream);

@@ -188,6 +188,8 @@ impl Setting {
             fleet_run: self.fleet_run,
         };
         let settings = Settings {
+            limits: Default::default(),
+            redact: false,
             depth: match tracing.deep {
                 true => Depth::Full,
                 false => Depth::Tracepoints,

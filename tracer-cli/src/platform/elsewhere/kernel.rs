@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, bail};
 
-use crate::capture::{Event, Scope, Visibility};
+use crate::capture::{Event, Missed, RuleTrace, Scope, Visibility};
 use crate::net::Protocol;
 use crate::node::Node;
 
@@ -29,13 +29,17 @@ pub enum Depth {
 /// There can be none.
 pub struct Tracer {
     pub following: Following,
+    pub programs: Programs,
     pub visibility: Visibility,
 }
 
 pub struct Following(Infallible);
 
+#[derive(Clone)]
+pub struct Programs(Infallible);
+
 impl Tracer {
-    pub fn start(_: Depth) -> Result<Self> {
+    pub fn start(_: Depth, _: u32) -> Result<Self> {
         bail!(NOT_LINUX)
     }
 
@@ -45,8 +49,22 @@ impl Tracer {
         match self.following.0 {}
     }
 
-    pub fn newly_lost(&mut self) -> u64 {
+    pub fn newly_missed(&mut self) -> Missed {
         match self.following.0 {}
+    }
+
+    pub fn set_sampling(&mut self, _: u32) -> Result<()> {
+        match self.following.0 {}
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        match self.following.0 {}
+    }
+}
+
+impl Programs {
+    pub fn set_depth(&self, _: Depth) -> (bool, RuleTrace) {
+        match self.0 {}
     }
 }
 

@@ -38,6 +38,8 @@ pub async fn monitor(listen: SocketAddr, node_name: Option<String>) -> Result<()
         ..Focus::default()
     };
     let settings = Settings {
+        limits: Default::default(),
+        redact: false,
         depth: Depth::Tracepoints,
         read_only: true,
         write: None,
