@@ -52,7 +52,7 @@ enum Task {
         /// Run the scenarios whose names contain this, and show nettrace's output
         filter: Option<String>,
     },
-    /// Build static tarballs, their checksums and a krew manifest in target/dist
+    /// Build static tarballs, container images, checksums and a krew manifest in target/dist
     Dist {
         /// Build for this architecture alone
         #[arg(long)]
@@ -105,7 +105,7 @@ fn run(task: Task) -> Result<()> {
                     .try_for_each(|&kernel| guest::run_attached(&sh, kernel, &command))
             }
         }
-        Task::Image { binary } => image::write(&sh, &std::path::absolute(binary)?, image::ARCHIVE),
+        Task::Image { binary } => image::write(&sh, &std::path::absolute(binary)?),
         Task::Dist { only: Some(only) } => dist::build(&sh, &[only]),
         Task::Dist { only: None } => dist::build(&sh, &Architecture::ALL),
         Task::Ebpf { check: true } => ebpf::check(&sh),

@@ -86,10 +86,14 @@ struct NodeOptions {
 }
 
 impl Plugin {
-    /// kubectl finds its plugins by file name.
+    /// kubectl finds its plugins by file name. What a laptop can do besides stays within reach.
     pub fn is_how_we_were_called() -> bool {
-        let program = std::env::args_os().next().unwrap_or_default();
-        Path::new(&program).ends_with("kubectl-nettrace")
+        let mut words = std::env::args_os();
+        let [program, first] = [(); 2].map(|()| words.next().unwrap_or_default());
+        let is_plain = ["fleet", "replay", "explain"]
+            .iter()
+            .any(|name| first == *name);
+        Path::new(&program).ends_with("kubectl-nettrace") && !is_plain
     }
 }
 

@@ -194,6 +194,7 @@ impl Setting {
             },
             read_only: tracing.read_only,
             write: Some(self.capture),
+            redact: false,
             timeout: tracing.timeout,
         };
         Session::start(question, survey, self.focus, &settings)

@@ -16,10 +16,11 @@ use crate::fleet::protocol::Origin;
 use crate::report::{NodeReport, Report, Status};
 
 const WITHOUT_EXEC: &str = "Exec goes from the API server to each kubelet, and some clusters (GKE, \
-    AKS) tunnel it through pods, which a broken pod network stops. Use SSH instead: on the \
-    backend's node start `sudo nettrace dns --watch --deep --write server.capture`, on the \
-    client's run `sudo nettrace dns --write client.capture` (or `service TARGET` on both), end \
-    the watch, copy both here, and run `nettrace replay client.capture server.capture`.";
+    AKS) tunnel it through pods, which a broken pod network stops. Use SSH instead: keep `sudo \
+    nettrace dns --watch --deep --write server.capture` running on the backend's node from 10 s \
+    before until 10 s after `sudo nettrace dns --write client.capture` on the client's (or \
+    `service TARGET` on both). Copy both here and run `nettrace replay client.capture \
+    server.capture`.";
 const MATCH_VERSIONS: &str = "Client and agents must be one version: use the agents' version here, \
     or `nettrace fleet install --image` this one. It says nothing about the cluster's network.";
 const MAX_REASONS: usize = 3;

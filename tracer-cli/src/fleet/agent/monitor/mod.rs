@@ -41,6 +41,7 @@ pub async fn monitor(listen: SocketAddr, node_name: Option<String>) -> Result<()
         depth: Depth::Tracepoints,
         read_only: true,
         write: None,
+        redact: false,
         timeout: TIMEOUT,
     };
     let mut session = Session::start(question(), Survey::take(&focus)?, focus, &settings)?;
