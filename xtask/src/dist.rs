@@ -7,6 +7,7 @@ use object::Object;
 use sha2::{Digest, Sha256};
 use xshell::{Shell, cmd};
 
+use crate::image;
 use crate::platform::{self, Architecture, host_system};
 
 pub const DIRECTORY: &str = "target/dist";
@@ -28,6 +29,9 @@ pub fn build(sh: &Shell, architectures: &[Architecture]) -> Result<()> {
     for &architecture in architectures {
         let built = binary(sh, architecture)?;
         tarball(sh, &built, architecture, &native, DIRECTORY)?;
+        if host_system() == "linux" {
+            image::write(sh, &built)?;
+        }
     }
     index(sh)
 }
@@ -133,7 +137,7 @@ spec:
     Follows DNS and Service packets through every node with eBPF, and names
     the rule, route or setting that lost them, with a fix.
   caveats: |
-    Start with `kubectl nettrace fleet --help`. It needs a privileged DaemonSet.
+    Start with `kubectl nettrace --help`. It needs a privileged DaemonSet.
   platforms:
 {platforms}"
     );

@@ -5,17 +5,19 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use object::{Architecture, Object};
+use object::Object;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use xshell::Shell;
 
-pub const ARCHIVE: &str = "target/dist/nettrace-image.tar";
+use crate::dist::DIRECTORY;
+use crate::platform::Architecture;
+
 const NAME: &str = "localhost/nettrace:dev";
 const MEDIA: &str = "application/vnd.oci.image";
 
 /// The image is for the binary's own architecture. The same binary gives the same bytes.
-pub fn write(sh: &Shell, binary: &Path, archive: &str) -> Result<()> {
+pub fn write(sh: &Shell, binary: &Path) -> Result<()> {
     let program = sh.read_binary_file(binary)?;
     let architecture = architecture(&program)
         .with_context(|| format!("{} cannot go into an image", binary.display()))?;
@@ -37,7 +39,7 @@ pub fn write(sh: &Shell, binary: &Path, archive: &str) -> Result<()> {
     let (layer_path, layer) = add("layer.v1.tar", layer);
     let config = json!({
         "os": "linux",
-        "architecture": architecture,
+        "architecture": architecture.to_string(),
         "config": {"Env": ["PATH=/bin"], "Entrypoint": ["nettrace"]},
         "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
     });
@@ -49,7 +51,7 @@ pub fn write(sh: &Shell, binary: &Path, archive: &str) -> Result<()> {
         "layers": [layer],
     });
     let (_, mut manifest) = add("manifest.v1+json", bytes(manifest));
-    manifest["platform"] = json!({"os": "linux", "architecture": architecture});
+    manifest["platform"] = json!({"os": "linux", "architecture": architecture.to_string()});
     manifest["annotations"] =
         json!({"io.containerd.image.name": NAME, "org.opencontainers.image.ref.name": NAME});
 
@@ -63,20 +65,24 @@ pub fn write(sh: &Shell, binary: &Path, archive: &str) -> Result<()> {
         ("manifest.json", for_docker),
     ];
     files.extend(tops.map(|(name, value)| (name.to_owned(), bytes(value))));
-    sh.write_file(archive, tar(&files, 0o644)?)?;
+    let archive = match architecture == Architecture::HOST {
+        true => format!("{DIRECTORY}/nettrace-image.tar"),
+        false => format!("{DIRECTORY}/nettrace-image-{architecture}.tar"),
+    };
+    sh.write_file(&archive, tar(&files, 0o644)?)?;
     println!("{archive}: {NAME} for linux/{architecture}");
     Ok(())
 }
 
-fn architecture(program: &[u8]) -> Result<&'static str> {
+fn architecture(program: &[u8]) -> Result<Architecture> {
     let elf = object::File::parse(program).context("it is not a Linux program")?;
     ensure!(
         elf.section_by_name(".interp").is_none(),
         "it needs a dynamic loader; `cargo xtask dist` builds a static one"
     );
     match elf.architecture() {
-        Architecture::X86_64 => Ok("amd64"),
-        Architecture::Aarch64 => Ok("arm64"),
+        object::Architecture::X86_64 => Ok(Architecture::Amd64),
+        object::Architecture::Aarch64 => Ok(Architecture::Arm64),
         other => bail!("nettrace does not run on {other:?}"),
     }
 }

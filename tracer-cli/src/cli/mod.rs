@@ -42,22 +42,22 @@ enum Command {
     Replay(replay::Replay),
     Fleet(fleet::Fleet),
     Explain(explain::Explain),
+    Generate(generate::Generate),
     #[command(subcommand, hide = true)]
     Agent(agent::Agent),
-    Generate(generate::Generate),
 }
 
 /// Runs the command line of this process.
 pub fn run() -> ExitCode {
     let Arguments { command, output } = match fleet::Plugin::is_how_we_were_called() {
         true => {
-            let fleet::Plugin { fleet, output } = parse::<fleet::Plugin>();
+            let fleet::Plugin { fleet, output } = parse();
             Arguments {
                 command: Command::Fleet(fleet),
                 output,
             }
         }
-        false => parse::<Arguments>(),
+        false => parse(),
     };
     if output.verbose > 1 {
         env_logger::Builder::new()

@@ -7,6 +7,7 @@ mod html;
 mod journey_text;
 mod json;
 mod markdown;
+mod node_table;
 mod nodes;
 mod page;
 mod pcapng;

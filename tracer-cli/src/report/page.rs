@@ -99,16 +99,16 @@ impl Page {
         }
     }
 
-    /// A table's row, of cells that [`cell`] has made.
-    pub fn row(&mut self, margin: &str, cells: impl Iterator<Item = (String, Style)>) {
+    /// A table's row, of cells that [`cell`] has made, with `gap` before each.
+    pub fn row(&mut self, gap: &str, cells: impl Iterator<Item = (String, Style)>) {
         let mut cells: Vec<_> = cells.collect();
         if let Some((last, _)) = cells.last_mut() {
             last.truncate(last.trim_end().len());
         }
         let styled = cells
             .iter()
-            .map(|(text, style)| format!("{style}{text}{style:#}"));
-        let _ = writeln!(self.0, "{margin}{}", styled.collect::<Vec<_>>().join("  "));
+            .map(|(text, style)| format!("{gap}{style}{text}{style:#}"));
+        let _ = writeln!(self.0, "{}", styled.collect::<String>());
     }
 
     pub fn gap(&mut self) {

@@ -50,7 +50,12 @@ pub fn bridge_netfilter_off(cluster: &mut Cluster) -> Result<()> {
     report.finding_has(&[("confidence", "proven"), ("place.node", "node-1")])?;
     expect_rows(&report, &["node-1 broken", "node-2 healthy"])?;
     let text = cluster.fleet_exits(1, "dns")?;
-    expect_words(&text, &["1 node healthy; node-1: bridge-netfilter-off"])
+    expect_words(&text, &["1 node healthy; node-1: bridge-netfilter-off"])?;
+    let public = cluster.fleet("dns --redact")?;
+    expect_broken(&public, "bridge-netfilter-off")?;
+    let (real, stand_in) = (report.get("endpoints.0"), public.get("endpoints.0"));
+    ensure!(real["address"] != stand_in["address"], "{stand_in} is real");
+    Ok(())
 }
 
 pub fn firewall_on_the_peer(cluster: &mut Cluster) -> Result<()> {

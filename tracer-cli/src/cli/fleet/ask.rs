@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 
 use super::{ClusterOptions, NodeOptions};
@@ -38,6 +38,11 @@ impl AskOptions {
         options: &ClusterOptions,
         output: &Output,
     ) -> Result<ExitCode> {
+        ensure!(
+            !output.redact || self.write.is_none(),
+            "a fleet's captures are saved as they come; leave --redact out, and make redacted \
+             copies with `nettrace replay --redact --write`"
+        );
         let limits = Limits {
             connections: self.max_connections,
             deadline: options.deadline,

@@ -7,7 +7,7 @@ use super::{ClusterOptions, NodeOptions};
 use crate::cli::output::{Output, print};
 use crate::diagnose::{count, list};
 use crate::fleet::{self, DEFAULT_IMAGE, DEFAULT_METRICS_PORT, Installation, Manifest, Placement};
-use crate::report::{SCHEMA, printable};
+use crate::report::{SCHEMA, json_line, printable};
 
 /// The exit status of a job that is partly done.
 const PARTLY: u8 = 3;
@@ -32,6 +32,7 @@ pub struct Install {
 
 impl Install {
     pub(super) async fn run(self, options: &ClusterOptions, output: &Output) -> Result<ExitCode> {
+        output.refuse_report_options()?;
         let (cluster, selection) = (options.connect().await?, self.nodes.selection());
         selection.among(&cluster, &cluster.nodes().await?).await?;
         let manifest = Manifest {
@@ -72,6 +73,7 @@ impl Install {
 }
 
 pub(super) async fn uninstall(options: &ClusterOptions, output: &Output) -> Result<ExitCode> {
+    output.refuse_report_options()?;
     let cluster = options.connect().await?;
     let [removed, remaining] = fleet::uninstall(&cluster, options.namespace.as_deref()).await?;
     let line = match (&removed[..], &remaining[..]) {
@@ -95,7 +97,7 @@ fn conclude(
 ) -> Result<ExitCode> {
     facts["schema"] = SCHEMA.into();
     print(&match output.json {
-        true => format!("{facts}\n"),
+        true => json_line(&facts)?,
         false => lines.iter().map(|line| printable(line) + "\n").collect(),
     })?;
     Ok(ExitCode::from(if is_done { 0 } else { PARTLY }))
