@@ -78,7 +78,7 @@ pub(crate) fn guest_network() -> Result<&'static File> {
         .context("only a guest lends out its own network")
 }
 
-fn binary_under_test() -> PathBuf {
+pub fn binary_under_test() -> PathBuf {
     let built = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/release/nettrace");
     env::var_os("NETTRACE_BINARY").map_or_else(|| built.into(), PathBuf::from)
 }

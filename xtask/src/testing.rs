@@ -19,6 +19,13 @@ pub const LAB_PACKAGES: [&str; 6] = [
     "procps",
 ];
 const CLUSTER_PACKAGES: [&str; 1] = ["openssl"];
+const REPORT_PACKAGES: [&str; 5] = [
+    "chromium",
+    "cmark-gfm",
+    "mandoc",
+    "python3-jsonschema",
+    "tshark",
+];
 pub const IPVS_PACKAGES: [&str; 2] = ["ipset", "ipvsadm"];
 const BINARY_VARIABLE: &str = "NETTRACE_BINARY";
 
@@ -37,12 +44,23 @@ pub fn everything(sh: &Shell) -> Result<()> {
     };
     stage("unit tests", &|| Ok(cmd!(sh, "cargo test --quiet").run()?));
     stage("scenarios", &|| natively(sh, "scenarios"));
+    stage("reports", &|| reports(sh));
     stage("cluster", &|| natively(sh, "cluster"));
     stage("no numgen", &|| kube_proxy_in_a_guest(sh));
     stage("guests", &|| in_guests(sh, &Kernel::ALL, None));
     print!("\n{summary}");
     ensure!(all_passed, "some tests failed");
     Ok(())
+}
+
+/// Packs the binary under test as a release would, and tests what it writes.
+pub fn reports(sh: &Shell) -> Result<()> {
+    prepare(sh)?;
+    system::install(sh, &REPORT_PACKAGES)?;
+    let binary = PathBuf::from(sh.var(BINARY_VARIABLE)?);
+    let tarball = dist::tarball(sh, &binary, Architecture::HOST, &binary, "target/tarball")?;
+    let _tarball = sh.push_env("NETTRACE_TARBALL", tarball);
+    natively(sh, "reports")
 }
 
 pub fn in_guests(sh: &Shell, kernels: &[Kernel], filter: Option<&str>) -> Result<()> {

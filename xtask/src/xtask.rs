@@ -32,6 +32,8 @@ enum Task {
     },
     /// Run the unit tests, the scenarios, the cluster tests and the guests
     Test,
+    /// Run only the tests of the HTML, pcapng and other outputs, and of the tarball
+    Reports,
     /// Run the scenarios, or any command, on Debian's kernels in QEMU
     Vm {
         /// Boot only this kernel
@@ -87,6 +89,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { guest } => testing::demo(&sh, guest),
         Task::Test => testing::everything(&sh),
+        Task::Reports => testing::reports(&sh),
         Task::Arm64 { filter } => testing::on_arm64(&sh, filter.as_deref()),
         Task::Vm {
             kernel,

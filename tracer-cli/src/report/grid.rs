@@ -25,7 +25,6 @@ pub struct Row<'a> {
 }
 
 impl<'a> Grid<'a> {
-    /// One node gets a table only if some of its backends fared better than others.
     pub fn of(report: &'a Report) -> Option<Self> {
         let is_failing = |backend: &&BackendCount| backend.answered < backend.sent;
         let (mut columns, working): (Vec<_>, Vec<_>) = report.backends.iter().partition(is_failing);
@@ -89,7 +88,9 @@ impl<'a> Grid<'a> {
             .collect();
         let left_out =
             (!cut.is_empty()).then(|| format!("Left out: {}, which --json has.", list(cut)));
-        (!rows.is_empty()).then_some(Self {
+        // One cell would only repeat the verdict.
+        let is_telling = rows.len() * backends.len().max(1) > 1;
+        is_telling.then_some(Self {
             backends,
             rows,
             left_out,

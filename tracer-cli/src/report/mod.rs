@@ -60,7 +60,7 @@ pub enum Status {
     Inconclusive,
 }
 
-crate::net::display_as_serialized!(Status, crate::journey::Outcome);
+crate::net::display_as_serialized!(Status, Role, crate::journey::Outcome);
 
 /// How one node's own clients fared: a row of the node-by-backend table.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::route::{Expected, Lane, expected_reply, lanes};
-use super::track::{Marker, Track};
+use super::track::{Marker, Onward, Track};
 use crate::diagnose::Finding;
 use crate::report::hops::{Hop, HopKind};
 use crate::report::{ExchangeReport, PacketReport, printable};
@@ -81,6 +81,16 @@ impl Diagram {
         let came_in = hops.first().filter(|hop| crosses(hop, HopKind::Receive));
         let went_out = hops.last().filter(|hop| crosses(hop, HopKind::Transmit));
         let (network, lane_of) = (self.index(&Lane::Network), |hop| self.index(&Lane::of(hop)));
+        let from = |index| {
+            hops[..index]
+                .last()
+                .map(lane_of)
+                .or(came_in.map(|_| network))
+        };
+        // The line would break without the rows at which it turns.
+        let is_shown = |index: usize| {
+            !hops[index].minor || hops[index].fault || from(index) != Some(lane_of(&hops[index]))
+        };
         html! {
             .packet.(packet.direction).minor[packet.minor || times.is_none()] {
                 .row.title { .words {
@@ -89,30 +99,32 @@ impl Diagram {
                     " " code.dim { (packet.source) " → " (packet.destination) }
                 } }
                 @if came_in.is_some() {
-                    @let track = Track { from: None, lane: network, goes_on: true, marker: Marker::Point };
+                    @let track = Track { from: None, lane: network, onward: Onward::GoesOn, marker: Marker::Point };
                     (remark("dim", &track, "comes from the network"))
                 }
                 @for (index, hop) in hops.iter().enumerate() {
-                    @let from = hops[..index].last().map(lane_of).or(came_in.map(|_| network));
-                    @let is_last = index + 1 == hops.len();
-                    @let goes_on = !is_last || went_out.is_some();
-                    @let is_fault = hop.fault && !(is_last && goes_on);
-                    (self.hop(hop, is_fault, &Track { from, lane: lane_of(hop), goes_on, marker: marker(hop, is_fault) }))
+                    @let is_fault = hop.fault && (index + 1 < hops.len() || went_out.is_none());
+                    @let onward = match (index + 1..hops.len()).any(is_shown) || went_out.is_some() {
+                        true => Onward::GoesOn,
+                        false if index + 1 < hops.len() => Onward::ToMinorRows,
+                        false => Onward::Ends,
+                    };
+                    @let track = Track { from: from(index), lane: lane_of(hop), onward, marker: marker(hop, is_fault) };
+                    (self.hop(hop, is_fault, is_shown(index), &track))
                 }
                 @if let Some(last) = went_out {
                     @let marker = if last.fault { Marker::Fault } else { Marker::Point };
-                    @let track = Track { from: Some(lane_of(last)), lane: network, goes_on: false, marker };
-                    (remark(if last.fault { self.fault_class } else { "dim" }, &track, "not seen after this"))
+                    @let track = Track { from: Some(lane_of(last)), lane: network, onward: Onward::Ends, marker };
+                    @if last.fault { (remark(self.fault_class, &track, "not seen after this")) }
+                    @else { (remark("dim", &track, "goes out to the network")) }
                 }
             }
         }
     }
 
-    fn hop(&self, hop: &Hop, is_fault: bool, track: &Track) -> Markup {
-        // The line would break without the rows at which it turns or ends.
-        let is_minor = hop.minor && !is_fault && track.goes_on && track.from == Some(track.lane);
+    fn hop(&self, hop: &Hop, is_fault: bool, is_shown: bool, track: &Track) -> Markup {
         html! {
-            .row.hop.(if is_fault { self.fault_class } else { "" }).minor[is_minor].nat[hop.kind == HopKind::Nat] {
+            .row.hop.(if is_fault { self.fault_class } else { "" }).minor[!is_shown].nat[hop.kind == HopKind::Nat] {
                 time { (hop.time()) }
                 (track.draw())
                 details.words {
@@ -134,14 +146,14 @@ impl Diagram {
             @if !steps.is_empty() {
                 .packet.expected {
                     .row.title { .words {
-                        b { "expected" } " the way a reply should have come "
+                        b { "expected" } " reply, which was not seen "
                         code.dim { (exchange.server) " → " (exchange.client) }
                     } }
                     @for (index, step) in steps.iter().enumerate() {
                         @let track = Track {
                             from: steps[..index].last().map(|above| self.index(&above.lane)),
                             lane: self.index(&step.lane),
-                            goes_on: index + 1 < steps.len(),
+                            onward: if index + 1 < steps.len() { Onward::GoesOn } else { Onward::Ends },
                             marker: if step.translates { Marker::Translation } else { Marker::Point },
                         };
                         (remark("dim", &track, &step.text))

@@ -152,6 +152,7 @@ fn other_exchanges(report: &Report, example: Option<&ExchangeReport>) -> Markup 
                         summary {
                             span.chip.(if exchange.outcome.is_success() { "healthy" } else { "inconclusive" }) { (exchange.outcome) }
                             " " (printable(&exchange.title()))
+                            @if let Some(role) = exchange.role { span.dim { " · " (role) " probe" } }
                         }
                         (diagram(exchange, None))
                     }

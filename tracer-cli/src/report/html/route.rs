@@ -106,7 +106,11 @@ pub fn expected_reply(exchange: &ExchangeReport) -> Vec<Expected> {
     let mut undone = Vec::new();
     for (index, lane) in lanes.iter().enumerate().rev() {
         if index + 1 == lanes.len() {
-            steps.push(step(lane, format!("sent from {}", exchange.backend), false));
+            steps.push(step(
+                lane,
+                format!("should be sent from {}", exchange.backend),
+                false,
+            ));
         }
         let restored = if undone.contains(&lane) {
             Vec::new()
@@ -118,11 +122,11 @@ pub fn expected_reply(exchange: &ExchangeReport) -> Vec<Expected> {
         if index == 0 {
             steps.push(step(
                 lane,
-                format!("reaches the client from {}", exchange.server),
+                format!("should reach the client from {}", exchange.server),
                 false,
             ));
         } else if steps.last().is_some_and(|last| last.lane != *lane) && *lane != Lane::Network {
-            steps.push(step(lane, "passed on".to_owned(), false));
+            steps.push(step(lane, "should be passed on".to_owned(), false));
         }
     }
     steps
@@ -136,10 +140,11 @@ fn restorations(exchange: &ExchangeReport, request: &PacketReport, lane: &Lane) 
         if Lane::of(hop) == *lane {
             restored.extend(
                 (hop.destination != destination)
-                    .then(|| format!("source restored to {destination}")),
+                    .then(|| format!("should have its source restored to {destination}")),
             );
             restored.extend(
-                (hop.source != source).then(|| format!("destination restored to {source}")),
+                (hop.source != source)
+                    .then(|| format!("should have its destination restored to {source}")),
             );
         }
         (source, destination) = (hop.source, hop.destination);

@@ -16,11 +16,19 @@ pub enum Marker {
     Loss,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Onward {
+    Ends,
+    /// The line goes on only while every hop is shown.
+    ToMinorRows,
+    GoesOn,
+}
+
 pub struct Track {
     /// The lane of the row above, if the line comes from there.
     pub from: Option<usize>,
     pub lane: usize,
-    pub goes_on: bool,
+    pub onward: Onward,
     pub marker: Marker,
 }
 
@@ -28,10 +36,15 @@ impl Track {
     pub fn draw(&self) -> Markup {
         let centre = |lane| lane * LANE_WIDTH + LANE_WIDTH / 2;
         let (x, y) = (centre(self.lane), MARKER_Y);
+        let gap = if matches!(self.marker, Marker::Point | Marker::Rule) {
+            7
+        } else {
+            11
+        };
         html! {
             svg.track aria-hidden="true" {
                 @if let Some(from) = self.from.map(centre) {
-                    @let (turn, tip, tail) = if from < x { (from + 8, x - 8, x - 17) } else { (from - 8, x + 8, x + 17) };
+                    @let (turn, tip, tail) = if from < x { (from + 8, x - gap, x - gap - 9) } else { (from - 8, x + gap, x + gap + 9) };
                     @if from == x {
                         path.line d={ "M" (x) " 0V" (y) } {}
                     } @else {
@@ -39,7 +52,7 @@ impl Track {
                         path.arrow d={ "M" (tip) " " (y) "L" (tail) " " (y - 5) "v10z" } {}
                     }
                 }
-                @if self.goes_on { line.line x1=(x) y1=(y) x2=(x) y2="100%" {} }
+                @if self.onward != Onward::Ends { line.line.minor[self.onward == Onward::ToMinorRows] x1=(x) y1=(y) x2=(x) y2="100%" {} }
                 g transform={ "translate(" (x) " " (y) ")" } {
                     @match self.marker {
                         Marker::Point => circle.point r="4.5" {},

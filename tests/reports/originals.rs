@@ -1,0 +1,133 @@
+//! The addresses and names in a capture, found with none of nettrace's own code.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+/// The fields that hold what someone chose to call something.
+const NAMING: [&str; 11] = [
+    "name",
+    "pod",
+    "source",
+    "search",
+    "question",
+    "target",
+    "pod_uid",
+    "uid",
+    "boot_id",
+    "mac",
+    "fleet_run",
+];
+/// Words in those fields that are the same in every cluster, or that nettrace's sentences have.
+const COMMON: &str = "aaaa accept addr arpa bridge cali calico client cluster control coredns default dnscache docker \
+    echo established filter firewalld flannel invalid ipvs kube kubernetes local localhost mangle masquerade multicast \
+    netns network node policies proxy related security system unicast untracked";
+
+#[derive(Default)]
+pub struct Originals {
+    addresses: BTreeSet<IpAddr>,
+    names: BTreeSet<String>,
+}
+
+impl Originals {
+    pub fn of(capture: &str) -> Result<Self> {
+        let mut originals = Self {
+            addresses: addresses_in(capture),
+            ..Self::default()
+        };
+        for line in capture.lines() {
+            originals.gather("", &serde_json::from_str(line)?);
+        }
+        ensure!(
+            !originals.addresses.is_empty() && !originals.names.is_empty(),
+            "there is nothing to redact"
+        );
+        Ok(originals)
+    }
+
+    pub fn found_in(&self, output: &str) -> BTreeSet<String> {
+        let present = addresses_in(output);
+        let addresses = self.addresses.intersection(&present).map(IpAddr::to_string);
+        let words: BTreeSet<_> = words(output).collect();
+        let is_there = |name: &&String| {
+            words.contains(name.as_str()) || (name.contains(['/', ':']) && output.contains(*name))
+        };
+        addresses
+            .chain(self.names.iter().filter(is_there).cloned())
+            .collect()
+    }
+
+    fn gather(&mut self, field: &str, value: &Value) {
+        match value {
+            Value::Object(members) => members
+                .iter()
+                .filter(|(key, _)| *key != "missing_features")
+                .for_each(|(key, value)| self.gather(key, value)),
+            Value::Array(items) => items.iter().for_each(|item| self.gather(field, item)),
+            Value::String(text)
+                if NAMING.contains(&field) && text.parse::<SocketAddr>().is_err() =>
+            {
+                let is_common = |word: &str| {
+                    COMMON
+                        .split(' ')
+                        .any(|common| word.trim_end_matches(char::is_numeric) == common)
+                };
+                // Short words and bare numbers turn up by chance.
+                let telling = words(text).filter(|word| {
+                    word.len() > 4 && !is_common(word) && word.contains(char::is_alphabetic)
+                });
+                self.names.extend(telling.map(str::to_owned));
+                let whole = text.split(' ').next().unwrap_or_default();
+                if field == "mac"
+                    || (whole.contains('/')
+                        && !words(whole).all(|word| is_common(word) || word == "dns")
+                        && !whole.contains(['.', ':']))
+                {
+                    self.names.insert(whole.to_owned());
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric())
+}
+
+/// kube-proxy writes IPv6 with dots in the names of its chains.
+fn addresses_in(text: &str) -> BTreeSet<IpAddr> {
+    let pieces = text
+        .split(|c: char| !c.is_ascii_alphanumeric() && !".:".contains(c))
+        .filter(|piece| piece.contains(['.', ':']));
+    let parse = |piece: &str| {
+        let bare = piece.trim_end_matches('.');
+        let spellings = [bare, bare.split(':').next()?, &piece.replace('.', ":")];
+        spellings.iter().find_map(|spelling| spelling.parse().ok())
+    };
+    pieces
+        .filter_map(parse)
+        .filter(|address| !is_well_known(*address))
+        .collect()
+}
+
+fn is_well_known(address: IpAddr) -> bool {
+    let starts_a_range = [
+        "10.0.0.0",
+        "128.0.0.0",
+        "172.16.0.0",
+        "192.168.0.0",
+        "fd00::",
+        "fe80::",
+        "fe80::1",
+    ]
+    .contains(&&*address.to_string());
+    let is_special = matches!(address, IpAddr::V4(v4) if v4.is_link_local() || v4.octets()[0] == 0 || v4.octets()[0] >= 224);
+    starts_a_range
+        || is_special
+        || address.is_loopback()
+        || address.is_unspecified()
+        || address.is_multicast()
+}
