@@ -66,6 +66,10 @@ fn live_runs_are_redacted(lab: &mut Lab) -> Result<()> {
                 command == "doctor" || replayed["findings"][0]["cause"] == "firewall-drop",
                 "{replayed}"
             );
+            ensure!(
+                command == "doctor" || run.stdout.contains("do not run them"),
+                "the fix has no warning"
+            );
             Ok(run.stdout + &fs::read_to_string(REDACTED)? + &fs::read_to_string(PAGE)?)
         })?;
     }

@@ -16,8 +16,8 @@ use crate::browser::Browser;
 use crate::page::PAGE;
 use crate::run::{last_json, replay, stdout, tshark};
 
-const MARKUP: &str = "</title></pre><img/src=x><script>0</script>'`|```[a](//b)@c**d**\x1b[2J\x1b]0;t\x07\u{9b}2J\u{202e}";
-const AS_SHOWN: &str = r"</title></pre><img/src=x><script>0</script>'`|```[a](//b)@c**d**\u{1b}[2J";
+const MARKUP: &str = "</title></pre><img/src=x><script>0</script>`|```[a](//b)@c**d**\x1b[2J'\x1b]0;t\x07\u{9b}2J\u{202e}";
+const AS_SHOWN: &str = r"</title></pre><img/src=x><script>0</script>`|```[a](//b)@c**d**\u{1b}[2J";
 const KINDS: [&str; 3] = ["pod", "dns", "comment"];
 const PCAPNG: &str = "/run/lab/report.pcapng";
 

@@ -20,10 +20,10 @@ const NAMING: [&str; 11] = [
     "mac",
     "fleet_run",
 ];
-/// Words in those fields that are the same in every cluster, or that nettrace's sentences have.
-const COMMON: &str = "aaaa accept addr arpa bridge cali calico client cluster control coredns default dnscache docker \
-    echo established filter firewalld flannel invalid ipvs kube kubernetes local localhost mangle masquerade multicast \
-    netns network node policies proxy related security system unicast untracked";
+/// The words that are documented to stay.
+const VOCABULARY: &str = include_str!("../../tracer-cli/src/redact/vocabulary.txt");
+/// Parts of the lab's names that reports also use as English. The whole names are still looked for.
+const ENGLISH: [&str; 3] = ["client", "control", "netns"];
 
 #[derive(Default)]
 pub struct Originals {
@@ -69,11 +69,6 @@ impl Originals {
             Value::String(text)
                 if NAMING.contains(&field) && text.parse::<SocketAddr>().is_err() =>
             {
-                let is_common = |word: &str| {
-                    COMMON
-                        .split(' ')
-                        .any(|common| word.trim_end_matches(char::is_numeric) == common)
-                };
                 // Short words and bare numbers turn up by chance.
                 let telling = words(text).filter(|word| {
                     word.len() > 4 && !is_common(word) && word.contains(char::is_alphabetic)
@@ -82,7 +77,7 @@ impl Originals {
                 let whole = text.split(' ').next().unwrap_or_default();
                 if field == "mac"
                     || (whole.contains('/')
-                        && !words(whole).all(|word| is_common(word) || word == "dns")
+                        && !words(whole).all(|word| is_common(word))
                         && !whole.contains(['.', ':']))
                 {
                     self.names.insert(whole.to_owned());
@@ -91,6 +86,15 @@ impl Originals {
             _ => {}
         }
     }
+}
+
+fn is_common(word: &str) -> bool {
+    let lines = VOCABULARY.lines().filter(|line| !line.starts_with('#'));
+    let stem = word.trim_end_matches(char::is_numeric);
+    lines
+        .flat_map(words)
+        .chain(ENGLISH)
+        .any(|common| common == word || common == stem)
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {

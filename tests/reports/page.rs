@@ -7,7 +7,6 @@ use lab::judge::CAPTURE;
 use lab::kubelet::Pod;
 use lab::nettrace::Nettrace;
 use lab::scenario::Scenario;
-use nix::sys::signal::Signal;
 
 use crate::browser::Browser;
 use crate::run::replay;
@@ -137,20 +136,7 @@ fn cross_node_page(lab: &mut Lab) -> Result<()> {
         "forward",
         &format!("ip saddr {} tcp dport 8080 drop", lab.client.ip()),
     )?;
-    let watcher = Nettrace::on(
-        &lab.peer,
-        &format!(
-            "service {} --watch --deep --write {PEER_CAPTURE}",
-            lab.web_address()
-        ),
-    )
-    .watch()?;
-    Nettrace::on(
-        &lab.node,
-        &format!("{} --write {CAPTURE}", lab.web().arguments()),
-    )
-    .run()?;
-    watcher.finish(Some(Signal::SIGTERM))?;
+    lab.capture_on_both(&lab.web(), &format!("service {}:8080", lab.remote.ip()))?;
     lab.join()?;
     Nettrace::on(
         &lab.peer,

@@ -95,12 +95,15 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// tshark is slow to start, so it gets all of the files as the sections of one.
+/// tshark is slow to start, so it gets all of the files joined into one.
 fn read_with_tshark(sets: &Sets, scratch: &Path) -> Result<()> {
-    let (file, mut sections, mut wanted) = (scratch.join("report.pcapng"), Vec::new(), Vec::new());
+    let (joined, mut wanted) = (scratch.join("joined.pcapng"), Vec::new());
+    let mut mergecap = Command::new("mergecap");
+    mergecap.args(["-a", "-Inone", "-w"]).arg(&joined);
     for (name, captures) in sets {
+        let file = scratch.join(format!("{name}.pcapng"));
         let report = last_json(&replay(captures, &[&"--json", &"--pcapng", &file])?)?;
-        sections.extend(fs::read(&file)?);
+        mergecap.arg(file);
         let packets = items(&report["exchanges"])
             .iter()
             .flat_map(|exchange| items(&exchange["packets"]));
@@ -112,7 +115,7 @@ fn read_with_tshark(sets: &Sets, scratch: &Path) -> Result<()> {
                 .collect::<Vec<_>>(),
         ));
     }
-    fs::write(&file, sections)?;
+    stdout(&mut mergecap)?;
     let fields = [
         "_ws.malformed",
         "frame.interface_name",
@@ -123,7 +126,7 @@ fn read_with_tshark(sets: &Sets, scratch: &Path) -> Result<()> {
         "tcp.dstport",
         "dns.qry.name",
     ];
-    let frames = tshark(&file, &fields)?;
+    let frames = tshark(&joined, &fields)?;
     ensure!(
         frames.len() == wanted.iter().map(|(_, hops)| hops.len()).sum::<usize>(),
         "there is not one frame for each hop"
@@ -141,7 +144,14 @@ fn read_with_tshark(sets: &Sets, scratch: &Path) -> Result<()> {
                 frame[0].is_empty(),
                 "{name} has a malformed frame: {frame:?}"
             );
-            let hop = hops.iter().position(|hop| is_of_hop(frame, hop));
+            // One hop's text can be the start of another's.
+            let fitting = (0..hops.len()).filter(|&index| is_of_hop(frame, &hops[index]));
+            let hop = fitting.max_by_key(|&index| {
+                (
+                    hops[index]["text"].to_string().len(),
+                    hops[index]["destination"].to_string().len(),
+                )
+            });
             hops.remove(hop.with_context(|| format!("{name} has no hop like {frame:?}"))?);
         }
     }

@@ -133,7 +133,7 @@ spec:
     Follows DNS and Service packets through every node with eBPF, and names
     the rule, route or setting that lost them, with a fix.
   caveats: |
-    Start with `kubectl nettrace fleet --help`. It needs a privileged DaemonSet.
+    Start with `kubectl nettrace --help`. It needs a privileged DaemonSet.
   platforms:
 {platforms}"
     );

@@ -14,6 +14,18 @@ pub fn run(sh: &Shell) -> Result<()> {
     )
     .run()?;
     ebpf::clippy(sh)?;
+    let tools = system::from_conda_forge(sh, &["actionlint=1.7", "biome=2.4"])?;
+    let workflows = cmd!(sh, "git ls-files .github/workflows").read()?;
+    cmd!(sh, "{tools}/actionlint")
+        .args(workflows.lines())
+        .run()?;
+    let styles = cmd!(sh, "git ls-files *.css").read()?;
+    cmd!(
+        sh,
+        "{tools}/biome check --error-on-warnings --indent-style=space"
+    )
+    .args(styles.lines())
+    .run()?;
     let scripts = cmd!(sh, "git ls-files *.sh .ci/run").read()?;
     Ok(cmd!(sh, "shellcheck --external-sources")
         .args(scripts.lines())

@@ -1,7 +1,8 @@
-//! Debian packages, and running things as root.
+//! Packages, and running things as root.
 
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
@@ -34,6 +35,21 @@ pub fn install(sh: &Shell, packages: &[&str]) -> Result<()> {
         .args(["install", "-qq", "--no-install-recommends"])
         .args(missing);
     apt.run().context("installing packages")
+}
+
+/// For programs that Debian lacks. Returns the directory that has them.
+pub fn from_conda_forge(sh: &Shell, packages: &[&str]) -> Result<PathBuf> {
+    let name = packages.join("+").replace('=', "-");
+    let prefix = sh.current_dir().join("target/tools").join(name);
+    if !prefix.join("bin").exists() {
+        cmd!(
+            sh,
+            "micromamba create -qy -p {prefix} -c conda-forge {packages...}"
+        )
+        .run()
+        .with_context(|| format!("installing {} needs micromamba", packages.join(" and ")))?;
+    }
+    Ok(prefix.join("bin"))
 }
 
 pub fn update_package_lists(sh: &Shell) -> Result<()> {

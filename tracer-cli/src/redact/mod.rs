@@ -30,6 +30,7 @@ use words::Words;
 
 /// The note that every redacted report and capture carries.
 pub const NOTICE: &str = "Addresses and names are stand-ins. Take the fix's commands from a report made without --redact.";
+const DO_NOT_RUN: &str = "These commands have stand-ins in them: do not run them as they are.";
 
 /// Gives the same stand-ins for as long as it lives.
 #[derive(Default)]
@@ -66,6 +67,12 @@ impl Redactor {
         for (packet, copy) in packets.zip(copies) {
             for (Hop { headers, .. }, hop) in packet.hops.iter().zip(&mut copy.hops) {
                 hop.headers = self.rewrite(headers)?;
+            }
+        }
+        for (real, Finding { fix, .. }) in report.findings.iter().zip(&mut redacted.findings) {
+            if fix.commands != real.fix.commands {
+                let risks = [Some(DO_NOT_RUN), fix.risk.as_deref()];
+                fix.risk = Some(Vec::from_iter(risks.into_iter().flatten()).join(" "));
             }
         }
         redacted.notes.retain(|note| !note.ends_with(NOTICE));

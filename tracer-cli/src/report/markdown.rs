@@ -175,10 +175,9 @@ fn word(text: &str, is_first: bool) -> String {
     let core = opened.trim_end_matches(['.', ',', ';', ':', ')']);
     let could_start_a_list =
         is_first && core.starts_with(|c: char| c.is_ascii_digit()) && core != text;
-    let is_plain = core.starts_with(char::is_alphanumeric)
-        && core
-            .chars()
-            .all(|c| c.is_alphanumeric() || "-'".contains(c));
+    let is_inert = |c: char| c.is_ascii_alphanumeric() || !c.is_ascii();
+    let is_plain =
+        core.starts_with(is_inert) && core.chars().all(|c| is_inert(c) || "-'".contains(c));
     if core.is_empty() || (is_plain && !could_start_a_list) {
         return text.to_owned();
     }
