@@ -77,7 +77,7 @@ impl Originals {
                 let whole = text.split(' ').next().unwrap_or_default();
                 if field == "mac"
                     || (whole.contains('/')
-                        && !words(whole).all(|word| is_common(word))
+                        && !words(whole).all(is_common)
                         && !whole.contains(['.', ':']))
                 {
                     self.names.insert(whole.to_owned());
