@@ -143,6 +143,10 @@ fn a_bad_path_costs_nothing(lab: &mut Lab) -> Result<()> {
             format!("replay {CAPTURE} {CAPTURE} --redact --write {REDACTED}"),
             "once for each",
         ),
+        (
+            format!("replay {CAPTURE} --redact --write /run/lab"),
+            "not an empty directory",
+        ),
         ("dns --dry-run --redact".to_owned(), "no report"),
     ] {
         Nettrace::on(&lab.node, &arguments)

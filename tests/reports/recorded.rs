@@ -196,25 +196,23 @@ fn redact(captures: &[PathBuf], scratch: &Path) -> Result<()> {
         Originals::of(&texts)?,
         diagnosis(&last_json(&replay(captures, &[&"--json"])?)?),
     );
-    let copies: Vec<_> = (0..captures.len())
-        .map(|index| scratch.join(format!("copy-{index}")))
-        .collect();
     let (page, pcapng) = (scratch.join("page"), scratch.join("frames"));
-    let mut options: Vec<&dyn AsRef<OsStr>> = vec![
-        &"--redact",
-        &"--json",
-        &"--html",
-        &page,
-        &"--pcapng",
-        &pcapng,
-    ];
-    options.extend(
-        copies
-            .iter()
-            .flat_map(|copy| [&"--write" as &dyn AsRef<OsStr>, copy]),
-    );
     ensure_none_survives(&originals, || {
+        let public = tempdir()?;
+        let options: [&dyn AsRef<OsStr>; _] = [
+            &"--redact",
+            &"--json",
+            &"--html",
+            &page,
+            &"--pcapng",
+            &pcapng,
+            &"--write",
+            &public.path(),
+        ];
         let mut output = replay(captures, &options)?;
+        let copies: Vec<_> = (1..=captures.len())
+            .map(|number| public.path().join(format!("{number}.capture")))
+            .collect();
         ensure!(
             diagnosis(&last_json(&output)?) == real,
             "the report's diagnosis changed"

@@ -114,9 +114,11 @@ mod tests {
 
     #[test]
     fn every_command_has_examples_that_parse() {
-        for command in commands(Arguments::command())
-            .iter()
-            .filter(|command| !command.has_subcommands() || command.get_name() == "nettrace")
+        let top = Arguments::command();
+        for command in top
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set())
+            .chain([&top])
         {
             let help = command
                 .get_after_help()

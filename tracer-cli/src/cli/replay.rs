@@ -20,8 +20,8 @@ pub struct Replay {
     /// Files made with --write
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// With --redact, also save a redacted copy; give it once for each capture
-    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    /// With --redact, also save a redacted copy; give it once for each capture, or name a directory
+    #[arg(long, value_name = "PATH", help_heading = "Output")]
     write: Vec<PathBuf>,
 }
 
@@ -31,6 +31,10 @@ impl Replay {
             files,
             write: copies,
         } = self;
+        let copies = match &copies[..] {
+            [directory] if directory.is_dir() => numbered_in(directory, files.len())?,
+            _ => copies,
+        };
         if !copies.is_empty() {
             ensure!(
                 output.redact,
@@ -38,7 +42,17 @@ impl Replay {
             );
             ensure!(
                 copies.len() == files.len(),
-                "give --write once for each capture"
+                "give --write once for each capture, or name an empty directory"
+            );
+        }
+        for file in files
+            .iter()
+            .filter(|file| !copies.is_empty() && file.exists())
+        {
+            ensure!(
+                file.is_file(),
+                "{} has to be read twice, so it must be a file",
+                file.display()
             );
         }
         let report = replay(&files, |finding| output.finding(finding))?;
@@ -49,6 +63,21 @@ impl Replay {
         check_redacted(&report, &copies)?;
         Ok(status)
     }
+}
+
+/// The captures' own names are not used, as they are often those of nodes.
+fn numbered_in(directory: &Path, count: usize) -> Result<Vec<PathBuf>> {
+    let is_empty = directory
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_none());
+    ensure!(
+        is_empty,
+        "{} is not an empty directory",
+        directory.display()
+    );
+    Ok((1..=count)
+        .map(|number| directory.join(format!("{number}.capture")))
+        .collect())
 }
 
 /// What went to a pipe cannot be read back, and goes unchecked.
