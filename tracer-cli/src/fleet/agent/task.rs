@@ -189,7 +189,6 @@ impl Setting {
         };
         let settings = Settings {
             limits: Default::default(),
-            redact: false,
             depth: match tracing.deep {
                 true => Depth::Full,
                 false => Depth::Tracepoints,

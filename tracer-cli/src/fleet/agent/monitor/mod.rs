@@ -39,7 +39,6 @@ pub async fn monitor(listen: SocketAddr, node_name: Option<String>) -> Result<()
     };
     let settings = Settings {
         limits: Default::default(),
-        redact: false,
         depth: Depth::Tracepoints,
         read_only: true,
         write: None,
