@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lab::bpf::program_is_gone;
@@ -14,7 +15,10 @@ use lab::state::State;
 use nix::sys::signal::Signal;
 
 pub fn scenarios() -> Vec<Scenario> {
-    vec![Scenario::custom(sigkill_leaves_nothing).in_guests_too()]
+    vec![
+        Scenario::custom(sigkill_leaves_nothing).in_guests_too(),
+        Scenario::custom(sigkill_at_any_moment).once(),
+    ]
 }
 
 fn sigkill_leaves_nothing(lab: &mut Lab) -> Result<()> {
@@ -37,6 +41,27 @@ fn sigkill_leaves_nothing(lab: &mut Lab) -> Result<()> {
     );
     // This covers tables, and mounts that would keep a namespace or a program alive.
     State::of(lab, false)?.ensure_same_as(&before)
+}
+
+/// The delays grow until a run finishes first, so they cover every stage on a machine of any speed.
+fn sigkill_at_any_moment(lab: &mut Lab) -> Result<()> {
+    let before = State::of(lab, false)?;
+    let mut delay = Duration::from_millis(2);
+    loop {
+        let mut child = Nettrace::quietly_on(&lab.node, "dns").spawn()?;
+        std::thread::sleep(delay);
+        let programs = programs_held_by(child.id()).unwrap_or_default();
+        child.kill()?;
+        let has_finished = child.wait()?.success();
+        eventually("its BPF programs are gone", || {
+            programs.iter().all(|&id| program_is_gone(id))
+        })?;
+        State::of(lab, false)?.ensure_same_as(&before)?;
+        if has_finished {
+            return lab.dns().wait_until_it_works();
+        }
+        delay = delay.mul_f32(1.3);
+    }
 }
 
 fn programs_held_by(pid: u32) -> Result<Vec<u32>> {

@@ -17,6 +17,8 @@ mod kubelet;
 mod limits;
 mod listeners;
 mod output;
+mod overload;
+mod packets;
 mod policies;
 mod probing;
 mod refusals;
@@ -26,6 +28,7 @@ mod routing;
 mod services;
 mod sources;
 mod tunnels;
+mod turmoil;
 mod unexplained;
 mod watching;
 
@@ -53,6 +56,9 @@ fn main() -> anyhow::Result<ExitCode> {
         across::scenarios(),
         tunnels::scenarios(),
         alibis::scenarios(),
+        packets::scenarios(),
+        turmoil::scenarios(),
+        overload::scenarios(),
         doctor::scenarios(),
         output::scenarios(),
         cleanup::scenarios(),

@@ -8,6 +8,7 @@ use lab::nettrace::Nettrace;
 use lab::report::Report;
 use lab::sandbox::{bind, mount_new};
 use lab::scenario::Scenario;
+use nix::sys::personality::{self, Persona};
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 const NETFILTER_OFF: &str = "bridge-netfilter-off";
@@ -22,6 +23,8 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken("firewall-drop", no_drop_reasons_and_a_rule),
         Scenario::broken("no-listener", no_drop_reasons_and_no_listener),
         Scenario::broken("firewall-drop", no_symbols_and_a_rule),
+        Scenario::healthy(release_is_oddly_named).once(),
+        Scenario::broken("firewall-drop", no_module_btf_and_a_rule).in_guests_only(),
         Scenario::broken("no-endpoints", lockdown_and_no_endpoints).in_guests_only(),
     ]
 }
@@ -103,6 +106,29 @@ fn no_symbols_and_a_rule(lab: &mut Lab) -> Result<()> {
         "tracepoints need no symbols"
     );
     report.finding_has(&[("rule.chain", &chain), ("place.direction", "reply")])
+}
+
+/// This personality makes the kernel call itself 2.6.
+fn release_is_oddly_named(lab: &mut Lab) -> Result<()> {
+    personality::set(Persona::UNAME26)?;
+    lab.node
+        .run("uname -r")?
+        .strip_prefix("2.6.")
+        .context("the release is as it was")?;
+    lab.diagnose(&lab.dns())?
+        .has("visibility.tracepoints", true)
+        .map(drop)
+}
+
+fn no_module_btf_and_a_rule(lab: &mut Lab) -> Result<()> {
+    for module in ["nf_conntrack", "nf_tables"] {
+        lab.node
+            .enter(|| bind("/dev/null", &format!("/sys/kernel/btf/{module}")))?;
+    }
+    let chain = lab.add_rule(&lab.node, "forward", "udp dport 53 drop")?;
+    let report = lab.diagnose(&lab.dns().on_a_restricted_kernel())?;
+    report.mentions("visibility.gaps", "no BTF for conntrack")?;
+    report.finding_has(&[("rule.chain", &chain)])
 }
 
 fn lockdown_and_no_endpoints(lab: &mut Lab) -> Result<()> {

@@ -108,9 +108,13 @@ impl Watcher {
         self.child.id()
     }
 
+    pub fn signal(&self, signal: impl Into<Option<Signal>>) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.pid().try_into()?), signal)?)
+    }
+
     /// Sends `signal`, if any, and waits for the end.
     pub fn finish(mut self, signal: Option<Signal>) -> Result<Run> {
-        kill(Pid::from_raw(self.pid().try_into()?), signal)?;
+        self.signal(signal)?;
         Ok(Run {
             code: self.child.wait()?.code(),
             stdout: self.stdout.join().unwrap_or_default(),

@@ -67,7 +67,7 @@ impl Server {
         Self::udp(host, address, |request| Some(request.to_vec()))
     }
 
-    fn start(
+    pub(crate) fn start(
         host: &Host,
         socket: Socket,
         serve_one: impl Fn(&Socket) -> io::Result<()> + Send + 'static,

@@ -10,13 +10,14 @@ use crate::guest::{self, Kernel};
 use crate::platform::{self, Architecture};
 use crate::{cargo, dist, image, system};
 
-pub const LAB_PACKAGES: [&str; 6] = [
+pub const LAB_PACKAGES: [&str; 7] = [
     "conntrack",
     "ethtool",
     "iproute2",
     "iptables",
     "nftables",
     "procps",
+    "tcpdump",
 ];
 const CLUSTER_PACKAGES: [&str; 1] = ["openssl"];
 const REPORT_PACKAGES: [&str; 5] = [
@@ -118,7 +119,7 @@ pub fn demo(sh: &Shell, in_guest: bool) -> Result<()> {
 }
 
 /// Installs the lab's tools, and builds nettrace unless a binary has been named.
-fn prepare(sh: &Shell) -> Result<()> {
+pub fn prepare(sh: &Shell) -> Result<()> {
     system::install(sh, &LAB_PACKAGES)?;
     let binary = match sh.var_os(BINARY_VARIABLE) {
         Some(named) => std::path::absolute(named)?,

@@ -1,5 +1,6 @@
 //! Builds, tests and packages nettrace. Each task installs what it needs.
 
+mod bench;
 mod cargo;
 mod dist;
 mod ebpf;
@@ -60,6 +61,14 @@ enum Task {
         #[arg(long)]
         only: Option<Architecture>,
     },
+    /// Measure nettrace's cost and speed
+    Bench {
+        /// Which to run [default: all]
+        parts: Vec<bench::Part>,
+        /// How long each of the two floods lasts
+        #[arg(long, default_value_t = 600)]
+        flood_seconds: u64,
+    },
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Only check that it matches its sources
@@ -113,6 +122,10 @@ fn run(task: Task) -> Result<()> {
         Task::Dist { only: None } => dist::build(&sh, &Architecture::ALL),
         Task::Ebpf { check: true } => ebpf::check(&sh),
         Task::Ebpf { check: false } => ebpf::build(&sh),
+        Task::Bench {
+            parts,
+            flood_seconds,
+        } => bench::run(&sh, &parts, flood_seconds),
         Task::Lint => lint::run(&sh),
         Task::Macos => macos::check(&sh),
     }

@@ -1,8 +1,11 @@
 //! Just enough DNS for the lab, written apart from the library that nettrace uses.
 
 pub mod client;
+pub mod load;
 pub mod server;
 mod wire;
+
+pub use wire::query;
 
 /// The name that `nettrace dns` asks for by default.
 pub const API_NAME: &str = "kubernetes.default.svc.cluster.local";

@@ -60,9 +60,27 @@ pub fn seen_from_arm64(path: &Path) -> PathBuf {
 
 /// Runs `command` in one guest, whose console is this terminal.
 pub fn run_attached(sh: &Shell, kernel: Kernel, command: &[String]) -> Result<()> {
+    run_with(sh, kernel, command, &[])
+}
+
+/// The same on a clock that advances a nanosecond for each instruction, whatever the host is doing.
+pub fn run_counting_instructions(sh: &Shell, command: &[String]) -> Result<()> {
+    run_with(
+        sh,
+        Kernel::Linux6_12,
+        command,
+        &["-icount", "shift=0,sleep=off"],
+    )
+}
+
+fn run_with(sh: &Shell, kernel: Kernel, command: &[String], options: &[&str]) -> Result<()> {
     system::install(sh, &PACKAGES)?;
     let guest = Guest::prepare(sh, kernel, command)?;
-    guest.qemu(sh, "0").status().context("starting QEMU")?;
+    guest
+        .qemu(sh, "0")
+        .args(options)
+        .status()
+        .context("starting QEMU")?;
     guest.ensure_success(sh)
 }
 

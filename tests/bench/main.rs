@@ -1,0 +1,53 @@
+//! The measurements behind `docs/performance.md`. They print figures and judge nothing, but for
+//! checking that what they timed gave the right answer.
+
+mod flood;
+mod joining;
+mod measure;
+mod overhead;
+mod scale;
+mod speed;
+
+use std::process::{ExitCode, Stdio};
+
+use anyhow::{Context, Result, bail};
+use lab::cluster::{Lab, Shape};
+use lab::plan::Family;
+use lab::proxy::Mode;
+use lab::sandbox;
+
+fn main() -> Result<ExitCode> {
+    let Some(task) = sandbox::task() else {
+        let task = std::env::args().skip(1).collect::<Vec<_>>().join(" ");
+        let ended_well = sandbox::run(&task, Stdio::inherit)?.status.success();
+        return Ok(ExitCode::from(u8::from(!ended_well)));
+    };
+    sandbox::furnish()?;
+    let lab = |mode, remote_backend| {
+        Lab::build(
+            0,
+            mode,
+            Family::V4,
+            Shape {
+                remote_backend,
+                ..Shape::default()
+            },
+        )
+    };
+    match task.split(' ').collect::<Vec<_>>()[..] {
+        ["overhead"] => overhead::run(&mut lab(Mode::Nftables, false)?)?,
+        ["speed"] => speed::run(&mut lab(Mode::Nftables, false)?)?,
+        ["scale"] => {
+            for mode in [Mode::Nftables, Mode::IptablesNft, Mode::IptablesLegacy] {
+                scale::run(&mut lab(mode, false)?)?;
+            }
+        }
+        ["flood", seconds] => {
+            let seconds = seconds.parse().context("the flood's length")?;
+            flood::run(&mut lab(Mode::Nftables, false)?, seconds)?;
+        }
+        ["join"] => joining::run(&mut lab(Mode::IptablesNft, true)?)?,
+        _ => bail!("there is no benchmark {task:?}"),
+    }
+    Ok(ExitCode::SUCCESS)
+}

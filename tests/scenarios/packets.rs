@@ -1,0 +1,165 @@
+//! Packets of unusual shapes. Each is followed, or reported as not followed.
+
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
+
+use anyhow::{Result, ensure};
+use lab::cluster::{Lab, NODE, PEER};
+use lab::dns::{self, API_NAME};
+use lab::plan::subnet_of;
+use lab::scenario::Scenario;
+use lab::server::bind;
+use lab::wiring::UPLINK;
+use socket2::Type;
+
+use crate::overload::{end, watch};
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        Scenario::custom(header_has_options).remote_backend(),
+        Scenario::custom(queries_are_sent_as_one_segmented_packet),
+        Scenario::custom(query_is_fragmented),
+        Scenario::healthy(receiver_merges_packets).overlay(),
+        Scenario::healthy(uplink_is_a_vlan)
+            .remote_backend()
+            .in_guests_only(),
+        Scenario::custom(header_is_out_of_reach).overlay().once(),
+    ]
+}
+
+fn set_option(socket: &UdpSocket, level: i32, name: i32, value: &[u8]) -> Result<()> {
+    // SAFETY: the pointer and the length describe `value`.
+    let status = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            level,
+            name,
+            value.as_ptr().cast(),
+            value.len() as u32,
+        )
+    };
+    Ok(nix::errno::Errno::result(status).map(drop)?)
+}
+
+fn client_socket(lab: &Lab) -> Result<UdpSocket> {
+    let socket = UdpSocket::from(bind(&lab.client, lab.any(0), Type::DGRAM)?);
+    socket.connect((lab.dns_ip(), dns::PORT))?;
+    Ok(socket)
+}
+
+/// Sends `message` once while it gets through, and once while a rule drops it.
+fn check_followed(
+    lab: &Lab,
+    prepare: impl Fn(&UdpSocket) -> Result<()>,
+    message: &[u8],
+) -> Result<()> {
+    let send = || {
+        let socket = client_socket(lab)?;
+        prepare(&socket)?;
+        socket.send(message)?;
+        anyhow::Ok(socket)
+    };
+    let watcher = watch(lab, "")?;
+    let answered = send()?;
+    answered.recv(&mut [0; 2048])?;
+    let chain = lab.add_rule(&lab.node, "forward", "udp dport 53 drop")?;
+    send()?;
+    let report = end(watcher)?;
+    report
+        .has("backends.0.sent", 2)?
+        .has("backends.0.answered", 1)?;
+    report.finding_has(&[("rule.chain", &chain)])
+}
+
+fn header_has_options(lab: &mut Lab) -> Result<()> {
+    let (level, name, option): (_, _, &[u8]) = lab.family().pick(
+        (libc::IPPROTO_IP, libc::IP_OPTIONS, &[1, 1, 1, 1]),
+        (
+            libc::IPPROTO_IPV6,
+            libc::IPV6_DSTOPTS,
+            &[0, 0, 1, 4, 0, 0, 0, 0],
+        ),
+    );
+    let query = dns::query(API_NAME, lab.family());
+    check_followed(
+        lab,
+        |socket| set_option(socket, level, name, option),
+        &query,
+    )
+}
+
+/// It crosses the node whole, as GSO packets do, and its first query stands for it.
+fn queries_are_sent_as_one_segmented_packet(lab: &mut Lab) -> Result<()> {
+    let query = dns::query(API_NAME, lab.family());
+    let size = (query.len() as i32).to_ne_bytes();
+    check_followed(
+        lab,
+        |socket| set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, &size),
+        &query.repeat(3),
+    )
+}
+
+fn query_is_fragmented(lab: &mut Lab) -> Result<()> {
+    lab.load()?;
+    let watcher = watch(lab, "")?;
+    let (socket, mut query) = (client_socket(lab)?, dns::query(API_NAME, lab.family()));
+    query.resize(2000, 0);
+    socket.send(&query)?;
+    ensure!(
+        socket.recv(&mut [0; 2048])? == 2000,
+        "the reply is not whole"
+    );
+    end(watcher)?
+        .has("findings.0", ())?
+        .mentions("notes", "fragment")
+        .map(drop)
+}
+
+/// GRO puts the page's segments into one buffer with fragments, inside the tunnel.
+fn receiver_merges_packets(lab: &mut Lab) -> Result<()> {
+    lab.node.run(&format!("ethtool -K {UPLINK} gro on"))?;
+    lab.outside
+        .run(&format!("ethtool -K {} tso off gso off", lab.node.hostname))?;
+    lab.diagnose(&lab.web().watched())?;
+    lab.diagnose(&lab.dns())?
+        .has_hop("reply", &[("interface", UPLINK)])
+}
+
+fn uplink_is_a_vlan(lab: &mut Lab) -> Result<()> {
+    let [own, far] = [1, 2].map(|host| lab.plan.lan(lab.family(), 3, host));
+    for (node, address, gateway, others) in
+        [(&lab.node, own, far, PEER), (&lab.peer, far, own, NODE)]
+    {
+        // Without offload, the tag is in the packet itself.
+        node.run(&format!("ethtool -K {UPLINK} txvlan off rxvlan off"))?;
+        node.configure(&format!(
+            "link add link {UPLINK} name tagged up type vlan id 7
+             address add {} dev tagged
+             route replace {} via {gateway}",
+            subnet_of(address),
+            lab.plan.pod_range(lab.family(), others)
+        ))?;
+    }
+    lab.outside
+        .run(&format!("ethtool -K {} txvlan off", lab.node.hostname))?;
+    let report = lab.diagnose(&lab.dns().watched())?;
+    report.has_hop("request", &[("interface", "tagged")])?;
+    report.has_hop("reply", &[("interface", UPLINK), ("text", "arrived")])
+}
+
+/// A tunnel packet that ends inside its inner header is dropped, and cannot be told from a query.
+fn header_is_out_of_reach(lab: &mut Lab) -> Result<()> {
+    let port = lab::wiring::TUNNEL_PORT;
+    lab.add_rule(
+        &lab.node,
+        "input",
+        &format!("udp dport {port} udp length < 60 drop"),
+    )?;
+    let watcher = watch(lab, "")?;
+    let socket = UdpSocket::from(bind(&lab.outside, lab.any(0), Type::DGRAM)?);
+    socket.send_to(&[0; 30], (lab.node.ip(), port))?;
+    end(watcher)?
+        .has("findings.0", ())?
+        .mentions("notes", "could not be followed")
+        .map(drop)
+}

@@ -1,0 +1,55 @@
+//! Runs the benchmarks of `docs/performance.md`.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use xshell::Shell;
+
+use crate::{cargo, guest, system, testing};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Part {
+    /// The cost to unrelated packets, and of starting and stopping, in counted instructions
+    Overhead,
+    /// Time to a verdict, iperf3's throughput, and a traced query's delay
+    Speed,
+    /// A node with 5,000 Services, 250 pods and 100,000 conntrack entries
+    Scale,
+    /// A watch of 20,000 exchanges a second
+    Flood,
+    /// Joining the captures of up to 2,000 nodes
+    Join,
+}
+
+pub fn run(sh: &Shell, parts: &[Part], flood_seconds: u64) -> Result<()> {
+    testing::prepare(sh)?;
+    system::install(sh, &["iperf3", "time"])?;
+    let arguments = [
+        "build",
+        "--release",
+        "--package",
+        "lab",
+        "--example",
+        "bench",
+    ];
+    let bench = cargo::executable(sh, &arguments)?;
+    for part in if parts.is_empty() {
+        Part::value_variants()
+    } else {
+        parts
+    } {
+        let mut words: Vec<_> = part
+            .to_possible_value()
+            .iter()
+            .map(|value| value.get_name().to_owned())
+            .collect();
+        words.extend((*part == Part::Flood).then(|| flood_seconds.to_string()));
+        println!("\n== {}", words[0]);
+        if *part == Part::Overhead {
+            words.insert(0, bench.display().to_string());
+            guest::run_counting_instructions(sh, &words)?;
+        } else {
+            system::as_root(sh, &bench).args(words).quiet().run()?;
+        }
+    }
+    Ok(())
+}
