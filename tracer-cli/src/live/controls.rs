@@ -17,6 +17,7 @@ use crate::probe::Plan;
 impl Session {
     /// `main` is any of the plans of the check that `failure` belongs to.
     pub(super) async fn send_controls(&mut self, main: &Plan, failure: &Exchange) -> Result<()> {
+        self.allowance.open_the_reserve();
         let node = self.survey.node.clone();
         let (outcome, query) = (
             failure.fate(&node).outcome,

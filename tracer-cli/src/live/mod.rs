@@ -1,5 +1,6 @@
 //! A run on a real node: chooses what to send or watch, and records all that follows.
 
+mod allowance;
 mod controls;
 mod dns;
 mod prober;
@@ -12,6 +13,7 @@ mod source;
 mod target;
 mod watch;
 
+pub use allowance::Allowance;
 pub use dns::DnsCheck;
 pub use rounds::Effort;
 pub use service::ServiceCheck;

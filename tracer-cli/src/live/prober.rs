@@ -42,13 +42,10 @@ impl Session {
     /// Returns the exchanges that came to an end, in the order of `plans`.
     pub(super) async fn send(&mut self, mut plans: Vec<Plan>, pace: Pace) -> Result<Vec<Exchange>> {
         let first_id = self.next_probe;
-        let left = self.allowance.saturating_sub(first_id as usize);
-        if plans.len() > left {
-            plans.truncate(left);
-            self.note(format!(
-                "Probing stopped at this node's share of --max-probes, {}.",
-                self.allowance
-            ));
+        let granted = self.allowance.spend(plans.len());
+        if granted < plans.len() {
+            plans.truncate(granted);
+            self.note("Probing stopped at this node's share of --max-probes.");
         }
         let (mut waiting, mut flights, mut tasks) =
             (VecDeque::from(plans), Vec::new(), JoinSet::new());

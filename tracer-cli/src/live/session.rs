@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::allowance::Allowance;
 use super::rule_trace::RuleTracer;
 use crate::analysis::Analysis;
 use crate::capture::{Question, Record, Scope, Visibility, Writer};
@@ -27,8 +28,7 @@ pub struct Session {
     pub analysis: Analysis,
     pub survey: Survey,
     pub timeout: Duration,
-    /// The most probes that this run may send.
-    pub allowance: usize,
+    pub allowance: Allowance,
     pub redacted_capture: Option<PathBuf>,
     pub(super) focus: Focus,
     pub(super) tracer: Option<Tracer>,
@@ -82,7 +82,7 @@ impl Session {
             timeout: settings.timeout,
             focus,
             tracer,
-            allowance: usize::MAX,
+            allowance: Allowance::of(usize::MAX),
             next_probe: 0,
             scope: Scope::default(),
             writer: settings.write.as_deref().map(create).transpose()?,

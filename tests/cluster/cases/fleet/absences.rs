@@ -117,8 +117,20 @@ pub fn resolv_conf_missing(cluster: &mut Cluster) -> Result<()> {
     import_image(&node)?;
     node.start_kubelet(&format!("resolvConf: {file}\n"))?;
     until("it has joined", || cluster.control.get("node node-4"))?;
-    let report = cluster.fleet("doctor --ephemeral --deadline 120s --node node-4")?;
+    let question = "doctor --ephemeral --deadline 120s --node node-4";
+    let report = cluster.fleet(question);
+
+    // The lab has no node controller to notice a dead kubelet, so the test does its part.
+    node.stop_daemon("kubelet")?;
+    let silent = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    cluster.control.kubectl(&format!(
+        "patch node node-4 --subresource=status -p '{silent}'"
+    ))?;
+    let once_down = cluster.fleet_exits(2, question);
     cluster.control.kubectl("delete node node-4")?;
+    expect_words(&once_down?, &["node-4: the node is down"])?;
+
+    let report = report?;
     expect_broken(&report, "resolv-conf-missing")?;
     report.mentions("findings.0.summary", file)?;
     expect_rows(&report, &["node-4 broken"])?;

@@ -2,18 +2,17 @@
 
 use anyhow::{Result, ensure};
 use lab::sandbox::NETTRACE;
+use serde_json::json;
 
 use crate::ask::{ask_with, expect_healthy};
 use crate::cluster::Cluster;
 use crate::fleet::{IMAGE, agents, expect_rows, expect_words, import_image};
-use crate::setup::control_plane::PKI;
+use crate::setup::control_plane::{PKI, kubeconfig};
 use crate::setup::wait::until;
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 
 pub fn install(cluster: &mut Cluster) -> Result<()> {
-    let said = cluster.fleet_exits(2, "dns -n nowhere")?;
-    expect_words(&said, &["no agents", "nettrace fleet install"])?;
     cluster.install_agents("")?;
     // It fails if kustomize would change anything.
     cluster.control.kubectl(&format!("diff -k {DEPLOY}"))?;
@@ -30,6 +29,31 @@ pub fn install(cluster: &mut Cluster) -> Result<()> {
         ensure!(!mounts.contains("serviceaccount"), "it has an API token");
     }
     Ok(())
+}
+
+pub fn bad_input(cluster: &mut Cluster) -> Result<()> {
+    let closed = kubeconfig("https://127.0.0.1:1", &format!("{PKI}/ca.crt"), json!({}));
+    cluster.control.machine.write("/run/closed.conf", &closed)?;
+    let mistakes = [
+        ("dns -n nowhere", "run `nettrace fleet install`"),
+        ("dns --kubeconfig /run/absent.conf", "/run/absent.conf"),
+        (
+            "dns --kubeconfig /run/closed.conf",
+            "127.0.0.1:1/ cannot be reached",
+        ),
+        ("dns --context elsewhere", "elsewhere"),
+        ("dns --node node-9", "no Linux node node-9"),
+        ("dns -l pool=none", "no Linux node matches"),
+        ("dns --pod default/nobody", "no pod default/nobody"),
+        ("dns --write /run/lab", "not empty"),
+        ("dns --write /run/new --redact", "nettrace replay --redact"),
+        ("service default/nothing", "no Service default/nothing"),
+        ("service default/web:81", "it has 80/tcp"),
+        ("service 10.96.9.9", "its ports are not known"),
+    ];
+    mistakes.into_iter().try_for_each(|(arguments, words)| {
+        expect_words(&cluster.fleet_exits(2, arguments)?, &[words])
+    })
 }
 
 pub fn uninstall(cluster: &mut Cluster) -> Result<()> {

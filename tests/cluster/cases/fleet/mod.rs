@@ -8,8 +8,9 @@ mod watching;
 use super::Body;
 
 /// In the order that restarts the agents least.
-pub const ALL: [(&str, Body); 19] = [
+pub const ALL: [(&str, Body); 20] = [
     ("fleet_install", lifecycle::install),
+    ("fleet_bad_input", lifecycle::bad_input),
     ("fleet_healthy", faults::healthy),
     ("fleet_bridge_netfilter_off", faults::bridge_netfilter_off),
     ("fleet_firewall_on_the_peer", faults::firewall_on_the_peer),

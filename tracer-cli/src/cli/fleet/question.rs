@@ -62,7 +62,7 @@ struct TraceOptions {
     #[arg(
         long,
         value_name = "N",
-        default_value_t = 10_000,
+        default_value_t = 20_000,
         conflicts_with = "watch"
     )]
     max_probes: usize,

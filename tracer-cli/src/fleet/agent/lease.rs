@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
@@ -30,7 +31,7 @@ impl Lease {
         let is_told_to_stop = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&is_told_to_stop);
         thread::spawn(move || {
-            listen(&lines, &order_sender, &flag);
+            listen(&lines, LEASE, &order_sender, &flag);
             std::process::exit(0)
         });
         Self {
@@ -56,8 +57,13 @@ impl Lease {
 }
 
 /// Returns when the client has hung up or fallen silent.
-fn listen(lines: &Receiver<String>, order: &Sender<String>, is_told_to_stop: &AtomicBool) {
-    let mut lines = std::iter::from_fn(|| lines.recv_timeout(LEASE).ok());
+fn listen(
+    lines: &Receiver<String>,
+    lease: Duration,
+    order: &Sender<String>,
+    is_told_to_stop: &AtomicBool,
+) {
+    let mut lines = std::iter::from_fn(|| lines.recv_timeout(lease).ok());
     let _ = lines.next().map(|first| order.send(first));
     for line in lines {
         if let Ok(Cue::Stop) = serde_json::from_str(&line) {
@@ -65,5 +71,22 @@ fn listen(lines: &Receiver<String>, order: &Sender<String>, is_told_to_stop: &At
             // A watch ends on this signal, with its capture complete.
             let _ = kill(Pid::this(), Signal::SIGTERM);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_falls_silent_on_an_open_stream_is_given_up() {
+        let ((client, lines), (order, first_line)) = (mpsc::channel(), mpsc::channel());
+        for line in ["the order", "\"StillHere\""] {
+            client.send(line.to_owned()).unwrap();
+        }
+        let is_told_to_stop = AtomicBool::new(false);
+        listen(&lines, Duration::ZERO, &order, &is_told_to_stop);
+        assert_eq!(first_line.try_iter().collect::<Vec<_>>(), ["the order"]);
+        assert!(!is_told_to_stop.into_inner());
     }
 }

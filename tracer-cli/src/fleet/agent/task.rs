@@ -13,7 +13,7 @@ use super::uplink::Uplink;
 use crate::capture::{Question, Scope, Subject, Target};
 use crate::fleet::protocol::{Message, Order, Origin, Task, Topic, Tracing};
 use crate::kernel::{Depth, require_root};
-use crate::live::{DnsCheck, Effort, ServiceCheck, Session, Settings, Start, watch};
+use crate::live::{Allowance, DnsCheck, Effort, ServiceCheck, Session, Settings, Start, watch};
 use crate::net::Protocol;
 use crate::node::{Focus, Survey};
 
@@ -117,14 +117,14 @@ impl Setting {
                 let check = DnsCheck::new(name.as_deref(), &start, &survey, &focus, timeout)?;
                 let label = Some(check.label());
                 let mut session = self.session(Subject::Dns, label, false, tracing, survey)?;
-                session.allowance = allowance;
+                session.allowance = Allowance::of(allowance);
                 check.run(&mut session, effort).await.map(|()| session)
             }
             Topic::Service { label, ports } => {
                 let check = ServiceCheck::of_ports(ports, &start, &survey, &focus, timeout)?;
                 let label = Some(label);
                 let mut session = self.session(Subject::Service, label, false, tracing, survey)?;
-                session.allowance = allowance;
+                session.allowance = Allowance::of(allowance);
                 check.run(&mut session, effort).await.map(|()| session)
             }
         }

@@ -5,6 +5,7 @@ mod conclusion;
 mod conversation;
 mod history;
 mod inquiry;
+mod orders;
 mod plan;
 mod spool;
 #[cfg(test)]
