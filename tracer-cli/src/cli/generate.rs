@@ -58,15 +58,22 @@ fn man_page() -> Result<String> {
     man.render_synopsis_section(&mut page)?;
     man.render_description_section(&mut page)?;
     let mut page = String::from_utf8(page)?;
-    describe(&mut page, &command, "nettrace")?;
+    describe(&mut page, &command, None, "nettrace")?;
     Ok(page)
 }
 
-fn describe(page: &mut String, command: &clap::Command, name: &str) -> Result<()> {
-    let is_top = !name.contains(' ');
+fn describe(
+    page: &mut String,
+    command: &clap::Command,
+    parent: Option<&clap::Command>,
+    name: &str,
+) -> Result<()> {
+    let is_top = parent.is_none();
     let own = command.clone().mut_args(|argument| {
-        let is_inherited = argument.is_global_set() || argument.get_id() == "help";
-        let is_hidden = argument.is_hide_set() || (is_inherited && !is_top);
+        let mut above = parent.into_iter().flat_map(clap::Command::get_arguments);
+        let is_shared = argument.is_global_set() || argument.get_id() == "help";
+        let is_inherited = is_shared && above.any(|one| one.get_id() == argument.get_id());
+        let is_hidden = argument.is_hide_set() || is_inherited;
         argument.hide(is_hidden)
     });
     let (man, mut sections) = (Man::new(own.clone()), Vec::new());
@@ -95,7 +102,14 @@ fn describe(page: &mut String, command: &clap::Command, name: &str) -> Result<()
     let mut shown = command
         .get_subcommands()
         .filter(|inner| !inner.is_hide_set());
-    shown.try_for_each(|inner| describe(page, inner, &format!("{name} {}", inner.get_name())))
+    shown.try_for_each(|inner| {
+        describe(
+            page,
+            inner,
+            Some(command),
+            &format!("{name} {}", inner.get_name()),
+        )
+    })
 }
 
 #[cfg(test)]

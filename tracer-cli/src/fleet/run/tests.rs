@@ -107,7 +107,9 @@ async fn a_thousand_nodes_and_their_witnesses_share_the_connections() {
     let interrupt = Interrupt::never();
     let campaign = Campaign::new(&agents, &spool, &interrupt, LIMITS);
     let watchers = campaign.arm(&errands("watcher", 8)).await;
-    let answers = campaign.ask("", &errands("good", 1000), &watchers).await;
+    let answers = campaign
+        .ask("asking", &errands("good", 1000), &watchers)
+        .await;
     let witnesses = campaign.disarm(watchers).await;
 
     assert_eq!(agents.most_open.into_inner(), LIMITS.connections);
