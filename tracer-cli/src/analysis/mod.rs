@@ -9,6 +9,8 @@ mod join;
 mod observer;
 mod probed;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod watched;
 
 use std::sync::Arc;

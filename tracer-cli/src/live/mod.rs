@@ -1,5 +1,6 @@
 //! A run on a real node: chooses what to send or watch, and records all that follows.
 
+mod allowance;
 mod controls;
 mod deepening;
 mod dns;
@@ -14,6 +15,7 @@ mod source;
 mod target;
 mod watch;
 
+pub use allowance::Allowance;
 pub use dns::DnsCheck;
 pub use rounds::Effort;
 pub use service::ServiceCheck;
