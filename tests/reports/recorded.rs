@@ -41,7 +41,9 @@ pub fn tests() -> Vec<Trial> {
 fn unpack() -> Result<(Sets, TempDir)> {
     let (mut sets, scratch) = (Sets::new(), tempdir()?);
     let directory = env::var_os("NETTRACE_CAPTURES").unwrap_or(RECORDED.into());
-    for entry in fs::read_dir(directory)? {
+    for entry in
+        fs::read_dir(&directory).with_context(|| format!("reading {}", directory.display()))?
+    {
         let (path, name) =
             entry.map(|entry| (entry.path(), entry.file_name().display().to_string()))?;
         if let Some((stem, _)) = name

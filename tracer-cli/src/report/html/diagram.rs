@@ -146,7 +146,7 @@ impl Diagram {
             @if !steps.is_empty() {
                 .packet.expected {
                     .row.title { .words {
-                        b { "expected" } " reply, which was not seen "
+                        b { "expected" } " path of the reply "
                         code.dim { (exchange.server) " → " (exchange.client) }
                     } }
                     @for (index, step) in steps.iter().enumerate() {

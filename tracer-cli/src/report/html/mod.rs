@@ -100,7 +100,7 @@ fn further_findings(report: &Report) -> Markup {
             details.card open[one.is_decisive() && report.findings.len() <= 3] {
                 summary { b { "Also: " } (prose(&one.summary)) }
                 (finding::finding(one))
-                @if let Some(exchange) = exchange_of(report, one) { (diagram(exchange, Some(one))) }
+                @if let Some(exchange) = exchange_of(report, one) { h2 { "Journey" } (diagram(exchange, Some(one))) }
             }
         }
     }
