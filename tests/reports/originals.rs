@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -22,8 +23,8 @@ const NAMING: [&str; 11] = [
 ];
 /// The words that are documented to stay.
 const VOCABULARY: &str = include_str!("../../tracer-cli/src/redact/vocabulary.txt");
-/// Parts of the lab's names that reports also use as English. The whole names are still looked for.
-const ENGLISH: [&str; 3] = ["client", "control", "netns"];
+/// Parts of the lab's names that reports also use as words. The whole names are still looked for.
+const ENGLISH: [&str; 4] = ["client", "control", "count", "netns"];
 
 #[derive(Default)]
 pub struct Originals {
@@ -89,12 +90,11 @@ impl Originals {
 }
 
 fn is_common(word: &str) -> bool {
-    let lines = VOCABULARY.lines().filter(|line| !line.starts_with('#'));
-    let stem = word.trim_end_matches(char::is_numeric);
-    lines
-        .flat_map(words)
-        .chain(ENGLISH)
-        .any(|common| common == word || common == stem)
+    static COMMON: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
+        let lines = VOCABULARY.lines().filter(|line| !line.starts_with('#'));
+        lines.flat_map(words).chain(ENGLISH).collect()
+    });
+    COMMON.contains(word) || COMMON.contains(word.trim_end_matches(char::is_numeric))
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -148,12 +149,7 @@ fn read_with_tshark(sets: &Sets, scratch: &Path) -> Result<()> {
             );
             // One hop's text can be the start of another's.
             let fitting = (0..hops.len()).filter(|&index| is_of_hop(frame, &hops[index]));
-            let hop = fitting.max_by_key(|&index| {
-                (
-                    hops[index]["text"].to_string().len(),
-                    hops[index]["destination"].to_string().len(),
-                )
-            });
+            let hop = fitting.max_by_key(|&index| hops[index]["text"].to_string().len());
             hops.remove(hop.with_context(|| format!("{name} has no hop like {frame:?}"))?);
         }
     }
@@ -170,9 +166,9 @@ fn is_of_hop(frame: &[String], hop: &Value) -> bool {
     let address = addresses.rsplit(',').next().unwrap_or_default();
     interface.starts_with(hop["pod"].as_str().unwrap_or(text("node")))
         && comment.contains(text("text"))
-        && text("destination")
-            .replace(['[', ']'], "")
-            .starts_with(&format!("{address}:{port}"))
+        && text("destination").parse::<SocketAddr>().is_ok_and(|real| {
+            real.ip().to_string() == address && (port.is_empty() || real.port().to_string() == port)
+        })
 }
 
 fn diagnosis(report: &Value) -> Vec<Value> {
