@@ -50,7 +50,6 @@ pub fn everything(sh: &Shell) -> Result<()> {
         image::write(sh, Path::new(&sh.var(BINARY_VARIABLE)?))?;
         natively(sh, "cluster")
     });
-    stage("reports", &|| reports(sh));
     stage("no numgen", &|| kube_proxy_in_a_guest(sh));
     stage("guests", &|| in_guests(sh, &Kernel::ALL, None));
     print!("\n{summary}");
