@@ -10,6 +10,7 @@ use lab::cluster::Lab;
 use lab::judge::CAPTURE;
 use lab::machine::{eventually, modprobe};
 use lab::nettrace::Nettrace;
+use lab::question::Question;
 use lab::report::Report;
 use lab::sandbox::mount_new;
 use lab::scenario::Scenario;
@@ -27,6 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::custom(light_watch_goes_deep_for_a_rule).in_guests_too(),
         Scenario::broken("firewall-drop", two_run_at_once),
         Scenario::healthy(tcpdump_is_running),
+        Scenario::broken("firewall-drop", tcpdump_is_running_and_a_rule_drops),
         Scenario::custom(stdout_is_closed),
         Scenario::custom(disk_fills_up),
     ];
@@ -146,7 +148,7 @@ fn two_run_at_once(lab: &mut Lab) -> Result<()> {
 }
 
 /// The kernel reports its copies as drops, and a promiscuous bridge passes up frames for others.
-fn tcpdump_is_running(lab: &mut Lab) -> Result<()> {
+fn with_tcpdump(lab: &Lab, check: impl Fn(&Question) -> Result<()>) -> Result<()> {
     let mut command = Command::new("tcpdump");
     command.args([
         "-Z",
@@ -166,9 +168,21 @@ fn tcpdump_is_running(lab: &mut Lab) -> Result<()> {
     let mut line = String::new();
     said.read_line(&mut line)?;
     ensure!(line.contains("listening"), "{line}");
-    lab.diagnose(&lab.dns())?;
-    lab.diagnose(&lab.dns().watched())?;
+    check(&lab.dns())?;
+    check(&lab.dns().watched())?;
     Ok(tcpdump.kill()?)
+}
+
+fn tcpdump_is_running(lab: &mut Lab) -> Result<()> {
+    with_tcpdump(lab, |question| lab.diagnose(question).map(drop))
+}
+
+fn tcpdump_is_running_and_a_rule_drops(lab: &mut Lab) -> Result<()> {
+    let chain = lab.add_rule(&lab.node, "forward", "udp sport 53 drop")?;
+    with_tcpdump(lab, |question| {
+        lab.diagnose(question)?
+            .finding_has(&[("rule.chain", &chain)])
+    })
 }
 
 fn stdout_is_closed(lab: &mut Lab) -> Result<()> {

@@ -164,7 +164,12 @@ impl Likeness {
 
 /// The node is read after a failure, by when the rule or setting behind it may have gone.
 fn before_a_change(unexplained: &Finding, case: &Case, views: &Views) -> Option<Finding> {
-    if unexplained.cause != Cause::PacketDropped || Arc::ptr_eq(views.previous, views.current) {
+    let is_vague = unexplained.rule.is_none()
+        && matches!(
+            unexplained.cause,
+            Cause::PacketDropped | Cause::FirewallDrop
+        );
+    if !is_vague || Arc::ptr_eq(views.previous, views.current) {
         return None;
     }
     let then = Case::new(case.exchange, views.previous, views.baseline, &[]).diagnose()?;

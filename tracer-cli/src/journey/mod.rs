@@ -1,6 +1,7 @@
 //! Events become packets, packets become exchanges, and each exchange has a fate. All pure.
 
 mod assembler;
+mod copies;
 mod exchange;
 mod fate;
 mod leg;

@@ -1,7 +1,6 @@
 //! One packet's sightings, in order.
 
-use std::collections::HashSet;
-
+use super::copies;
 use crate::capture::{Content, Event, Headers, Loss, LossKind, Point, RuleStep};
 use crate::net::{Direction, Tuple};
 use crate::node::{NetnsId, Node};
@@ -137,45 +136,7 @@ impl Packet {
         );
     }
 
-    /// Removes what happened to copies: those for sniffers, and those that a bridge floods to pods
-    /// that they are not for.
     pub(super) fn drop_copies(&mut self, node: &Node) {
-        if self.events.iter().any(|event| event.loss().is_none()) {
-            self.events.retain(|event| {
-                event
-                    .loss()
-                    .is_none_or(|loss| loss.kind() != LossKind::Harmless)
-            });
-        }
-        let destination = self.last().headers.tuple.destination.ip();
-        let sent = self.seen_at(&Point::Transmit, node.host.id);
-        if sent.count() < 2 {
-            return;
-        }
-        let port_of = |event: &Event| {
-            let is_sent = event.point == Point::Transmit && event.netns == node.host.id;
-            node.host
-                .link(event.device)
-                .filter(|link| is_sent && link.master.is_some())
-        };
-        let ports: HashSet<_> = self
-            .events
-            .iter()
-            .filter_map(port_of)
-            .map(|port| port.index)
-            .collect();
-        let owner = node.pod_at(destination).map(|pod| pod.id);
-        if ports.len() < 2 || owner.is_none() {
-            return;
-        }
-        let mut has_flooded = false;
-        self.events.retain(|event| {
-            let port = port_of(event).filter(|port| node.host.bridge_of(port.index).is_some());
-            has_flooded |= port.is_some();
-            let to_another = port.is_some_and(|port| port.pod != owner);
-            let in_another =
-                has_flooded && event.netns != node.host.id && Some(event.netns) != owner;
-            !to_another && !in_another
-        });
+        copies::remove(&mut self.events, node);
     }
 }
