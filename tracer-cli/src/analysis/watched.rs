@@ -35,7 +35,10 @@ impl Analysis {
     pub(super) fn judge_finished(&mut self) -> Vec<Finding> {
         let (node, now) = (self.node.clone(), self.clock_ns);
         let timeout_ns = self.question.timeout_ms.saturating_mul(NS_PER_MS);
-        let (mut awaiting, is_fresh) = (0, now.saturating_sub(node.taken_ns) < 2 * timeout_ns);
+        let (mut awaiting, is_fresh) = (
+            0,
+            now.saturating_sub(node.taken_ns) < timeout_ns.saturating_mul(2),
+        );
         let finished = self.assembler.close(|exchange| {
             let is_overdue = now.saturating_sub(exchange.started_ns) >= timeout_ns;
             let is_long = exchange.packets.len() >= MAX_PACKETS;

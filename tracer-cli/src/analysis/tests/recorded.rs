@@ -31,7 +31,12 @@ fn each_recording_gets_its_verdict() {
             analyse(records(&name))
         };
         assert_eq!(verdict(&report), expected(&name), "{name}");
-        assert!(render(&report, true).contains(&report.node), "{name}");
+        let mark = if name.starts_with("healthy") {
+            "✓"
+        } else {
+            expected(&name)
+        };
+        assert!(render(&report, true).contains(mark), "{name}");
     }
 }
 
