@@ -12,6 +12,7 @@ mod analysis;
 mod capture;
 mod cli;
 mod diagnose;
+mod fleet;
 mod journey;
 #[cfg_attr(not(target_os = "linux"), path = "platform/elsewhere/kernel.rs")]
 mod kernel;

@@ -7,6 +7,7 @@ use object::Object;
 use sha2::{Digest, Sha256};
 use xshell::{Shell, cmd};
 
+use crate::image;
 use crate::platform::{self, Architecture, host_system};
 
 pub const DIRECTORY: &str = "target/dist";
@@ -28,6 +29,9 @@ pub fn build(sh: &Shell, architectures: &[Architecture]) -> Result<()> {
     for &architecture in architectures {
         let built = binary(sh, architecture)?;
         tarball(sh, &built, architecture, &native, DIRECTORY)?;
+        if host_system() == "linux" {
+            image::write(sh, &built)?;
+        }
     }
     index(sh)
 }

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 
 use crate::guest::{self, Kernel};
 use crate::platform::{self, Architecture};
-use crate::{cargo, dist, system};
+use crate::{cargo, dist, image, system};
 
 pub const LAB_PACKAGES: [&str; 6] = [
     "conntrack",
@@ -45,7 +45,10 @@ pub fn everything(sh: &Shell) -> Result<()> {
     stage("unit tests", &|| Ok(cmd!(sh, "cargo test --quiet").run()?));
     stage("scenarios", &|| natively(sh, "scenarios"));
     stage("reports", &|| reports(sh));
-    stage("cluster", &|| natively(sh, "cluster"));
+    stage("cluster", &|| {
+        image::write(sh, Path::new(&sh.var(BINARY_VARIABLE)?))?;
+        natively(sh, "cluster")
+    });
     stage("no numgen", &|| kube_proxy_in_a_guest(sh));
     stage("guests", &|| in_guests(sh, &Kernel::ALL, None));
     print!("\n{summary}");
@@ -119,7 +122,7 @@ fn prepare(sh: &Shell) -> Result<()> {
     system::install(sh, &LAB_PACKAGES)?;
     let binary = match sh.var_os(BINARY_VARIABLE) {
         Some(named) => std::path::absolute(named)?,
-        None => cargo::executable(sh, &["build", "--release", "--bin", "nettrace"])?,
+        None => dist::binary(sh, Architecture::HOST)?,
     };
     sh.set_var(BINARY_VARIABLE, binary);
     Ok(())

@@ -1,8 +1,10 @@
 //! The command line: a file per command.
 
+mod agent;
 mod dns;
 mod doctor;
 mod explain;
+mod fleet;
 mod generate;
 mod output;
 mod paths;
@@ -38,13 +40,25 @@ enum Command {
     Service(service::Service),
     Doctor(doctor::Doctor),
     Replay(replay::Replay),
+    Fleet(fleet::Fleet),
     Explain(explain::Explain),
     Generate(generate::Generate),
+    #[command(subcommand, hide = true)]
+    Agent(agent::Agent),
 }
 
 /// Runs the command line of this process.
 pub fn run() -> ExitCode {
-    let Arguments { command, output } = parse::<Arguments>();
+    let Arguments { command, output } = match fleet::Plugin::is_how_we_were_called() {
+        true => {
+            let fleet::Plugin { fleet, output } = parse();
+            Arguments {
+                command: Command::Fleet(fleet),
+                output,
+            }
+        }
+        false => parse(),
+    };
     if output.verbose > 1 {
         env_logger::Builder::new()
             .filter_level(log::LevelFilter::Debug)
@@ -72,6 +86,8 @@ fn execute(command: Command, output: &Output) -> Result<ExitCode> {
         Command::Dns(command) => runtime()?.block_on(command.run(output)),
         Command::Service(command) => runtime()?.block_on(command.run(output)),
         Command::Doctor(command) => runtime()?.block_on(command.run(output)),
+        Command::Fleet(command) => runtime()?.block_on(command.run(output)),
+        Command::Agent(command) => runtime()?.block_on(command.run()),
         Command::Replay(command) => command.run(output),
         Command::Explain(command) => command.run(output),
         Command::Generate(command) => command.run(output),

@@ -27,6 +27,8 @@ pub struct Session {
     pub analysis: Analysis,
     pub survey: Survey,
     pub timeout: Duration,
+    /// The most probes that this run may send.
+    pub allowance: usize,
     pub redacted_capture: Option<PathBuf>,
     pub(super) focus: Focus,
     pub(super) tracer: Option<Tracer>,
@@ -80,6 +82,7 @@ impl Session {
             timeout: settings.timeout,
             focus,
             tracer,
+            allowance: usize::MAX,
             next_probe: 0,
             scope: Scope::default(),
             writer: settings.write.as_deref().map(create).transpose()?,

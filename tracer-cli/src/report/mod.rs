@@ -7,6 +7,8 @@ mod html;
 mod journey_text;
 mod json;
 mod markdown;
+mod node_table;
+mod nodes;
 mod page;
 mod pcapng;
 mod text;
@@ -26,6 +28,7 @@ pub use text::{finding_line, render};
 
 use crate::capture::{Role, Visibility};
 use crate::diagnose::{Cause, Finding};
+use crate::net::Protocol;
 
 pub const SCHEMA: u32 = 1;
 /// A watch on a node that talks to the whole world must not grow with it.
@@ -46,6 +49,8 @@ pub struct Report {
     pub backends: Vec<BackendCount>,
     /// One for each node, when several took part.
     pub nodes: Vec<NodeReport>,
+    /// The ready backends as the API lists them, in a fleet run.
+    pub endpoints: Vec<Endpoint>,
     pub visibility: Visibility,
     pub exchanges: Vec<ExchangeReport>,
     pub lost_events: u64,
@@ -78,6 +83,14 @@ pub struct BackendCount {
     pub address: SocketAddr,
     pub sent: u64,
     pub answered: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Endpoint {
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+    pub pod: Option<String>,
+    pub node: Option<String>,
 }
 
 impl Report {
