@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::{BackendCount, Report, Status};
+use super::{BackendCount, Endpoint, Report, Status};
 use crate::diagnose::{count, list};
 
 const MAX_ROWS: usize = 100;
@@ -10,6 +10,7 @@ const MAX_COLUMNS: usize = 16;
 
 pub struct Grid<'a> {
     pub backends: Vec<SocketAddr>,
+    endpoints: &'a [Endpoint],
     pub rows: Vec<Row<'a>>,
     /// A sentence on what did not fit.
     pub left_out: Option<String>,
@@ -92,9 +93,18 @@ impl<'a> Grid<'a> {
         let is_telling = rows.len() * backends.len().max(1) > 1;
         is_telling.then_some(Self {
             backends,
+            endpoints: &report.endpoints,
             rows,
             left_out,
         })
+    }
+
+    /// The backend's pod and then its node, where the API named them.
+    pub fn owners(&self, backend: SocketAddr) -> impl Iterator<Item = &'a String> {
+        let endpoint = self.endpoints.iter().find(|one| one.address == backend);
+        endpoint
+            .into_iter()
+            .flat_map(|one| one.pod.iter().chain(&one.node))
     }
 
     pub fn title(&self) -> &'static str {

@@ -108,12 +108,15 @@ fn table(grid: &Grid) -> Vec<String> {
         )
     };
     let backends = || grid.backends.iter();
+    let heading = |address: &_| {
+        let owners: String = grid
+            .owners(*address)
+            .map(|owner| format!(" {owner}"))
+            .collect();
+        cell(&format!("{address}{owners}"))
+    };
     let mut lines = vec![
-        line(
-            "Clients on",
-            backends().map(|address| format!("`{address}`")).collect(),
-            "Verdict",
-        ),
+        line("Clients on", backends().map(heading).collect(), "Verdict"),
         line("---", backends().map(|_| ":-:".to_owned()).collect(), "---"),
     ];
     for row in &grid.rows {

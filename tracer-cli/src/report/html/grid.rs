@@ -15,7 +15,9 @@ pub fn grid(report: &Report) -> Markup {
             .scroll { table {
                 thead { tr {
                     th { "Clients on" }
-                    @for backend in &grid.backends { th.address { (backend) } }
+                    @for backend in &grid.backends {
+                        th.address { (backend) @for owner in grid.owners(*backend) { br; (printable(owner)) } }
+                    }
                     th { "Verdict" }
                 } }
                 tbody { @for row in &grid.rows { tr {
