@@ -4,6 +4,7 @@ mod cargo;
 mod dist;
 mod ebpf;
 mod guest;
+mod image;
 mod lint;
 mod macos;
 mod platform;
@@ -11,7 +12,7 @@ mod system;
 mod testing;
 mod toolchain;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -46,12 +47,14 @@ enum Task {
         #[arg(last = true)]
         command: Vec<String>,
     },
+    /// Pack a static nettrace as a container image, target/dist/nettrace-image.tar
+    Image { binary: PathBuf },
     /// Cross-build, and run the scenarios on Debian's arm64 kernel in QEMU
     Arm64 {
         /// Run the scenarios whose names contain this, and show nettrace's output
         filter: Option<String>,
     },
-    /// Build static tarballs, their checksums and a krew manifest in target/dist
+    /// Build static tarballs, container images, checksums and a krew manifest in target/dist
     Dist {
         /// Build for this architecture alone
         #[arg(long)]
@@ -105,6 +108,7 @@ fn run(task: Task) -> Result<()> {
                     .try_for_each(|&kernel| guest::run_attached(&sh, kernel, &command))
             }
         }
+        Task::Image { binary } => image::write(&sh, &std::path::absolute(binary)?),
         Task::Dist { only: Some(only) } => dist::build(&sh, &[only]),
         Task::Dist { only: None } => dist::build(&sh, &Architecture::ALL),
         Task::Ebpf { check: true } => ebpf::check(&sh),
