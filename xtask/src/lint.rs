@@ -6,7 +6,7 @@ use xshell::{Shell, cmd};
 use crate::{ebpf, system};
 
 pub fn run(sh: &Shell) -> Result<()> {
-    system::install(sh, &["shellcheck"])?;
+    system::install(sh, &["mypy", "shellcheck"])?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(
         sh,
@@ -14,7 +14,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     )
     .run()?;
     ebpf::clippy(sh)?;
-    let tools = system::from_conda_forge(sh, &["actionlint=1.7", "biome=2.4"])?;
+    let tools = system::from_conda_forge(sh, &["actionlint=1.7", "biome=2.4", "ruff"])?;
     let workflows = cmd!(sh, "git ls-files .github/workflows").read()?;
     cmd!(sh, "{tools}/actionlint")
         .args(workflows.lines())
@@ -26,6 +26,13 @@ pub fn run(sh: &Shell) -> Result<()> {
     )
     .args(styles.lines())
     .run()?;
+    let python = cmd!(sh, "git ls-files *.py").read()?;
+    cmd!(sh, "{tools}/ruff check --no-cache")
+        .args(python.lines())
+        .run()?;
+    cmd!(sh, "mypy --strict --cache-dir=/dev/null")
+        .args(python.lines())
+        .run()?;
     let scripts = cmd!(sh, "git ls-files *.sh .ci/run").read()?;
     Ok(cmd!(sh, "shellcheck --external-sources")
         .args(scripts.lines())

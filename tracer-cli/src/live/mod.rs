@@ -1,10 +1,13 @@
 //! A run on a real node: chooses what to send or watch, and records all that follows.
 
+mod allowance;
 mod controls;
+mod deepening;
 mod dns;
 mod prober;
 mod rounds;
 mod rule_trace;
+mod sampling;
 mod service;
 mod session;
 mod size;
@@ -12,10 +15,11 @@ mod source;
 mod target;
 mod watch;
 
+pub use allowance::Allowance;
 pub use dns::DnsCheck;
 pub use rounds::Effort;
 pub use service::ServiceCheck;
-pub use session::{Session, Settings};
+pub use session::{Limits, Session, Settings};
 pub use source::Start;
 pub use target::{Host, ServiceTarget};
 pub use watch::watch;

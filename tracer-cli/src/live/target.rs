@@ -217,6 +217,39 @@ mod tests {
     use super::*;
 
     #[test]
+    fn any_text_is_parsed_or_refused_in_one_line() {
+        let pieces = [
+            "10.96.0.20",
+            "fd00::1",
+            "[",
+            "]",
+            ":",
+            "/",
+            "udp",
+            "tcp",
+            "80",
+            "65536",
+            "-",
+            "web",
+            "%",
+            "é",
+            " ",
+            "\0",
+        ];
+        let mut random = fastrand::Rng::with_seed(6);
+        let parsed = (0..50_000).filter(|_| {
+            let text: String = (0..random.usize(..7))
+                .filter_map(|_| random.choice(pieces))
+                .collect();
+            let outcome = text.parse::<ServiceTarget>();
+            outcome
+                .inspect_err(|error| assert_eq!(error.to_string().lines().count(), 1, "{text:?}"))
+                .is_ok()
+        });
+        assert!(parsed.count() > 0);
+    }
+
+    #[test]
     fn every_form_of_the_contract_parses() {
         let at = |address: &str| Host::Address(address.parse().unwrap());
         let named = |name: &str| Host::Service(name.to_owned());

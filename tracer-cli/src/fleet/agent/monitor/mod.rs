@@ -38,6 +38,7 @@ pub async fn monitor(listen: SocketAddr, node_name: Option<String>) -> Result<()
         ..Focus::default()
     };
     let settings = Settings {
+        limits: Default::default(),
         depth: Depth::Tracepoints,
         read_only: true,
         write: None,
