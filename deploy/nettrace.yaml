@@ -87,7 +87,7 @@ spec:
               type: spc_t
           volumeMounts:
             - name: journal
-              mountPath: /journal
+              mountPath: /run/nettrace
       volumes:
         # Monitor mode's latest failed journeys.
         - name: journal

@@ -23,6 +23,8 @@ fn main() -> Result<ExitCode> {
         return Ok(ExitCode::from(u8::from(!ended_well)));
     };
     sandbox::furnish()?;
+    // The monitor's volume.
+    std::fs::create_dir("/run/nettrace")?;
     let lab = |mode, remote_backend| {
         Lab::build(
             0,

@@ -2,7 +2,7 @@
 //! nanosecond is one instruction.
 
 use std::net::UdpSocket;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lab::cluster::Lab;
@@ -11,7 +11,7 @@ use socket2::Type;
 
 use crate::measure::{TRACERS, Tracer, median};
 
-const PACKETS: u32 = 2000;
+const PACKETS: u32 = 8000;
 const ROUNDS: usize = 3;
 
 pub fn run(lab: &mut Lab) -> Result<()> {
@@ -39,8 +39,10 @@ pub fn run(lab: &mut Lab) -> Result<()> {
     for (name, line) in TRACERS {
         // The first start reads the program from the host's disk.
         Tracer::start(&lab.node, line)?.stop()?;
+        std::thread::sleep(Duration::from_secs(1));
         let tracer = Tracer::start(&lab.node, line)?;
         lab.dns().wait_until_it_works()?;
+        std::thread::sleep(Duration::from_secs(1));
         let (ready, traced) = (tracer.ready_seconds, per_packet()?);
         let (gone, peak) = tracer.stop()?;
         println!(

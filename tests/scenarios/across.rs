@@ -82,7 +82,7 @@ fn outside_client_is_not_masqueraded(lab: &mut Lab) -> Result<()> {
 
 fn switch_loses_the_syn(lab: &mut Lab) -> Result<()> {
     lab.lose_between_nodes(&format!("tcp dport {TARGET_PORT}"))?;
-    let report = lab.diagnose_across(&lab.web(), &remote_web(lab))?;
+    let report = lab.diagnose_across(&lab.web(), &format!("service {WEB}"))?;
     report.mentions("findings.0.fix.text", format!("tcp port {TARGET_PORT}"))?;
     report.finding_has(&[("confidence", "proven"), ("place.direction", "request")])
 }

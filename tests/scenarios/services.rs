@@ -60,7 +60,12 @@ fn one_service_leaks_from_the_node(lab: &mut Lab) -> Result<()> {
 
 pub fn service_has_no_endpoints(lab: &mut Lab) -> Result<()> {
     lab.edit_service(WEB, |service| service.endpoints.clear())?;
-    lab.diagnose(&lab.web())?.finding_mentions(WEB)
+    let report = lab.diagnose(&lab.web())?;
+    match lab.proxy.mode {
+        // It keeps no names.
+        Mode::Ipvs => report.finding_mentions(lab.web_address()),
+        _ => report.finding_mentions(WEB),
+    }
 }
 
 fn dns_has_no_endpoints(lab: &mut Lab) -> Result<()> {

@@ -131,9 +131,10 @@ fn tunnel_with(lab: &Lab, kind: &str) -> Result<()> {
         node.configure(&format!(
             "link add tunnel up type {kind} remote {}
              address add {own} dev tunnel
-             route replace {} via {far} dev tunnel onlink",
+             route delete {range}
+             route add {range} via {far} dev tunnel onlink",
             other.ip(),
-            lab.plan.pod_range(lab.family(), others_number)
+            range = lab.plan.pod_range(lab.family(), others_number)
         ))?;
     }
     lab.dns().wait_until_it_works()

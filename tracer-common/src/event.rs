@@ -12,7 +12,8 @@ pub const NAME_LEN: usize = 64;
 pub mod point {
     pub const TRANSMIT: u8 = 1;
     pub const RECEIVE: u8 = 2;
-    /// `code` is the drop reason and `detail` the address of the code that dropped it.
+    /// `code` is the drop reason and `detail` the address of the code that dropped it. `table` has
+    /// that function's name, where the kernel can give it.
     pub const DROP: u8 = 3;
     pub const SOCKET: u8 = 4;
     pub const HOOK_ENTERED: u8 = 5;

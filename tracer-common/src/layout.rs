@@ -57,6 +57,8 @@ pub struct Layout {
     pub legacy_table_name: u32,
 
     pub drop_reason_argument: u32,
+    /// Not zero if the kernel can name a function for the probes, as it can from Linux 5.13.
+    pub names_functions: u32,
     pub legacy_skb_argument: u32,
     pub legacy_table_argument: u32,
     /// Where `pt_regs` holds each argument, which makes one object serve every architecture.

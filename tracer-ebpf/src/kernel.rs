@@ -2,7 +2,9 @@
 
 use core::mem::MaybeUninit;
 
-use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_str};
+use aya_ebpf::helpers::generated::{
+    bpf_probe_read_kernel, bpf_probe_read_kernel_str, bpf_snprintf,
+};
 use tracer_common::layout::{ABSENT, Layout};
 
 /// Filled in by the loader. It is read-only, so the verifier treats each field as a constant.
@@ -71,6 +73,26 @@ impl Address {
         unsafe {
             bpf_probe_read_kernel(buffer.as_mut_ptr().cast(), buffer.len() as u32, self.0 as _)
         };
+    }
+
+    /// The name of the function that it lies in, or nothing if this kernel cannot say.
+    #[inline(always)]
+    pub fn copy_function_name_to(self, buffer: &mut [u8]) {
+        static FORMAT: [u8; 4] = *b"%ps\0";
+        buffer[0] = 0;
+        if layout!(names_functions) != 0 {
+            let (mut arguments, length) = ([self.0], buffer.len() as u32);
+            // SAFETY: the helper writes at most the buffer's length, and reads one argument.
+            unsafe {
+                bpf_snprintf(
+                    buffer.as_mut_ptr().cast(),
+                    length,
+                    FORMAT.as_ptr().cast(),
+                    arguments.as_mut_ptr(),
+                    8,
+                )
+            };
+        }
     }
 
     #[inline(always)]

@@ -24,7 +24,7 @@ pub static PORTS: Array<u32> = Array::with_max_entries(1 << 16, 0);
 
 /// Servers whose clients are followed, each with the flags that its flows start with.
 #[map]
-pub static TARGETS: HashMap<Endpoint, u32> = HashMap::with_max_entries(256, 0);
+pub static TARGETS: HashMap<Endpoint, u32> = HashMap::with_max_entries(2048, 0);
 
 #[map]
 pub static FLOWS: LruHashMap<Endpoint, Flow> = LruHashMap::with_max_entries(1 << 15, 0);

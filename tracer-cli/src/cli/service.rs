@@ -50,7 +50,7 @@ impl Service {
         }
         if options.watch {
             let scope = Scope {
-                targets: check.targets(),
+                targets: check.targets(&survey.node),
                 ..Scope::default()
             };
             return options

@@ -78,6 +78,18 @@ impl Decoder {
         })
     }
 
+    fn function(&self, raw: &raw::Event) -> Option<String> {
+        let given = c_string(&raw.table);
+        let name = match &*given {
+            "" => self.symbols.function_at(raw.detail)?,
+            // Where there is no symbol the kernel prints the address, which must not be stored.
+            address if address.starts_with("0x") => return None,
+            name => name,
+        };
+        // The compiler appends `.isra.0` and the like, and the kernel a module's name.
+        name.split(['.', ' ']).next().map(str::to_owned)
+    }
+
     fn loss(&self, raw: &raw::Event) -> Loss {
         let reason = self.drop_reasons.get(&raw.code);
         let reason = reason.map(|name| name.trim_start_matches("SKB_DROP_REASON_"));
@@ -85,7 +97,7 @@ impl Decoder {
             reason: reason
                 .filter(|name| *name != "NOT_SPECIFIED")
                 .map(str::to_owned),
-            function: self.symbols.function_at(raw.detail).map(str::to_owned),
+            function: self.function(raw),
             route_device: raw.route_device,
             mark: raw.mark,
         }

@@ -39,6 +39,12 @@ impl Kernel {
         let drop_reasons = vmlinux.enum_names("skb_drop_reason");
         layout.drop_reason_argument = if drop_reasons.is_some() { 2 } else { ABSENT };
 
+        let helpers = vmlinux.enum_names("bpf_func_id").unwrap_or_default();
+        layout.names_functions = helpers
+            .values()
+            .any(|name| name == "BPF_FUNC_snprintf")
+            .into();
+
         let mut fill = |module, part: fn(&Btf, &mut Layout) -> Option<()>| {
             let module = read(module, Some(&vmlinux)).ok();
             part(module.as_ref().unwrap_or(&vmlinux), &mut layout).is_some()

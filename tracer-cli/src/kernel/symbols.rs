@@ -1,4 +1,4 @@
-//! Names the kernel function at an address. Addresses themselves are never stored.
+//! Names the function at an address, on a kernel too old to do that for the probes.
 
 use std::cell::OnceCell;
 use std::io::{BufRead, BufReader};
@@ -23,8 +23,7 @@ impl Symbols {
             table
         });
         let (_, name) = table[..table.partition_point(|(start, _)| *start <= address)].last()?;
-        // The compiler appends `.isra.0`, `.cold` and the like.
-        name.split('.').next()
+        Some(name)
     }
 }
 

@@ -190,7 +190,7 @@ fn gaps(kernel: &Kernel) -> Vec<String> {
             "This kernel gives no drop reasons, so drops are told apart by function.",
         ),
         (
-            !Symbols::are_visible(),
+            kernel.layout.names_functions == 0 && !Symbols::are_visible(),
             "Kernel symbols are hidden, so the function behind a drop is not named.",
         ),
         (

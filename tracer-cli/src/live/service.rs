@@ -134,13 +134,26 @@ impl ServiceCheck {
             .collect()
     }
 
-    pub fn targets(&self) -> Vec<Target> {
-        let target = |(protocol, server): &(Protocol, SocketAddr)| Target {
-            protocol: *protocol,
+    /// With the endpoints on this node, since other nodes' requests arrive translated.
+    pub fn targets(&self, node: &Node) -> Vec<Target> {
+        let target = |(protocol, server): (Protocol, SocketAddr)| Target {
+            protocol,
             address: Some(server.ip()),
             port: server.port(),
         };
-        self.ports.iter().map(target).collect()
+        let endpoints = self.ports.iter().flat_map(|&(protocol, server)| {
+            node.endpoints(protocol, server)
+                .iter()
+                .map(move |endpoint| (protocol, *endpoint))
+        });
+        let local = endpoints
+            .filter(|(_, endpoint)| node.namespaces().any(|here| here.owns(endpoint.ip())));
+        self.ports
+            .iter()
+            .copied()
+            .chain(local)
+            .map(target)
+            .collect()
     }
 
     pub fn dry_run(&self, node: &Node, effort: Effort) -> Vec<String> {

@@ -13,9 +13,9 @@ use crate::capture::{Record, Writer};
 use crate::diagnose::Cause;
 use crate::fleet::agent::gzip_pipe::GzipPipe;
 
-const DIRECTORY: &str = "/journal";
+const DIRECTORY: &str = "/run/nettrace";
 /// As old as the monitor's latest start.
-const MARKER: &str = "/journal/monitoring";
+const MARKER: &str = "/run/nettrace/monitoring";
 const MAX_ENTRIES: usize = 16;
 /// So that a frequent fault does not push a rare one out.
 const MAX_PER_CAUSE: usize = 3;
