@@ -37,14 +37,19 @@ pub fn run(lab: &mut Lab) -> Result<()> {
     println!("| Tracer | Instructions a packet | Cost | Ready, s | Gone, s | Peak RSS, MiB |");
     println!("| none | {alone:.0} | | | | |");
     for (name, line) in TRACERS {
-        // The first start reads the program from the host's disk.
-        Tracer::start(&lab.node, line)?.stop()?;
-        std::thread::sleep(Duration::from_secs(1));
+        // The clock leaps while the guest waits for the host's disk, so the least of these counts.
+        let (mut ready, mut gone) = (f64::MAX, f64::MAX);
+        for _ in 0..ROUNDS {
+            let tracer = Tracer::start(&lab.node, line)?;
+            ready = ready.min(tracer.ready_seconds);
+            gone = gone.min(tracer.stop()?.0);
+            std::thread::sleep(Duration::from_secs(1));
+        }
         let tracer = Tracer::start(&lab.node, line)?;
         lab.dns().wait_until_it_works()?;
         std::thread::sleep(Duration::from_secs(1));
-        let (ready, traced) = (tracer.ready_seconds, per_packet()?);
-        let (gone, peak) = tracer.stop()?;
+        let traced = per_packet()?;
+        let (_, peak) = tracer.stop()?;
         println!(
             "| {name} | {traced:.0} | {:.3}× | {ready:.2} | {gone:.2} | {peak:.0} |",
             traced / alone

@@ -7,7 +7,6 @@ use tracer_common::layout::ABSENT;
 use crate::kernel::{Address, Skb, layout};
 
 const STATE_BITS: u64 = 7;
-const TUPLE_WORDS: usize = 20;
 const AF_INET6: u16 = 10;
 
 #[derive(Clone, Copy)]
@@ -54,14 +53,14 @@ impl Entry {
         if self.address().is_null() {
             return None;
         }
-        let words: [u16; TUPLE_WORDS] = self.original().0.read(0);
-        let word = |offset: u32| words.get(offset as usize / 2).copied();
-        let protocol = word(layout!(tuple_protocol))?.to_ne_bytes()[0];
-        Some((
-            protocol,
-            word(layout!(tuple_source_port))?,
-            word(layout!(tuple_destination_port))?,
-        ))
+        Some(self.original().0.pick_words::<5, _>(|words| {
+            let protocol = words.at(layout!(tuple_protocol)).to_ne_bytes()[0];
+            (
+                protocol,
+                words.at(layout!(tuple_source_port)),
+                words.at(layout!(tuple_destination_port)),
+            )
+        }))
     }
 
     #[inline(always)]

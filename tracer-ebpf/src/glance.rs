@@ -39,14 +39,15 @@ pub fn is_vlan(skb: impl Fields) -> bool {
 
 #[inline(always)]
 fn has_a_port_of_interest(ip: Address) -> bool {
-    let words: [u16; 24] = ip.read(0);
-    let byte = |index: usize| words[index / 2].to_ne_bytes()[index % 2];
-    let (protocol, source, destination) = match byte(0) {
-        PLAIN_IPV4 => (byte(9), words[10], words[11]),
-        first if first >> 4 == IPV6 => (byte(6), words[20], words[21]),
-        first => return first >> 4 == 4,
-    };
-    (protocol != TCP && protocol != UDP) || is_of_interest(protocol, source, destination)
+    ip.pick_words::<6, _>(|words| {
+        let byte = |offset: u32| words.at(offset).to_ne_bytes()[offset as usize % 2];
+        let (protocol, source, destination) = match byte(0) {
+            PLAIN_IPV4 => (byte(9), words.at(20), words.at(22)),
+            first if first >> 4 == IPV6 => (byte(6), words.at(40), words.at(42)),
+            first => return first >> 4 == 4,
+        };
+        (protocol != TCP && protocol != UDP) || is_of_interest(protocol, source, destination)
+    })
 }
 
 /// NAT can change both ports before the first probe sees a packet.

@@ -56,6 +56,18 @@ impl Address {
         }
     }
 
+    /// Reads `N` eight-byte blocks, and lets `pick` take two-byte words from them by offset. Unlike
+    /// [`Self::read`], it copies nothing a second time.
+    #[inline(always)]
+    pub fn pick_words<const N: usize, T>(self, pick: impl FnOnce(Words<N>) -> T) -> T {
+        let mut blocks = MaybeUninit::<[u64; N]>::uninit();
+        // SAFETY: the helper fills the whole of `blocks`, with zeroes if the read fails.
+        pick(Words(unsafe {
+            bpf_probe_read_kernel(blocks.as_mut_ptr().cast(), (N * 8) as u32, self.0 as _);
+            blocks.assume_init_ref()
+        }))
+    }
+
     #[inline(always)]
     pub fn pointer(self, offset: u32) -> Self {
         Self(self.read(offset))
@@ -100,6 +112,19 @@ impl Address {
         let length = buffer.len() as u32;
         // SAFETY: the helper writes at most the buffer's length.
         unsafe { bpf_probe_read_kernel_str(buffer.as_mut_ptr().cast(), length, self.0 as _) };
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Words<'a, const N: usize>(&'a [u64; N]);
+
+impl<const N: usize> Words<'_, N> {
+    /// In network order, or zero past the end.
+    #[inline(always)]
+    pub fn at(self, offset: u32) -> u16 {
+        // SAFETY: the blocks hold four words each, and any bytes are a valid word.
+        let words = unsafe { core::slice::from_raw_parts(self.0.as_ptr().cast::<u16>(), N * 4) };
+        words.get(offset as usize / 2).copied().unwrap_or(0)
     }
 }
 

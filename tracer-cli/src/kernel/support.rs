@@ -14,6 +14,13 @@ pub fn now_ns() -> u64 {
         .map_or(0, |now| std::time::Duration::from(now).as_nanos() as u64)
 }
 
+/// aya parses the kernel's BTF into many small pieces, which glibc would keep once they are freed.
+pub fn release_freed_memory() {
+    // SAFETY: it has no preconditions.
+    #[cfg(target_env = "gnu")]
+    let _ = unsafe { libc::malloc_trim(0) };
+}
+
 /// Reading rules and entering pods need these, with or without eBPF.
 pub fn require_root() -> Result<()> {
     let status = fs::read_to_string("/proc/self/status")

@@ -14,7 +14,7 @@ use super::counts::Counts;
 use super::decode::Decoder;
 use super::filter::{Following, Shared, take_map};
 use super::layout::Kernel;
-use super::support::explain_refusal;
+use super::support::{explain_refusal, release_freed_memory};
 use super::symbols::Symbols;
 use crate::capture::{Event, Missed, RuleTrace, Visibility};
 
@@ -101,6 +101,7 @@ impl Tracer {
             Depth::Tracepoints => FunctionProbes::default(),
         });
         drop(types);
+        release_freed_memory();
         let ring = take_map(&mut probes, "EVENTS")?;
         // SAFETY: the ring owns its descriptor, and is never replaced while it is registered.
         let events = unsafe { AsyncFd::register(ring) }.map_err(std::io::Error::from)?;

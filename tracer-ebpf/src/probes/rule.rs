@@ -6,8 +6,9 @@ use tracer_common::event::point;
 use tracer_common::layout::ABSENT;
 
 use super::argument;
+use crate::glance::may_matter;
 use crate::kernel::{Address, Skb, layout};
-use crate::observe::glance_and_observe;
+use crate::observe::observe;
 
 const TRACE_POLICY: u8 = 1;
 const HANDLE_BITS: u32 = 42;
@@ -18,7 +19,6 @@ const CONTINUE: i32 = -1;
 const RETURN: i32 = -5;
 
 struct Step {
-    packet: Address,
     verdict: Address,
     rule: Address,
     info: Address,
@@ -30,7 +30,6 @@ impl Step {
     fn from(context: &ProbeContext) -> Self {
         if layout!(trace_pkt) == ABSENT {
             return Self {
-                packet: argument::<0>(context),
                 verdict: argument::<1>(context),
                 rule: argument::<2>(context),
                 info: argument::<3>(context),
@@ -39,7 +38,6 @@ impl Step {
         }
         let info = argument::<0>(context);
         Self {
-            packet: info.pointer(layout!(trace_pkt)),
             verdict: info.pointer(layout!(trace_verdict)),
             rule: info.pointer(layout!(trace_rule)),
             info,
@@ -50,6 +48,14 @@ impl Step {
 
 #[kprobe]
 fn nt_rule(context: ProbeContext) -> u32 {
+    let packet = match layout!(trace_pkt) {
+        ABSENT => argument::<0>(&context),
+        offset => argument::<0>(&context).pointer(offset),
+    };
+    let skb = Skb(packet.pointer(layout!(pktinfo_skb)));
+    if !may_matter(skb) {
+        return 0;
+    }
     let step = Step::from(&context);
     let base_chain = step.info.pointer(layout!(trace_basechain));
     let (verdict, handle) = match step.kind {
@@ -63,20 +69,16 @@ fn nt_rule(context: ProbeContext) -> u32 {
     if matches!(verdict, STOLEN | CONTINUE | RETURN) {
         return 0;
     }
-    glance_and_observe(
-        Skb(step.packet.pointer(layout!(pktinfo_skb))),
-        point::RULE,
-        |event| {
-            let table = base_chain.pointer(layout!(basechain_table));
-            (event.code, event.detail) = (verdict as u32, handle);
-            event.family = table.bits(layout!(table_family_bit), FAMILY_BITS) as u8;
-            table
-                .pointer(layout!(table_name))
-                .copy_string_to(&mut event.table);
-            base_chain
-                .pointer(layout!(basechain_name))
-                .copy_string_to(&mut event.chain);
-        },
-    );
+    observe(skb, point::RULE, 0, |event| {
+        let table = base_chain.pointer(layout!(basechain_table));
+        (event.code, event.detail) = (verdict as u32, handle);
+        event.family = table.bits(layout!(table_family_bit), FAMILY_BITS) as u8;
+        table
+            .pointer(layout!(table_name))
+            .copy_string_to(&mut event.table);
+        base_chain
+            .pointer(layout!(basechain_name))
+            .copy_string_to(&mut event.chain);
+    });
     0
 }
