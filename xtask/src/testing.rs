@@ -1,6 +1,7 @@
 //! The tasks that run the lab: the tests and the demo.
 
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -28,33 +29,78 @@ const REPORT_PACKAGES: [&str; 5] = [
     "tshark",
 ];
 pub const IPVS_PACKAGES: [&str; 2] = ["ipset", "ipvsadm"];
+const MATRIX_VARIABLE: &str = "NETTRACE_LAB_MATRIX";
 const BINARY_VARIABLE: &str = "NETTRACE_BINARY";
+
+type Stage = (&'static str, fn(&Shell) -> Result<()>);
+
+/// The first lane mostly waits and the second computes, so they run side by side.
+const LANES: [&[Stage]; 2] = [
+    &[
+        ("cluster", cluster),
+        ("no numgen", kube_proxy_in_a_guest),
+        ("scenarios", |sh| natively(sh, "scenarios")),
+    ],
+    &[
+        ("guests", guests_sharing_the_work),
+        ("unit tests", |sh| Ok(cmd!(sh, "cargo test --quiet").run()?)),
+        ("reports", reports),
+    ],
+];
 
 /// Runs every stage even after one fails, so that one run shows all that is wrong.
 pub fn everything(sh: &Shell) -> Result<()> {
+    // Beforehand, because apt takes one caller at a time.
+    let packages = [
+        &LAB_PACKAGES[..],
+        &CLUSTER_PACKAGES,
+        &REPORT_PACKAGES,
+        &IPVS_PACKAGES,
+        &guest::PACKAGES,
+    ]
+    .concat();
+    system::install(sh, &packages)?;
     prepare(sh)?;
-    system::install(sh, &CLUSTER_PACKAGES)?;
-    let mut summary = String::new();
-    let mut all_passed = true;
-    let mut stage = |name: &str, run: &dyn Fn() -> Result<()>| {
+    guest::fetch(sh, Kernel::Linux6_12)?;
+    let run = |sh: &Shell, (name, stage): &Stage| {
         let start = Instant::now();
-        let outcome = run().inspect_err(|error| eprintln!("{error:#}"));
-        let verdict = if outcome.is_ok() { "ok" } else { "FAILED" };
-        summary += &format!("{name:<12}{verdict:<8}{:>4} s\n", start.elapsed().as_secs());
-        all_passed &= outcome.is_ok();
+        let has_passed = stage(sh)
+            .inspect_err(|error| eprintln!("{name}: {error:#}"))
+            .is_ok();
+        let verdict = if has_passed { "ok" } else { "FAILED" };
+        (
+            has_passed,
+            format!("{name:<12}{verdict:<8}{:>4} s", start.elapsed().as_secs()),
+        )
     };
-    stage("unit tests", &|| Ok(cmd!(sh, "cargo test --quiet").run()?));
-    stage("scenarios", &|| natively(sh, "scenarios"));
-    stage("reports", &|| reports(sh));
-    stage("cluster", &|| {
-        image::write(sh, Path::new(&sh.var(BINARY_VARIABLE)?))?;
-        natively(sh, "cluster")
+    let outcomes: Vec<_> = thread::scope(|scope| {
+        let lanes = LANES.map(|lane| {
+            let sh = sh.clone();
+            scope.spawn(move || lane.iter().map(|stage| run(&sh, stage)).collect::<Vec<_>>())
+        });
+        lanes
+            .into_iter()
+            .flat_map(|lane| lane.join().expect("a stage panicked"))
+            .collect()
     });
-    stage("no numgen", &|| kube_proxy_in_a_guest(sh));
-    stage("guests", &|| in_guests(sh, &Kernel::ALL, None));
-    print!("\n{summary}");
-    ensure!(all_passed, "some tests failed");
+    println!();
+    outcomes.iter().for_each(|(_, line)| println!("{line}"));
+    ensure!(
+        outcomes.iter().all(|(has_passed, _)| *has_passed),
+        "some tests failed"
+    );
     Ok(())
+}
+
+fn cluster(sh: &Shell) -> Result<()> {
+    image::write(sh, Path::new(&sh.var(BINARY_VARIABLE)?))?;
+    natively(sh, "cluster")
+}
+
+fn guests_sharing_the_work(sh: &Shell) -> Result<()> {
+    let matrix = sh.var(MATRIX_VARIABLE).unwrap_or_else(|_| "shared".into());
+    let _matrix = sh.push_env(MATRIX_VARIABLE, matrix);
+    in_guests(sh, &Kernel::ALL, None)
 }
 
 /// Packs the binary under test as a release would, and tests what it writes.

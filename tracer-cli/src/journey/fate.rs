@@ -57,7 +57,8 @@ impl Exchange {
             outcome,
             packet: Some(packet),
         };
-        if let Some(first) = self.first_try_if_it_failed(node) {
+        let has_reply = self.response.as_ref().is_some_and(Response::is_reply);
+        if let Some(first) = has_reply.then(|| self.failed_first_try(node)).flatten() {
             let outcome = if first.loss().is_some() {
                 Outcome::Dropped
             } else {
@@ -65,7 +66,7 @@ impl Exchange {
             };
             return fate(outcome, first);
         }
-        if self.response.as_ref().is_some_and(Response::is_reply) {
+        if has_reply {
             return Fate {
                 outcome: Outcome::Answered,
                 packet: None,
@@ -113,16 +114,14 @@ impl Exchange {
         }
     }
 
-    /// A probe's SYN died on this node and its retransmission, perhaps to another backend, did not.
-    fn first_try_if_it_failed(&self, node: &Node) -> Option<&Packet> {
-        self.response
-            .as_ref()
-            .filter(|response| response.is_reply() && !self.is_lossy)?;
+    /// A SYN that got no further than this node, and was sent again, perhaps to another backend.
+    pub fn failed_first_try(&self, node: &Node) -> Option<&Packet> {
         let mut tries = self
             .going(Direction::Request)
             .filter(|one| one.content().has_flag(Content::SYN));
         let (first, _) = (tries.next()?, tries.next()?);
-        (first.loss().is_some() || self.ending(first, node) == Outcome::Vanished).then_some(first)
+        let has_vanished = !self.is_lossy && self.ending(first, node) == Outcome::Vanished;
+        (first.loss().is_some() || has_vanished).then_some(first)
     }
 
     /// A switch flooded it here, though it was for another machine, which may well have got it too.

@@ -36,6 +36,8 @@ struct Flight {
     sent: Instant,
     timeout: Duration,
     fate_seen: Option<Instant>,
+    /// What a retransmission got, kept back until the first SYN's fate is seen.
+    second_try: Option<Response>,
 }
 
 impl Session {
@@ -81,9 +83,19 @@ impl Session {
                 ended.extend(more);
             }
             for flight in &mut flights {
+                if let Some(index) = ended
+                    .iter()
+                    .position(|(id, response)| *id == flight.id && response.is_reply())
+                    && self.is_first_try_held(flight.id)
+                {
+                    flight.second_try = Some(ended.remove(index).1);
+                }
                 if ended.iter().all(|(id, _)| *id != flight.id) && self.is_over(flight) {
                     flight.task.abort();
-                    ended.push((flight.id, Response::Silence));
+                    ended.push((
+                        flight.id,
+                        flight.second_try.take().unwrap_or(Response::Silence),
+                    ));
                 }
             }
             for (id, response) in ended {
@@ -113,6 +125,14 @@ impl Session {
         Some(self.analysis.probe(id)?.fate(&self.survey.node).outcome)
     }
 
+    fn is_first_try_held(&self, id: ProbeId) -> bool {
+        let exchange = self.analysis.probe(id);
+        let first = exchange
+            .as_ref()
+            .and_then(|one| one.failed_first_try(&self.survey.node));
+        first.is_some_and(|packet| packet.loss().is_none())
+    }
+
     fn is_over(&self, flight: &mut Flight) -> bool {
         let (outcome, waited) = (self.outcome_of(flight.id), flight.sent.elapsed());
         let is_seen = outcome.is_some_and(|outcome| {
@@ -123,7 +143,10 @@ impl Session {
         } else {
             None
         };
-        let is_held = outcome == Some(Outcome::Vanished) && flight.timeout >= self.timeout;
+        // A packet that waits for its own pod's look-up has not been seen at all.
+        let is_out_of_sight =
+            matches!(outcome, Some(Outcome::Vanished | Outcome::Unseen)) && self.tracer.is_some();
+        let is_held = is_out_of_sight && flight.timeout >= self.timeout;
         // A datagram may still draw a reply, though it needs none.
         let grace = if outcome == Some(Outcome::Delivered) {
             GRACE * 10
@@ -195,6 +218,7 @@ impl Session {
                 sent: Instant::now(),
                 timeout,
                 fate_seen: None,
+                second_try: None,
             });
         }
         Ok(flights)

@@ -140,7 +140,7 @@ fn pack_initramfs(sh: &Shell, root: &Path, release: &str, busybox: &Path) -> Res
         }
     }
     let (packed, initramfs) = (
-        root.join(format!("initramfs.{}", std::process::id())),
+        root.join(staging.path().file_name().unwrap_or_default()),
         root.join("initramfs"),
     );
     sh.write_file(

@@ -19,9 +19,9 @@ use crate::platform::Architecture;
 use crate::system;
 use image::Image;
 
-const PACKAGES: [&str; 3] = ["busybox-static", "kmod", "qemu-system-x86"];
+pub const PACKAGES: [&str; 3] = ["busybox-static", "kmod", "qemu-system-x86"];
 const ARM64_PACKAGES: [&str; 1] = ["qemu-system-arm"];
-const HANG_LIMIT: &str = "20m";
+const HANG_LIMIT: &str = "25m";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kernel {
@@ -56,6 +56,11 @@ impl Kernel {
 
 pub fn seen_from_arm64(path: &Path) -> PathBuf {
     PathBuf::from(format!("/machine{}", path.display()))
+}
+
+/// Makes a kernel ready, so that two runs at once do not both fetch it.
+pub fn fetch(sh: &Shell, kernel: Kernel) -> Result<()> {
+    Image::get(sh, kernel).map(drop)
 }
 
 /// Runs `command` in one guest, whose console is this terminal.
