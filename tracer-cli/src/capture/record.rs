@@ -10,10 +10,6 @@ use crate::node::{NetnsId, Node};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "nearly every record is an event, the large one"
-)]
 pub enum Record {
     Question(Question),
     Visibility(Visibility),
