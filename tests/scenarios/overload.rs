@@ -89,7 +89,7 @@ fn reply_outlives_its_entry_in_the_flow_table(lab: &mut Lab) -> Result<()> {
     )?;
     let mut message = [0; 512];
     let (length, client) = slow.recv_from(&mut message)?;
-    load.run(|sent| sent < 70_000)?;
+    load.run(|sent| sent < 120_000)?;
     message[2] |= 0x80;
     slow.send_to(&message[..length], client)?;
     patient.recv(&mut message)?;

@@ -56,21 +56,26 @@ impl Lab {
 }
 
 impl Load {
-    /// Sends each query from a new socket, as resolvers do, for as long as `goes_on` says, given
+    /// Sends two queries from each new socket, as glibc does, for as long as `goes_on` says, given
     /// the number so far. Returns that number, and fails if an awaited answer does not come.
     pub fn run(&self, goes_on: impl Fn(u64) -> bool + Send) -> Result<u64> {
         let family = Family::of(self.server.ip());
         self.client.enter(move || {
             let (start, mut sent, mut message) = (Instant::now(), 0, query(API_NAME, family));
+            let mut id = fastrand::u16(..);
             while goes_on(sent) {
                 let mut sockets = Vec::new();
-                for _ in 0..BURST {
+                for _ in 0..BURST / 2 {
                     let socket = sockets.push_mut(UdpSocket::bind((family.any(), 0))?);
-                    message[..2].copy_from_slice(&fastrand::u16(..).to_be_bytes());
-                    socket.send_to(&message, self.server)?;
+                    for _ in 0..2 {
+                        id = id.wrapping_add(1);
+                        message[..2].copy_from_slice(&id.to_be_bytes());
+                        socket.send_to(&message, self.server)?;
+                    }
                 }
                 for socket in sockets.iter().filter(|_| self.awaits_answers) {
                     socket.set_read_timeout(Some(Duration::from_secs(20)))?;
+                    socket.recv(&mut [0; 512])?;
                     socket.recv(&mut [0; 512])?;
                 }
                 sent += BURST;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,7 @@ const ORIGINAL: u16 = 1;
 const REPLY: u16 = 2;
 const FILTER: u16 = 25;
 const FILTER_ORIGINAL: u16 = 1;
+const FILTER_BY_DESTINATION: u32 = 1 << 1;
 const FILTER_BY_PROTOCOL: u32 = 1 << 3;
 const ADDRESSES: u16 = 1;
 const TRANSPORT: u16 = 2;
@@ -87,15 +88,19 @@ impl Conntrack {
         let wanted: HashSet<_> = services.iter().copied().collect();
         let mut udp = Vec::new();
         for family in [Family::Ip, Family::Ip6] {
-            if services
+            let mut addresses = wanted
                 .iter()
-                .any(|address| Family::of(*address) == family)
-            {
-                let entries =
-                    connection.dump(GET_ENTRIES, &only_udp().into_message(family as u8))?;
-                let pins = entries.iter().filter_map(|entry| udp_pin(&entry.payload));
-                udp.extend(pins.filter(|pin| wanted.contains(&pin.service.ip())));
-            }
+                .filter(|address| Family::of(**address) == family);
+            let only = match (addresses.next(), addresses.next()) {
+                (None, _) => continue,
+                // Some kernels get the comparison of IPv6 addresses backwards.
+                (Some(IpAddr::V4(only)), None) => Some(*only),
+                _ => None,
+            };
+            let entries =
+                connection.dump(GET_ENTRIES, &only_udp_to(only).into_message(family as u8))?;
+            let pins = entries.iter().filter_map(|entry| udp_pin(&entry.payload));
+            udp.extend(pins.filter(|pin| wanted.contains(&pin.service.ip())));
         }
         Ok(Some(Self {
             count: sum(&totals, TOTAL_ENTRIES),
@@ -107,10 +112,18 @@ impl Conntrack {
     }
 }
 
-/// Spares copying every TCP entry. Kernels that predate filters ignore it.
-fn only_udp() -> Writer {
-    let tuple = Writer::default().nested(TRANSPORT, Writer::default().bytes(PROTOCOL, &[UDP]));
-    let filter = Writer::default().bytes(FILTER_ORIGINAL, &FILTER_BY_PROTOCOL.to_ne_bytes());
+/// Spares copying every other entry. Kernels that predate filters ignore it.
+fn only_udp_to(address: Option<Ipv4Addr>) -> Writer {
+    let mut tuple = Writer::default().nested(TRANSPORT, Writer::default().bytes(PROTOCOL, &[UDP]));
+    let mut fields = FILTER_BY_PROTOCOL;
+    if let Some(address) = address {
+        tuple = tuple.nested(
+            ADDRESSES,
+            Writer::default().bytes(DESTINATION.ipv4, &address.octets()),
+        );
+        fields |= FILTER_BY_DESTINATION;
+    }
+    let filter = Writer::default().bytes(FILTER_ORIGINAL, &fields.to_ne_bytes());
     Writer::default()
         .nested(ORIGINAL, tuple)
         .nested(FILTER, filter)

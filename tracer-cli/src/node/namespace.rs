@@ -49,8 +49,8 @@ impl Namespace {
         })
     }
 
-    /// Adds the rest, and returns a sentence for each part that could not be read.
-    pub(super) fn complete(&mut self) -> io::Result<Vec<String>> {
+    /// Adds the rest, but for the rules.
+    pub(super) fn complete(&mut self) -> io::Result<()> {
         let route = Connection::open(NETLINK_ROUTE)?;
         for link in &mut self.links {
             link.programs
@@ -60,9 +60,13 @@ impl Namespace {
             .inspect_err(|error| log::debug!("sock_diag: {error}"))
             .ok();
         self.sysctls = Sysctls::read(&self.links);
-        let (rules, gaps) = Ruleset::read();
+        Ok(())
+    }
+
+    /// Takes what [`Ruleset::read`] gave, and returns its sentences on what could not be read.
+    pub(super) fn set_rules(&mut self, (rules, gaps): (Ruleset, Vec<String>)) -> Vec<String> {
         (self.rules, self.rules_incomplete) = (rules, !gaps.is_empty());
-        Ok(gaps)
+        gaps
     }
 
     pub fn link(&self, index: u32) -> Option<&Link> {

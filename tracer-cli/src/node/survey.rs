@@ -15,7 +15,7 @@ use super::pods;
 use super::process::Process;
 use super::route::NeighbourTable;
 use super::snapshot::Node;
-use crate::netfilter::{Conntrack, Ipvs, ProxyMode, missing_features};
+use crate::netfilter::{Conntrack, Ipvs, ProxyMode, Ruleset, missing_features};
 use crate::netlink::Connection;
 use crate::platform::abi::NETLINK_ROUTE;
 
@@ -50,6 +50,8 @@ impl Survey {
 
     fn read(focus: &Focus) -> Result<Self> {
         let (taken_ns, own) = (crate::kernel::now_ns(), Netns::current()?);
+        // On a large node the rules take as long as all the rest.
+        let rules = std::thread::Builder::new().spawn(Ruleset::read)?;
         let (root, processes) = (node_root(own.id), Process::all());
         let route = Connection::open(NETLINK_ROUTE)?;
         let mut node = Node {
@@ -70,7 +72,7 @@ impl Survey {
             kubernetes: Kubernetes::read(&root, &processes, own.id, true),
             ..Node::default()
         };
-        node.gaps = node.host.complete()?;
+        node.host.complete()?;
         node.host.name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
         node.host.resolv_conf = root
             .read("/etc/resolv.conf")
@@ -80,6 +82,10 @@ impl Survey {
         let pod_directories = pod_directories(&root);
         let mut handles = add_pods(&mut node, &route, &processes, &pod_directories, focus);
         handles.insert(own.id, own);
+        let rules = rules
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        node.gaps.extend(node.host.set_rules(rules));
         if let Some(name) = &focus.node_name {
             node.host.name.clone_from(name);
         }
@@ -128,7 +134,11 @@ fn add_pods(
         let read = candidate.netns.enter(|| {
             let mut pod = Namespace::outline(id)?;
             let is_ours = is_named || links.iter().any(|link| pods::is_pod(&pod, link));
-            is_ours.then(|| pod.complete().map(|_| pod)).transpose()
+            if is_ours {
+                pod.complete()?;
+                pod.set_rules(Ruleset::read());
+            }
+            std::io::Result::Ok(is_ours.then_some(pod))
         });
         match read.and_then(|inner| inner) {
             Ok(None) => {}
@@ -150,9 +160,9 @@ fn add_pods(
     }
     if let Some(first) = unexplored.first() {
         node.gaps.push(format!(
-            "{} of the node's veths, such as {}, lead to namespaces that cannot be opened from here, \
-             so packets are not followed into them. In a pod, nettrace needs hostPID.",
-            unexplored.len(),
+            "Packets are not followed past {}, such as {}, whose other end cannot be opened from here. \
+             In a pod, nettrace needs hostPID.",
+            crate::diagnose::count(unexplored.len(), "veth"),
             first.name
         ));
     }

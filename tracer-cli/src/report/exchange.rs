@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::hops::{Hop, hops};
+use super::hops::Hop;
+use super::narration::hops;
 use crate::capture::{Content, Response, Role, response_code_name};
 use crate::diagnose::{Case, list};
 use crate::journey::{Exchange, Outcome, Packet};

@@ -7,6 +7,7 @@ mod html;
 mod journey_text;
 mod json;
 mod markdown;
+mod narration;
 mod node_table;
 mod nodes;
 mod page;

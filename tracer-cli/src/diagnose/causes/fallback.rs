@@ -270,7 +270,8 @@ fn beyond_the_node(case: &Case) -> Finding {
         )]),
     };
     finding.evidence(control).fix(format!(
-        "Run `{}` on {peer}, and repeat this command meanwhile.",
+        "Run `{}` on {peer}, and repeat this command meanwhile. With --write on both, \
+         `nettrace replay` joins them; `nettrace fleet` does all of that.",
         watch_command(case)
     ))
 }
