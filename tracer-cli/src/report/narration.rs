@@ -1,7 +1,7 @@
 //! Puts a packet's events into words.
 
 use super::hops::{Hop, HopKind};
-use crate::capture::{Content, Event, Headers, Point, RuleStep};
+use crate::capture::{Content, Event, Point, RuleStep};
 use crate::diagnose::{Case, rule_of};
 use crate::journey::{Outcome, Packet};
 use crate::net::{Direction, Family, Hook, Tuple};
