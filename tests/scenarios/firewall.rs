@@ -11,7 +11,9 @@ use lab::wiring::TUNNEL_PORT;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        dropped(rule_drops_the_request).exhaustive().in_guests_too(),
+        dropped(rule_drops_the_request)
+            .exhaustive()
+            .in_each_guest_too(),
         dropped(rule_drops_the_reply).routed().exhaustive(),
         dropped(firewalld_rejects).remote_backend().exhaustive(),
         dropped(docker_set_the_forward_policy)

@@ -127,7 +127,7 @@ fn no_module_btf_and_a_rule(lab: &mut Lab) -> Result<()> {
     }
     let chain = lab.add_rule(&lab.node, "forward", "udp dport 53 drop")?;
     let report = lab.diagnose(&lab.dns().on_a_restricted_kernel())?;
-    report.mentions("visibility.gaps", "no BTF for conntrack")?;
+    report.mentions("visibility.gaps", "no BTF for nf_tables")?;
     report.finding_has(&[("rule.chain", &chain)])
 }
 

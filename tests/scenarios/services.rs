@@ -17,7 +17,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .resembles("kube-proxy-not-syncing")
             .resembles("kernel-feature-missing")
             .exhaustive()
-            .in_guests_too(),
+            .in_each_guest_too(),
         Scenario::broken(RULES_MISSING, one_service_is_unallocated)
             .modes(&[Mode::Nftables])
             .resembles(PORT_UNDEFINED),

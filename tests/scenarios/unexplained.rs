@@ -13,7 +13,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .remote_backend()
             .resembles("route-missing")
             .exhaustive()
-            .in_guests_too(),
+            .in_each_guest_too(),
         Scenario::inconclusive(BEYOND, switch_loses_the_tunnel)
             .overlay()
             .resembles("mtu-blackhole"),
@@ -23,7 +23,7 @@ pub fn scenarios() -> Vec<Scenario> {
         dropped(uplink_queue_has_no_room)
             .remote_backend()
             .exhaustive()
-            .in_guests_too(),
+            .in_each_guest_too(),
         dropped(queue_to_the_client_has_no_room).routed(),
         dropped(ipsec_policy_blocks_the_server),
         dropped(reply_is_for_another_mac).routed(),

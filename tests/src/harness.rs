@@ -83,7 +83,7 @@ fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
     // The two guests' seeds are neighbours, so each takes every other one.
     let is_shared = env::var("NETTRACE_LAB_MATRIX").is_ok_and(|matrix| matrix == "shared");
     let is_the_other_guests =
-        is_shared && *venue == Venue::Guests && (index as u64 + seed) % 2 == 1;
+        is_shared && !scenario.in_each_guest && (index as u64 + seed) % 2 == 1;
     let runs_here = match (is_guest(), is_old_guest()) {
         (false, _) => *venue != Venue::Guests,
         (true, false) => full || (*venue != Venue::Native && !is_the_other_guests),

@@ -43,6 +43,7 @@ pub struct Scenario {
     pub(crate) families: Vec<Family>,
     pub(crate) exhaustive: bool,
     pub(crate) in_old_guests: bool,
+    pub(crate) in_each_guest: bool,
     shape: Shape,
     body: Box<dyn Body>,
 }
@@ -59,6 +60,7 @@ impl Scenario {
             families: vec![Family::V4, Family::V6],
             exhaustive: false,
             in_old_guests: false,
+            in_each_guest: false,
             shape: Shape::default(),
             body: Box::new(body),
         }
@@ -135,10 +137,16 @@ impl Scenario {
         self
     }
 
+    /// In both guests even when they share the work, as the Core scenarios are.
+    pub fn in_each_guest_too(mut self) -> Self {
+        self.in_each_guest = true;
+        self.in_guests_too()
+    }
+
     /// Also on Linux 5.10, which has time for only a few.
     pub fn in_old_guests_too(mut self) -> Self {
         self.in_old_guests = true;
-        self.in_guests_too()
+        self.in_each_guest_too()
     }
 
     /// Makes the guest itself the node, for limits that only its first namespace can see and set.

@@ -40,11 +40,11 @@ const LANES: [&[Stage]; 2] = [
         ("cluster", cluster),
         ("no numgen", kube_proxy_in_a_guest),
         ("scenarios", |sh| natively(sh, "scenarios")),
+        ("reports", reports),
     ],
     &[
         ("guests", guests_sharing_the_work),
         ("unit tests", |sh| Ok(cmd!(sh, "cargo test --quiet").run()?)),
-        ("reports", reports),
     ],
 ];
 

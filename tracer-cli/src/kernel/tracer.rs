@@ -111,7 +111,7 @@ impl Tracer {
                 tracepoints: true,
                 function_probes,
                 rule_trace,
-                gaps: gaps(&kernel),
+                gaps: gaps(&kernel, function_probes),
             },
             events,
             counts: Counts::take(&mut probes, &essential)?,
@@ -184,8 +184,14 @@ fn offered(attached: FunctionProbes) -> (bool, RuleTrace) {
     (attached.hooks, rule_trace)
 }
 
-fn gaps(kernel: &Kernel) -> Vec<String> {
+fn gaps(kernel: &Kernel, has_function_probes: bool) -> Vec<String> {
     let gaps = [
+        (
+            has_function_probes
+                && !kernel.knows_rules
+                && std::path::Path::new("/sys/module/nf_tables").exists(),
+            "There is no BTF for nf_tables, so function probes cannot trace its rules.",
+        ),
         (
             kernel.drop_reasons.is_none(),
             "This kernel gives no drop reasons, so drops are told apart by function.",
