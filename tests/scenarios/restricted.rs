@@ -121,11 +121,11 @@ fn release_is_oddly_named(lab: &mut Lab) -> Result<()> {
 }
 
 fn no_module_btf_and_a_rule(lab: &mut Lab) -> Result<()> {
+    let chain = lab.add_rule(&lab.node, "forward", "udp dport 53 drop")?;
     for module in ["nf_conntrack", "nf_tables"] {
         lab.node
             .enter(|| bind("/dev/null", &format!("/sys/kernel/btf/{module}")))?;
     }
-    let chain = lab.add_rule(&lab.node, "forward", "udp dport 53 drop")?;
     let report = lab.diagnose(&lab.dns().on_a_restricted_kernel())?;
     report.mentions("visibility.gaps", "no BTF for nf_tables")?;
     report.finding_has(&[("rule.chain", &chain)])
