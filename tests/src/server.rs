@@ -2,11 +2,13 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
+use nix::sys::socket::{SockaddrStorage, recvfrom};
 use socket2::{Domain, Socket, Type};
 
 use crate::host::Host;
@@ -47,7 +49,7 @@ impl Server {
         Self::start(host, bind(host, address, Type::DGRAM)?, move |socket| {
             let (socket, answer) = (UdpSocket::from(socket.try_clone()?), answer.clone());
             let mut request = [0; 2048];
-            let (length, client) = socket.recv_from(&mut request)?;
+            let (length, client) = receive_from(&socket, &mut request)?;
             thread::spawn(move || {
                 answer(&request[..length]).map(|reply| socket.send_to(&reply, client))
             });
@@ -96,6 +98,19 @@ impl Drop for Server {
         let _ = self.socket.shutdown(Shutdown::Read);
         let _ = self.thread.take().map(JoinHandle::join);
     }
+}
+
+/// The standard library's can panic on a socket that has been shut down, where there is no sender.
+pub(crate) fn receive_from(
+    socket: &UdpSocket,
+    buffer: &mut [u8],
+) -> io::Result<(usize, SocketAddr)> {
+    let (length, sender) = recvfrom::<SockaddrStorage>(socket.as_raw_fd(), buffer)?;
+    let sender = sender.and_then(|sender| {
+        let v4 = sender.as_sockaddr_in().map(|v4| SocketAddr::from(*v4));
+        v4.or_else(|| sender.as_sockaddr_in6().map(|v6| SocketAddr::from(*v6)))
+    });
+    Ok((length, sender.ok_or(io::ErrorKind::NotConnected)?))
 }
 
 /// A socket of one IP family only, bound inside `host`.

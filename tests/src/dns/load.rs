@@ -14,7 +14,7 @@ use super::{API_NAME, PORT};
 use crate::cluster::Lab;
 use crate::host::Host;
 use crate::plan::Family;
-use crate::server::{Server, bind};
+use crate::server::{Server, bind, receive_from};
 
 /// Fewer than a socket's buffer holds, so that the load itself loses nothing.
 const BURST: u64 = 50;
@@ -42,7 +42,7 @@ impl Lab {
             .local_dns
             .push(Server::start(&self.local, socket, move |_| {
                 let mut message = [0; 2048];
-                let (length, client) = reflector.recv_from(&mut message)?;
+                let (length, client) = receive_from(&reflector, &mut message)?;
                 message[2] |= 0x80;
                 reflector.send_to(&message[..length], client).map(drop)
             })?);
