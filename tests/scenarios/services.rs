@@ -1,12 +1,16 @@
 //! Faults in what kube-proxy wrote for a cluster IP.
 
+use std::io::{Read, Write};
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::Result;
 use lab::cluster::{KUBE_DNS, Lab, NODE, TARGET_PORT, WEB};
 use lab::proxy::Mode;
 use lab::question::Question;
 use lab::scenario::Scenario;
+use lab::server::{PAGE, Server};
+use socket2::SockRef;
 
 const RULES_MISSING: &str = "service-rules-missing";
 const PORT_UNDEFINED: &str = "service-port-undefined";
@@ -38,6 +42,9 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::healthy(local_policy_with_a_local_pod).resembles("no-local-endpoints"),
         Scenario::broken("endpoint-unreachable", one_endpoint_of_four_is_gone)
             .resembles("neighbour-table-full"),
+        Scenario::broken("endpoint-unreachable", gone_beside_endpoints_that_reset),
+        Scenario::broken("endpoint-unreachable", gone_endpoint_is_counted)
+            .resembles("packet-dropped"),
     ]
 }
 
@@ -91,10 +98,36 @@ fn local_policy_with_a_local_pod(lab: &mut Lab) -> Result<()> {
     lab.diagnose(&lab.web()).map(drop)
 }
 
-fn one_endpoint_of_four_is_gone(lab: &mut Lab) -> Result<()> {
-    lab.scale_web(3)?;
+fn add_a_gone_endpoint(lab: &mut Lab) -> Result<SocketAddr> {
     let gone = SocketAddr::new(lab.plan.pod(lab.family(), NODE, 200), TARGET_PORT);
     lab.edit_service(WEB, |service| service.endpoints.push(gone))?;
+    Ok(gone)
+}
+
+fn one_endpoint_of_four_is_gone(lab: &mut Lab) -> Result<()> {
+    lab.scale_web(3)?;
+    let gone = add_a_gone_endpoint(lab)?;
     lab.diagnose(&lab.web().repeated(100))?
         .finding_mentions(gone.ip())
+}
+
+/// A SYN that waits for the gone endpoint is sent again, and reaches one that ends in a reset.
+fn gone_beside_endpoints_that_reset(lab: &mut Lab) -> Result<()> {
+    lab.servers.local_web.clear();
+    let server = Server::tcp(&lab.local, lab.any(TARGET_PORT), |mut stream| match stream
+        .read(&mut [0])?
+    {
+        0 => SockRef::from(&stream).set_linger(Some(Duration::ZERO)),
+        _ => stream.write_all(&PAGE),
+    })?;
+    lab.servers.local_web.push(server);
+    let gone = add_a_gone_endpoint(lab)?;
+    lab.diagnose(&lab.web().repeated(100))?
+        .finding_mentions(gone.ip())
+}
+
+fn gone_endpoint_is_counted(lab: &mut Lab) -> Result<()> {
+    let gone = add_a_gone_endpoint(lab)?;
+    let question = lab.web().repeated(100).with("--count 20 --interval 5ms");
+    lab.diagnose(&question)?.finding_mentions(gone.ip())
 }

@@ -16,7 +16,7 @@ use crate::machine::patience;
 use crate::plan::Family;
 
 /// More than one packet's worth, so that a fetch also tests the path's MTU.
-const PAGE: [u8; 4000] = [b'.'; 4000];
+pub const PAGE: [u8; 4000] = [b'.'; 4000];
 
 /// Serves until dropped, and then frees its port.
 #[must_use = "a server stops when it is dropped"]

@@ -136,15 +136,27 @@ impl Exchange {
 
     pub(super) fn add(&mut self, event: Event) {
         self.is_waiting = false;
-        let same = self
-            .packets
-            .iter_mut()
-            .rev()
-            .find(|packet| packet.matches(event.direction, &event.headers));
-        match same.filter(|packet| !packet.would_restart(&event)) {
+        match self.packet_of(&event) {
             Some(packet) => packet.push(event),
             None => self.packets.push(Packet::new(event)),
         }
+    }
+
+    /// Retransmissions can have the same headers. An event is the latest one's, unless that has
+    /// gone its way and an earlier one is still waiting here, as for a neighbour look-up.
+    fn packet_of(&mut self, event: &Event) -> Option<&mut Packet> {
+        let mut alike = self
+            .packets
+            .iter_mut()
+            .rev()
+            .filter(|packet| packet.matches(event.direction, &event.headers));
+        let latest = alike.next().filter(|latest| !latest.would_restart(event))?;
+        if latest.may_go_on_to(event) {
+            return Some(latest);
+        }
+        alike
+            .find(|earlier| earlier.is_held_in(event.netns))
+            .or(Some(latest))
     }
 
     /// Leaves only what happened to the packets themselves. Call it before asking for the fate.

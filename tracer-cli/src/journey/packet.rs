@@ -91,6 +91,30 @@ impl Packet {
         self.first().point == event.point && place(self.first()) == place(event)
     }
 
+    pub(super) fn may_go_on_to(&self, event: &Event) -> bool {
+        let last = self.last_of_its_own();
+        match last.point {
+            Point::Transmit => last.headers.tuple == event.headers.tuple,
+            _ => self.is_held_in(event.netns),
+        }
+    }
+
+    /// It came into the namespace, and has neither left nor ended.
+    pub(super) fn is_held_in(&self, netns: NetnsId) -> bool {
+        let last = self.last_of_its_own();
+        last.netns == netns && !is_an_exit(last)
+    }
+
+    /// Passes over the drops of a sniffer's copies.
+    fn last_of_its_own(&self) -> &Event {
+        let is_own = |event: &&Event| {
+            event
+                .loss()
+                .is_none_or(|loss| loss.kind() != LossKind::Harmless)
+        };
+        self.events.iter().rfind(is_own).unwrap_or(self.last())
+    }
+
     pub(super) fn shrink(&mut self) {
         self.events.shrink_to_fit();
     }
@@ -105,16 +129,10 @@ impl Packet {
     pub(super) fn insert_rule(&mut self, netns: NetnsId, tunnel: Option<Tuple>, step: RuleStep) {
         let is_here =
             |event: &Event| event.netns == netns && event.tunnel.is_some() == tunnel.is_some();
-        let is_exit = |event: &Event| {
-            matches!(
-                event.point,
-                Point::Transmit | Point::Drop(_) | Point::Socket
-            )
-        };
         let exit = self
             .events
             .iter()
-            .position(|event| is_here(event) && is_exit(event));
+            .position(|event| is_here(event) && is_an_exit(event));
         let after = || Some(self.events.iter().rposition(is_here)? + 1);
         let Some(index) = exit
             .or_else(after)
@@ -139,4 +157,12 @@ impl Packet {
     pub(super) fn drop_copies(&mut self, node: &Node) {
         copies::remove(&mut self.events, node);
     }
+}
+
+/// The packet leaves its namespace here, or ends.
+fn is_an_exit(event: &Event) -> bool {
+    matches!(
+        event.point,
+        Point::Transmit | Point::Drop(_) | Point::Socket
+    )
 }

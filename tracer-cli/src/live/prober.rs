@@ -17,8 +17,9 @@ use crate::probe::{Opened, Plan};
 const POLL: Duration = Duration::from_millis(5);
 /// A drop may be of a mere copy, so the socket gets a moment more to prove it wrong.
 const GRACE: Duration = Duration::from_millis(20);
-/// A neighbour look-up fails after three seconds, and only then is the packet dropped.
-const NEIGHBOUR_WAIT: Duration = Duration::from_millis(3500);
+/// A neighbour look-up fails after three seconds and some slack in the kernel's timers, and only
+/// then is the packet dropped.
+const NEIGHBOUR_WAIT: Duration = Duration::from_millis(4500);
 /// Once one probe has shown a fault, the rest are not worth a time-out.
 const STRAGGLER_WAIT: Duration = Duration::from_millis(100);
 
@@ -33,9 +34,11 @@ pub enum Pace {
 struct Flight {
     id: ProbeId,
     task: AbortHandle,
-    sent: Instant,
+    launched_ns: u64,
     timeout: Duration,
-    fate_seen: Option<Instant>,
+    /// It is worth [`NEIGHBOUR_WAIT`] to learn what became of a packet that is out of sight.
+    is_patient: bool,
+    fate_seen_ns: Option<u64>,
     /// What a retransmission got, kept back until the first SYN's fate is seen.
     second_try: Option<Response>,
 }
@@ -73,6 +76,8 @@ impl Session {
                 flights.extend(self.launch(batch, &mut tasks)?);
                 next_launch += gap.max(Duration::from_millis(1));
             }
+            // Read before the sockets and the ring are, so that a stall here is no time-out.
+            let now_ns = now_ns();
             let finished = tokio::select! {
                 Some(Ok(finished)) = tasks.join_next() => Some(finished),
                 () = sleep(POLL) => None,
@@ -90,7 +95,7 @@ impl Session {
                 {
                     flight.second_try = Some(ended.remove(index).1);
                 }
-                if ended.iter().all(|(id, _)| *id != flight.id) && self.is_over(flight) {
+                if ended.iter().all(|(id, _)| *id != flight.id) && self.is_over(flight, now_ns) {
                     flight.task.abort();
                     ended.push((
                         flight.id,
@@ -133,40 +138,44 @@ impl Session {
         first.is_some_and(|packet| packet.loss().is_none())
     }
 
-    fn is_over(&self, flight: &mut Flight) -> bool {
-        let (outcome, waited) = (self.outcome_of(flight.id), flight.sent.elapsed());
-        let is_seen = outcome.is_some_and(|outcome| {
-            outcome.is_final() || self.is_settled_by_the_node(flight.id, outcome)
-        });
-        flight.fate_seen = if is_seen {
-            flight.fate_seen.or(Some(Instant::now()))
-        } else {
-            None
+    fn is_over(&self, flight: &mut Flight, now_ns: u64) -> bool {
+        let since = |time_ns| Duration::from_nanos(now_ns.saturating_sub(time_ns));
+        let Some(exchange) = self.analysis.probe(flight.id) else {
+            return true;
         };
+        let sent_ns = exchange
+            .request()
+            .map_or(flight.launched_ns, |request| request.first().time_ns);
+        // How the second try's connection then ends says nothing about the first.
+        if flight.second_try.is_some() {
+            return !self.is_first_try_held(flight.id) || since(sent_ns) >= NEIGHBOUR_WAIT;
+        }
+        let outcome = exchange.fate(&self.survey.node).outcome;
+        let is_seen = outcome.is_final() || self.is_settled_by_the_node(&exchange, outcome);
+        flight.fate_seen_ns = is_seen.then(|| flight.fate_seen_ns.unwrap_or_else(self::now_ns));
         // A packet that waits for its own pod's look-up has not been seen at all.
         let is_out_of_sight =
-            matches!(outcome, Some(Outcome::Vanished | Outcome::Unseen)) && self.tracer.is_some();
-        let is_held = is_out_of_sight && flight.timeout >= self.timeout;
+            matches!(outcome, Outcome::Vanished | Outcome::Unseen) && self.tracer.is_some();
+        let timeout = if is_out_of_sight && flight.is_patient {
+            flight.timeout.max(NEIGHBOUR_WAIT)
+        } else {
+            flight.timeout
+        };
         // A datagram may still draw a reply, though it needs none.
-        let grace = if outcome == Some(Outcome::Delivered) {
+        let grace = if outcome == Outcome::Delivered {
             GRACE * 10
         } else {
             GRACE
         };
-        flight.fate_seen.is_some_and(|seen| seen.elapsed() >= grace)
-            || waited
-                >= flight.timeout.max(if is_held {
-                    NEIGHBOUR_WAIT
-                } else {
-                    Duration::ZERO
-                })
+        flight.fate_seen_ns.is_some_and(|seen| since(seen) >= grace) || since(sent_ns) >= timeout
     }
 
     /// No drop is reported for a SYN that meets a full accept queue.
-    fn is_settled_by_the_node(&self, id: ProbeId, outcome: Outcome) -> bool {
+    fn is_settled_by_the_node(&self, exchange: &Exchange, outcome: Outcome) -> bool {
         let has_full_queue = || {
-            let (exchange, node) = (self.analysis.probe(id)?, &self.survey.node);
-            let socket = node
+            let socket = self
+                .survey
+                .node
                 .namespace(exchange.request()?.last().netns)?
                 .socket_for(exchange.protocol, exchange.backend())?;
             Some(exchange.packets.len() == 1 && socket.queued > socket.capacity)
@@ -201,6 +210,7 @@ impl Session {
                 socket.as_ref().map_or(nowhere, |socket| socket.client),
             )?;
             let timeout = plan.timeout;
+            let is_patient = plan.role == Role::Main || timeout >= self.timeout;
             let task = tasks.spawn(async move {
                 match socket {
                     Ok(socket) => (id, socket.run(plan).await),
@@ -215,9 +225,10 @@ impl Session {
             flights.push(Flight {
                 id,
                 task,
-                sent: Instant::now(),
+                launched_ns: now_ns(),
                 timeout,
-                fate_seen: None,
+                is_patient,
+                fate_seen_ns: None,
                 second_try: None,
             });
         }
