@@ -7,6 +7,9 @@ use bytemuck::{Pod, Zeroable};
 /// The offset of a field, or the index of an argument, that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
 
+/// The probes call this as a helper, and the loader turns each call into one of `bpf_rdonly_cast`.
+pub const CAST_PLACEHOLDER: u32 = 0x6e74_6361;
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Layout {
@@ -56,6 +59,8 @@ pub struct Layout {
     pub rule_handle_bit: u32,
     pub legacy_table_name: u32,
 
+    /// The id of a struct that starts with 64 plain bytes, or zero if the kernel cannot cast to it.
+    pub bytes_type: u32,
     pub drop_reason_argument: u32,
     /// Not zero if the kernel can name a function for the probes, as it can from Linux 5.13.
     pub names_functions: u32,

@@ -4,8 +4,9 @@ use tracer_common::event::Conntrack;
 use tracer_common::filter::Endpoint;
 use tracer_common::layout::ABSENT;
 
-use crate::kernel::{Address, Skb, layout};
+use crate::kernel::{Address, Fields, Skb, layout};
 
+pub const ANY_NAT: u32 = Conntrack::SOURCE_NAT | Conntrack::DESTINATION_NAT;
 const STATE_BITS: u64 = 7;
 const AF_INET6: u16 = 10;
 
@@ -47,20 +48,19 @@ impl Entry {
         Tuple(self.address().plus(layout!(ct_original)))
     }
 
-    /// The protocol and both ports before NAT, in network order, with one read.
+    /// The protocol and both ports before NAT, in network order. It may give none without NAT.
     #[inline(always)]
     pub fn original_ports(self) -> Option<(u8, u16, u16)> {
         if self.address().is_null() {
             return None;
         }
-        Some(self.original().0.pick_words::<5, _>(|words| {
-            let protocol = words.at(layout!(tuple_protocol)).to_ne_bytes()[0];
-            (
-                protocol,
-                words.at(layout!(tuple_source_port)),
-                words.at(layout!(tuple_destination_port)),
-            )
-        }))
+        let tuple = self.original().0;
+        match self.address().plus(layout!(ct_status)).cast() {
+            Some(status) if status.field::<u32>(0) & ANY_NAT == 0 => None,
+            Some(_) => tuple.cast().map(ports_in),
+            // Reading the status first would cost as much again.
+            None => Some(tuple.with_copy::<5, _>(|copy| ports_in(copy))),
+        }
     }
 
     #[inline(always)]
@@ -77,6 +77,15 @@ impl Entry {
         self.reply().read_source(&mut copy.reply[0]);
         self.reply().read_destination(&mut copy.reply[1]);
     }
+}
+
+#[inline(always)]
+fn ports_in(tuple: impl Fields) -> (u8, u16, u16) {
+    (
+        tuple.field(layout!(tuple_protocol)),
+        tuple.field(layout!(tuple_source_port)),
+        tuple.field(layout!(tuple_destination_port)),
+    )
 }
 
 #[derive(Clone, Copy)]

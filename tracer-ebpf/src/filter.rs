@@ -7,11 +7,9 @@ use aya_log_ebpf::debug;
 use tracer_common::event::Conntrack;
 use tracer_common::filter::{Endpoint, Flow, counter, port};
 
-use crate::conntrack::Entry;
+use crate::conntrack::{ANY_NAT, Entry};
 use crate::headers::{Ends, TCP, UDP};
 use crate::maps::{FLOWS, PORTS, TARGETS, copied, count, port_flags};
-
-const ANY_NAT: u32 = Conntrack::SOURCE_NAT | Conntrack::DESTINATION_NAT;
 
 pub struct Followed {
     pub flow: &'static mut Flow,

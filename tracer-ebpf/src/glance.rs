@@ -1,7 +1,8 @@
 //! The first look at a packet, which every packet on the node pays for.
 //!
-//! It costs one helper call, and a second for a packet that conntrack knows. It only turns away
-//! plain TCP and UDP with no port of interest; the rest get the full reading.
+//! It only turns away plain TCP and UDP with no port of interest; the rest get the full reading.
+//! Where the kernel lets it cast, it calls no helper. Elsewhere it calls one, and a second for a
+//! packet that conntrack knows.
 
 use tracer_common::filter::port;
 use tracer_common::layout::ABSENT;
@@ -39,21 +40,27 @@ pub fn is_vlan(skb: impl Fields) -> bool {
 
 #[inline(always)]
 fn has_a_port_of_interest(ip: Address) -> bool {
-    ip.pick_words::<6, _>(|words| {
-        let byte = |offset: u32| words.at(offset).to_ne_bytes()[offset as usize % 2];
-        let (protocol, source, destination) = match byte(0) {
-            PLAIN_IPV4 => (byte(9), words.at(20), words.at(22)),
-            first if first >> 4 == IPV6 => (byte(6), words.at(40), words.at(42)),
-            first => return first >> 4 == 4,
-        };
-        (protocol != TCP && protocol != UDP) || is_of_interest(protocol, source, destination)
-    })
+    match ip.cast() {
+        Some(header) => is_a_header_of_interest(header),
+        None => ip.with_copy::<6, _>(|header| is_a_header_of_interest(header)),
+    }
+}
+
+#[inline(always)]
+fn is_a_header_of_interest(ip: impl Fields) -> bool {
+    let (protocol, ports): (u8, u32) = match ip.field::<u8>(0) {
+        PLAIN_IPV4 => (ip.field(9), ip.field(20)),
+        first if first >> 4 == IPV6 => (ip.field(6), ip.field(40)),
+        first => return first >> 4 == 4,
+    };
+    (protocol != TCP && protocol != UDP)
+        || is_of_interest(protocol, ports as u16, (ports >> 16) as u16)
 }
 
 /// NAT can change both ports before the first probe sees a packet.
 #[inline(always)]
 fn had_a_port_of_interest(skb: impl Fields) -> bool {
-    if layout!(skb_nfct) == ABSENT || layout!(ct_status) == ABSENT {
+    if layout!(ct_status) == ABSENT {
         return false;
     }
     let entry = Entry(skb.field(layout!(skb_nfct)));
@@ -71,6 +78,10 @@ fn is_of_interest(protocol: u8, source: u16, destination: u16) -> bool {
         port_flags(u16::from_be(source)),
         port_flags(u16::from_be(destination)),
     );
+    // Most packets end here.
+    if source | destination == 0 {
+        return false;
+    }
     let either_end = port::TARGET | port::client(protocol);
     let is_tunnel = protocol == UDP && destination & (port::VXLAN | port::GENEVE) != 0;
     (source | destination) & either_end != 0 || is_tunnel

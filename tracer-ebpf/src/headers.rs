@@ -5,7 +5,7 @@ use network_types::ip::{IpProto, Ipv4Hdr, Ipv6Hdr};
 use network_types::udp::UdpHdr;
 use tracer_common::filter::{Endpoint, port};
 
-use crate::kernel::Address;
+use crate::kernel::{Address, blur};
 use crate::maps::port_flags;
 
 pub const TCP: u8 = IpProto::Tcp as u8;
@@ -121,6 +121,7 @@ impl Ends {
             if !self.is_quoted {
                 self.inner_offset = ip.0.wrapping_sub(start.0) as u16;
             }
+            blur(self);
         }
         Reading::OutOfReach
     }

@@ -1,11 +1,11 @@
 //! Reads kernel memory. An address that cannot be read gives zero, never a fault.
 
-use core::mem::MaybeUninit;
+use core::mem::{MaybeUninit, transmute};
 
 use aya_ebpf::helpers::generated::{
     bpf_probe_read_kernel, bpf_probe_read_kernel_str, bpf_snprintf,
 };
-use tracer_common::layout::{ABSENT, Layout};
+use tracer_common::layout::{ABSENT, CAST_PLACEHOLDER, Layout};
 
 /// Filled in by the loader. It is read-only, so the verifier treats each field as a constant.
 #[unsafe(no_mangle)]
@@ -56,13 +56,33 @@ impl Address {
         }
     }
 
-    /// Reads `N` eight-byte blocks, and lets `pick` take two-byte words from them by offset. Unlike
-    /// [`Self::read`], it copies nothing a second time.
+    /// The 64 bytes here, to load with no helper call. Linux can do that from 6.2.
     #[inline(always)]
-    pub fn pick_words<const N: usize, T>(self, pick: impl FnOnce(Words<N>) -> T) -> T {
+    pub fn cast(self) -> Option<Typed> {
+        let bytes_type = layout!(bytes_type);
+        // SAFETY: the loader sets the type only where it has put the kernel's function, which has
+        // this signature, in the placeholder's stead. Elsewhere the verifier removes the call.
+        (bytes_type != 0).then(|| unsafe {
+            let cast: extern "C" fn(u64, u32) -> *const u8 = transmute(CAST_PLACEHOLDER as usize);
+            Typed(cast(self.0, bytes_type))
+        })
+    }
+
+    /// Cheaper to run than [`Self::read`], and dearer to verify: for what every packet pays for.
+    #[inline(always)]
+    pub fn load<T: Plain>(self, offset: u32) -> T {
+        match self.plus(offset).cast() {
+            Some(typed) => typed.field(0),
+            None => self.read(offset),
+        }
+    }
+
+    /// Reads `N` eight-byte blocks for `pick`. Unlike [`Self::read`], it copies nothing again.
+    #[inline(always)]
+    pub fn with_copy<const N: usize, T>(self, pick: impl FnOnce(Copied<N>) -> T) -> T {
         let mut blocks = MaybeUninit::<[u64; N]>::uninit();
         // SAFETY: the helper fills the whole of `blocks`, with zeroes if the read fails.
-        pick(Words(unsafe {
+        pick(Copied(unsafe {
             bpf_probe_read_kernel(blocks.as_mut_ptr().cast(), (N * 8) as u32, self.0 as _);
             blocks.assume_init_ref()
         }))
@@ -115,17 +135,13 @@ impl Address {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Words<'a, const N: usize>(&'a [u64; N]);
-
-impl<const N: usize> Words<'_, N> {
-    /// In network order, or zero past the end.
-    #[inline(always)]
-    pub fn at(self, offset: u32) -> u16 {
-        // SAFETY: the blocks hold four words each, and any bytes are a valid word.
-        let words = unsafe { core::slice::from_raw_parts(self.0.as_ptr().cast::<u16>(), N * 4) };
-        words.get(offset as usize / 2).copied().unwrap_or(0)
-    }
+/// Makes the verifier forget what it knows of `value`, so that the many ways of arriving at it
+/// count as one from here on. It checks what follows once for each way that it can tell apart.
+#[inline(always)]
+pub fn blur<T: Copy>(value: &mut T) {
+    let place = core::ptr::from_mut(value).cast();
+    // SAFETY: the helper copies the value onto itself.
+    unsafe { bpf_probe_read_kernel(place, size_of::<T>() as u32, place) };
 }
 
 /// The inode number of a `struct net`.
@@ -156,13 +172,24 @@ impl Fields for Typed {
     }
 }
 
+/// Bytes on the stack, where the verifier insists that a field is aligned.
+#[derive(Clone, Copy)]
+pub struct Copied<'a, const N: usize>(&'a [u64; N]);
+
+impl<const N: usize> Fields for Copied<'_, N> {
+    #[inline(always)]
+    fn field<T: Plain>(self, offset: u32) -> T {
+        Typed(self.0.as_ptr().cast()).field(offset)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Skb(pub Address);
 
 impl Fields for Skb {
     #[inline(always)]
     fn field<T: Plain>(self, offset: u32) -> T {
-        self.0.read(offset)
+        self.0.load(offset)
     }
 }
 

@@ -6,20 +6,13 @@ use tracer_common::filter::{Flow, counter, is_sampled, namespace};
 
 use crate::conntrack::Entry;
 use crate::filter::{self, Followed};
-use crate::glance::{is_vlan, may_matter};
+use crate::glance::is_vlan;
 use crate::headers::{Ends, Reading, TCP, UDP};
-use crate::kernel::{Address, Skb, layout};
+use crate::kernel::{Address, Skb, blur, layout};
 use crate::maps::{EVENTS, NAMESPACES, SAMPLING, copied, count};
 
 const SYN_OR_RST: u8 = 0x06;
 const VLAN_TAG_LEN: u32 = 4;
-
-#[inline(always)]
-pub fn glance_and_observe(skb: Skb, point: u8, describe: impl FnOnce(&mut Event)) {
-    if may_matter(skb) {
-        observe(skb, point, 0, describe);
-    }
-}
 
 /// Reports `skb` at `point` if it is followed. `netns` is zero where only the packet can say.
 /// `describe` adds what this probe alone knows.
@@ -37,6 +30,7 @@ pub fn observe(skb: Skb, point: u8, netns: u32, describe: impl FnOnce(&mut Event
         Reading::OutOfReach if point == point::DROP => return count_unread_drop(skb),
         _ => return None,
     }
+    blur(&mut ends);
     let entry = Entry::of(skb);
     if !filter::may_be_followed(&ends, entry) {
         return None;

@@ -1,6 +1,7 @@
 //! What attaches where.
 
 use anyhow::{Context, Result};
+use aya::maps::ProgramArray;
 use aya::programs::{BtfTracePoint, FEntry, FExit, KProbe, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf};
 
@@ -10,6 +11,8 @@ const DEVICE_TRACEPOINTS: [(&str, &str, &str); 2] = [
     ("nt_receive", "nt_raw_receive", "netif_receive_skb"),
 ];
 const DROPS: &str = "nt_drop";
+/// What every kprobe's program ends in. It attaches nowhere, so it stays loaded.
+const RELAY: &str = "nt_relay";
 const HOOKS: &str = "nf_hook_slow";
 
 /// Each is skipped where its module is not loaded, since no packet can then reach it.
@@ -70,7 +73,7 @@ pub fn deep_probes(
     types: Option<&Btf>,
     known: FunctionProbes,
 ) -> FunctionProbes {
-    if !has_function_probes() || !hooks(probes, types) {
+    if !has_function_probes() || !attempt(RELAY, || relay(probes)) || !hooks(probes, types) {
         attempt("nt_consume", || {
             raw_tracepoint(probes, "nt_consume", "consume_skb")
         });
@@ -90,7 +93,7 @@ pub fn deep_probes(
 pub fn detach_all_but(probes: &mut Ebpf, kept: &[&str]) {
     for (_, program) in probes
         .programs_mut()
-        .filter(|(name, _)| !kept.contains(name))
+        .filter(|(name, _)| !kept.contains(name) && *name != RELAY)
     {
         // One that was never loaded says so, and that is as good.
         let _ = match program {
@@ -101,6 +104,16 @@ pub fn detach_all_but(probes: &mut Ebpf, kept: &[&str]) {
             _ => Ok(()),
         };
     }
+}
+
+fn relay(probes: &mut Ebpf) -> Result<()> {
+    let program: &mut KProbe = program(probes, RELAY)?;
+    if program.fd().is_err() {
+        program.load()?;
+    }
+    let descriptor = program.fd()?.try_clone()?;
+    let slot = probes.map_mut("RELAY").context("no map RELAY")?;
+    Ok(ProgramArray::try_from(slot)?.set(0, &descriptor, 0)?)
 }
 
 fn hooks(probes: &mut Ebpf, types: Option<&Btf>) -> bool {

@@ -113,6 +113,14 @@ impl<'base> Btf<'base> {
         })
     }
 
+    pub fn structure_id(&self, name: &str) -> Option<u32> {
+        self.id_of(kind::STRUCT, name)
+    }
+
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        self.id_of(kind::FUNCTION, name)
+    }
+
     pub fn enum_names(&self, name: &str) -> Option<HashMap<u32, String>> {
         let variants = self.find(kind::ENUM, name)?.items.chunks_exact(8);
         variants
@@ -132,15 +140,21 @@ impl<'base> Btf<'base> {
     }
 
     fn find(&self, kind: u32, name: &str) -> Option<Type<'_>> {
+        self.by_id(self.id_of(kind, name)?)
+    }
+
+    fn id_of(&self, kind: u32, name: &str) -> Option<u32> {
         // The kind is in the record's eighth byte; testing it first skips most records cheaply.
-        let of_kind = |start: &&u32| u32::from(self.types[**start as usize + 7] & 0x1f) == kind;
-        let mut own = self
-            .starts
-            .iter()
-            .filter(of_kind)
-            .filter_map(|start| self.at(*start));
-        own.find(|found| self.is(found.name, name))
-            .or_else(|| self.base?.find(kind, name))
+        let index = self.starts.iter().position(|start| {
+            u32::from(self.types[*start as usize + 7] & 0x1f) == kind
+                && self
+                    .at(*start)
+                    .is_some_and(|found| self.is(found.name, name))
+        });
+        let first_id = self.base.map_or(0, |base| base.starts.len()) + 1;
+        index
+            .map(|index| (first_id + index) as u32)
+            .or_else(|| self.base?.id_of(kind, name))
     }
 
     fn at(&self, start: u32) -> Option<Type<'_>> {
@@ -279,6 +293,10 @@ mod tests {
         assert_eq!(extra.offset("b.b"), Some(12));
         assert_eq!(extra.offset("b.c"), None);
         assert_eq!(module.structure("outer").unwrap().size(), 8);
+        assert_eq!(
+            ["outer", "extra"].map(|name| module.structure_id(name)),
+            [Some(3), Some(4)]
+        );
     }
 
     #[test]

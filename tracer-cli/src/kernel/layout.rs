@@ -18,6 +18,8 @@ pub struct Kernel {
     pub layout: Layout,
     /// Drop reasons are renumbered between releases, so only their names are stored.
     pub drop_reasons: Option<HashMap<u32, String>>,
+    /// The id of `bpf_rdonly_cast`, which lets the probes read a packet with no helper call.
+    pub cast_function: Option<u32>,
     pub knows_conntrack: bool,
     pub knows_rules: bool,
     pub knows_legacy_tables: bool,
@@ -45,6 +47,12 @@ impl Kernel {
             .any(|name| name == "BPF_FUNC_snprintf")
             .into();
 
+        // `uname`'s answer starts with 65 characters on every architecture.
+        let cast = vmlinux
+            .function_id("bpf_rdonly_cast")
+            .zip(vmlinux.structure_id("new_utsname"));
+        layout.bytes_type = cast.map_or(0, |(_, bytes_type)| bytes_type);
+
         let mut fill = |module, part: fn(&Btf, &mut Layout) -> Option<()>| {
             let module = read(module, Some(&vmlinux)).ok();
             part(module.as_ref().unwrap_or(&vmlinux), &mut layout).is_some()
@@ -53,16 +61,23 @@ impl Kernel {
         let knows_rules = fill("nf_tables", rules);
         let knows_legacy_tables =
             fill("ip_tables", legacy_tables) || fill("ip6_tables", legacy_tables);
-        if !knows_conntrack {
+        if !knows_conntrack || layout.skb_nfct == ABSENT {
             layout.ct_status = ABSENT;
         }
         Ok(Self {
             layout,
             drop_reasons,
+            cast_function: cast.map(|(function, _)| function),
             knows_conntrack,
             knows_rules,
             knows_legacy_tables,
         })
+    }
+
+    /// Returns whether there were casts to give up.
+    pub fn give_up_casts(&mut self) -> bool {
+        self.layout.bytes_type = 0;
+        self.cast_function.take().is_some()
     }
 }
 

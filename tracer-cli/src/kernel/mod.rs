@@ -6,6 +6,7 @@ mod counts;
 mod decode;
 mod filter;
 mod layout;
+mod object;
 mod support;
 mod symbols;
 mod tracer;

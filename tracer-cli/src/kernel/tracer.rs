@@ -14,11 +14,10 @@ use super::counts::Counts;
 use super::decode::Decoder;
 use super::filter::{Following, Shared, take_map};
 use super::layout::Kernel;
+use super::object;
 use super::support::{explain_refusal, release_freed_memory};
 use super::symbols::Symbols;
 use crate::capture::{Event, Missed, RuleTrace, Visibility};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/probes.o");
 
 /// Under a flood the ring never empties, and signals and deadlines must still get their turn.
 const MAX_EVENTS_PER_READ: usize = 4096;
@@ -68,10 +67,19 @@ impl Programs {
 impl Tracer {
     /// An error is one sentence with the cause and what to do.
     pub fn start(depth: Depth, ring_bytes: u32) -> Result<Self> {
-        Self::load(Kernel::read()?, depth, ring_bytes).map_err(|error| explain_refusal(&error))
+        let mut kernel = Kernel::read()?;
+        let mut loaded = Self::load(&kernel, depth, ring_bytes);
+        // A kernel that has the cast may still refuse it, as it does with the JIT compiler off.
+        if let Err(error) = &loaded
+            && kernel.give_up_casts()
+        {
+            log::debug!("the kernel refused the probes with casts: {error:?}");
+            loaded = Self::load(&kernel, depth, ring_bytes);
+        }
+        loaded.map_err(|error| explain_refusal(&error))
     }
 
-    fn load(kernel: Kernel, depth: Depth, ring_bytes: u32) -> Result<Self> {
+    fn load(kernel: &Kernel, depth: Depth, ring_bytes: u32) -> Result<Self> {
         // Before Linux 5.11 maps count against this limit. Later kernels load them regardless.
         let _ = setrlimit(
             Resource::RLIMIT_MEMLOCK,
@@ -87,7 +95,9 @@ impl Tracer {
             .override_global("LAYOUT", &Shared(kernel.layout), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("EVENTS", ring_bytes)
-            .load(OBJECT)?;
+            .load(bytemuck::cast_slice(&object::with_casts(
+                kernel.cast_function,
+            )))?;
 
         let types = Btf::from_sys_fs().ok();
         let essential = attach::tracepoints(&mut probes, types.as_ref())?;
@@ -111,14 +121,14 @@ impl Tracer {
                 tracepoints: true,
                 function_probes,
                 rule_trace,
-                gaps: gaps(&kernel, function_probes),
+                gaps: gaps(kernel, function_probes),
             },
             events,
             counts: Counts::take(&mut probes, &essential)?,
             sampling: take_map(&mut probes, "SAMPLING")?,
             had_conntrack: kernel.knows_conntrack || had_types,
             decoder: Decoder {
-                drop_reasons: kernel.drop_reasons.unwrap_or_default(),
+                drop_reasons: kernel.drop_reasons.clone().unwrap_or_default(),
                 symbols: Symbols::default(),
             },
             logger: is_debugging

@@ -7,7 +7,7 @@ use tracer_common::event::point;
 use super::{plain_argument, typed_argument};
 use crate::glance::{may_matter, may_matter_on_arrival};
 use crate::kernel::{Address, Skb};
-use crate::observe::{glance_and_observe, observe};
+use crate::observe::observe;
 
 #[btf_tracepoint]
 fn nt_transmit(context: BtfTracePointContext) -> i32 {
@@ -19,7 +19,10 @@ fn nt_transmit(context: BtfTracePointContext) -> i32 {
 
 #[raw_tracepoint]
 fn nt_raw_transmit(context: RawTracePointContext) -> i32 {
-    glance_and_observe(Skb(Address(context.arg(0))), point::TRANSMIT, |_| {});
+    let skb = Skb(Address(context.arg(0)));
+    if may_matter(skb) {
+        observe(skb, point::TRANSMIT, 0, |_| {});
+    }
     0
 }
 

@@ -5,6 +5,7 @@ mod conntrack;
 mod device;
 mod drop;
 mod netfilter;
+mod relay;
 mod rule;
 mod socket;
 
@@ -29,7 +30,7 @@ fn plain_argument(context: &impl EbpfContext, index: u32) -> Address {
 /// The probed function's argument number `N`.
 #[inline(always)]
 fn argument<const N: usize>(context: &ProbeContext) -> Address {
-    Address(context.as_ptr() as u64).pointer(layout!(registers[N]))
+    Address(Address(context.as_ptr() as u64).load(layout!(registers[N])))
 }
 
 /// One of the first three arguments, where kernels differ in their order.

@@ -6,9 +6,8 @@ use tracer_common::event::point;
 use tracer_common::layout::ABSENT;
 
 use super::argument;
-use crate::glance::may_matter;
+use super::relay::relay;
 use crate::kernel::{Address, Skb, layout};
-use crate::observe::observe;
 
 const TRACE_POLICY: u8 = 1;
 const HANDLE_BITS: u32 = 42;
@@ -52,33 +51,23 @@ fn nt_rule(context: ProbeContext) -> u32 {
         ABSENT => argument::<0>(&context),
         offset => argument::<0>(&context).pointer(offset),
     };
-    let skb = Skb(packet.pointer(layout!(pktinfo_skb)));
-    if !may_matter(skb) {
-        return 0;
-    }
-    let step = Step::from(&context);
-    let base_chain = step.info.pointer(layout!(trace_basechain));
-    let (verdict, handle) = match step.kind {
-        TRACE_POLICY => (base_chain.read::<u8>(layout!(basechain_policy)).into(), 0),
-        _ => (
-            step.verdict.read::<i32>(0),
-            step.rule.bits(layout!(rule_handle_bit), HANDLE_BITS),
-        ),
-    };
-    // A stolen packet may be freed already, and the other two decide nothing.
-    if matches!(verdict, STOLEN | CONTINUE | RETURN) {
-        return 0;
-    }
-    observe(skb, point::RULE, 0, |event| {
+    let skb = Skb(Address(packet.load(layout!(pktinfo_skb))));
+    relay(&context, skb, point::RULE, |note| {
+        let step = Step::from(&context);
+        let base_chain = step.info.pointer(layout!(trace_basechain));
+        let (verdict, handle) = match step.kind {
+            TRACE_POLICY => (base_chain.read::<u8>(layout!(basechain_policy)).into(), 0),
+            _ => (
+                step.verdict.read::<i32>(0),
+                step.rule.bits(layout!(rule_handle_bit), HANDLE_BITS),
+            ),
+        };
         let table = base_chain.pointer(layout!(basechain_table));
-        (event.code, event.detail) = (verdict as u32, handle);
-        event.family = table.bits(layout!(table_family_bit), FAMILY_BITS) as u8;
-        table
-            .pointer(layout!(table_name))
-            .copy_string_to(&mut event.table);
-        base_chain
-            .pointer(layout!(basechain_name))
-            .copy_string_to(&mut event.chain);
-    });
-    0
+        (note.code, note.detail) = (verdict as u32, handle);
+        note.family = table.bits(layout!(table_family_bit), FAMILY_BITS) as u8;
+        note.table = table.pointer(layout!(table_name));
+        note.chain = base_chain.pointer(layout!(basechain_name));
+        // A stolen packet may be freed already, and the other two decide nothing.
+        !matches!(verdict, STOLEN | CONTINUE | RETURN)
+    })
 }

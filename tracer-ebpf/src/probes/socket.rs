@@ -3,6 +3,7 @@ use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 use tracer_common::event::point;
 
 use super::argument;
+use super::relay::relay;
 use crate::glance::may_matter;
 use crate::kernel::{Address, Skb, netns_of_socket};
 use crate::observe::observe;
@@ -11,15 +12,10 @@ use crate::observe::observe;
 #[kprobe]
 fn nt_socket(context: ProbeContext) -> u32 {
     let skb = Skb(argument::<1>(&context));
-    if may_matter(skb) {
-        observe(
-            skb,
-            point::SOCKET,
-            netns_of_socket(argument::<0>(&context)),
-            |_| {},
-        );
-    }
-    0
+    relay(&context, skb, point::SOCKET, |note| {
+        note.netns = netns_of_socket(argument::<0>(&context));
+        true
+    })
 }
 
 /// Without function probes: a packet that is freed after giving up its device was in a socket.

@@ -1,0 +1,44 @@
+//! The probes' object file, fitted to the running kernel.
+//!
+//! aya cannot link a call to a kernel function, so the probes call a placeholder, and the call is
+//! rewritten here.
+
+use tracer_common::layout::CAST_PLACEHOLDER;
+
+static OBJECT: &[u8] = include_bytes!("../../ebpf/probes.o");
+
+const HELPER: u8 = 0;
+const KERNEL_FUNCTION: u8 = 2;
+
+/// In words, which keeps it aligned for the ELF reader. `cast_function` is a BTF id.
+pub fn with_casts(cast_function: Option<u32>) -> Vec<u64> {
+    let mut words = vec![0; OBJECT.len().div_ceil(8)];
+    bytemuck::cast_slice_mut(&mut words)[..OBJECT.len()].copy_from_slice(OBJECT);
+    if let Some(function) = cast_function {
+        let placeholders = words
+            .iter_mut()
+            .filter(|word| **word == call(HELPER, CAST_PLACEHOLDER));
+        placeholders.for_each(|word| *word = call(KERNEL_FUNCTION, function));
+    }
+    words
+}
+
+/// The instruction, as a little-endian machine reads it.
+fn call(kind: u8, callee: u32) -> u64 {
+    0x85 | u64::from(kind) << 12 | u64::from(callee) << 32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_placeholder_is_left() {
+        let count = |words: &[u64]| {
+            let bytes = bytemuck::cast_slice(words);
+            memchr::memmem::find_iter(bytes, &CAST_PLACEHOLDER.to_le_bytes()).count()
+        };
+        assert!(count(&with_casts(None)) > 0);
+        assert_eq!(count(&with_casts(Some(7))), 0);
+    }
+}

@@ -1,0 +1,79 @@
+//! Every kprobe hands a packet that may matter to one program, so that the verifier has the long
+//! path to check once and not for each. No kprobe's program can interrupt another's, so one note
+//! for each CPU carries what the probe knew.
+
+use aya_ebpf::macros::{kprobe, map};
+use aya_ebpf::maps::{PerCpuArray, ProgramArray};
+use aya_ebpf::programs::ProbeContext;
+use tracer_common::event::point;
+
+use crate::glance::may_matter;
+use crate::kernel::{Address, Skb};
+use crate::observe::observe;
+
+/// The loader puts [`nt_relay`] here.
+#[map]
+static RELAY: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+#[map]
+static NOTE: PerCpuArray<Note> = PerCpuArray::with_max_entries(1, 0);
+
+/// The fields mean what an event's do, but the two names are still in the kernel.
+#[derive(Clone, Copy)]
+pub struct Note {
+    skb: Skb,
+    point: u8,
+    pub netns: u32,
+    pub code: u32,
+    pub detail: u64,
+    pub hook: u8,
+    pub family: u8,
+    pub table: Address,
+    pub chain: Address,
+}
+
+/// Reports `skb` at `point` if it is followed, unless `describe` says no.
+#[inline(always)]
+pub fn relay(
+    context: &ProbeContext,
+    skb: Skb,
+    point: u8,
+    describe: impl FnOnce(&mut Note) -> bool,
+) -> u32 {
+    if may_matter(skb)
+        && let Some(note) = NOTE.get_ptr_mut(0)
+    {
+        // SAFETY: the pointer is to this CPU's own map value.
+        let note = unsafe { &mut *note };
+        *note = Note {
+            skb,
+            point,
+            netns: 0,
+            code: 0,
+            detail: 0,
+            hook: 0,
+            family: 0,
+            table: Address(0),
+            chain: Address(0),
+        };
+        if describe(note) {
+            // SAFETY: the program there is a kprobe's too, and nothing is left to do here.
+            let _ = unsafe { RELAY.tail_call(context, 0) };
+        }
+    }
+    0
+}
+
+#[kprobe]
+fn nt_relay(_: ProbeContext) -> u32 {
+    if let Some(note) = NOTE.get(0) {
+        // No kprobe is at a device or a drop, the only points that `observe` tells from the rest.
+        observe(note.skb, point::RULE, note.netns, |event| {
+            (event.point, event.code, event.detail) = (note.point, note.code, note.detail);
+            (event.hook, event.family) = (note.hook.into(), note.family);
+            note.table.copy_string_to(&mut event.table);
+            note.chain.copy_string_to(&mut event.chain);
+        });
+    }
+    0
+}
