@@ -40,6 +40,7 @@ fn main() -> Result<ExitCode> {
         ["overhead"] => overhead::run(&mut lab(Mode::Nftables, false)?)?,
         ["speed"] => speed::run(&mut lab(Mode::Nftables, false)?)?,
         ["scale"] => {
+            println!("| Mode | Size | Healthy | Broken | doctor |");
             for mode in [Mode::Nftables, Mode::IptablesNft, Mode::IptablesLegacy] {
                 scale::run(&mut lab(mode, false)?)?;
             }

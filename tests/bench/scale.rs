@@ -1,10 +1,9 @@
 //! A verdict on a large node, and on one a tenth of its size.
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::UdpSocket;
 
 use anyhow::Result;
-use lab::cluster::{Lab, PEER, TARGET_PORT};
-use lab::proxy::{Protocol, Service};
+use lab::cluster::Lab;
 use lab::server::bind;
 use socket2::Type;
 
@@ -20,61 +19,44 @@ pub fn run(lab: &mut Lab) -> Result<()> {
         while pods.len() + taken.len() < pod_count {
             pods.push(lab.add_pod("default/app", hosts[pods.len()])?);
         }
-        let more: Vec<_> = (lab.proxy.services.len()..services)
-            .map(|number| service(lab, number))
-            .collect();
-        lab.proxy.services.extend(more);
+        lab.add_bystanders(services);
         lab.sync()?;
         fill_conntrack(lab, entries)?;
-
-        let (mut times, mut peak) = (Vec::new(), 0f64);
-        for _ in 0..5 {
-            let (report, seconds, mebibytes) = run_to_the_end(&lab.node, &["dns".into()])?;
-            report.has("status", "healthy")?;
-            times.push(seconds);
-            peak = peak.max(mebibytes);
-        }
         let count = lab
             .node
             .read("/proc/sys/net/netfilter/nf_conntrack_count")?;
+
+        let (healthy, doctor) = (
+            measure(lab, &["dns"], None)?,
+            measure(lab, &["doctor"], None)?,
+        );
+        let switch = "net.bridge.bridge-nf-call-iptables";
+        lab.node.sysctl(switch, "0")?;
+        let broken = measure(lab, &["dns"], Some("bridge-netfilter-off"))?;
+        lab.node.sysctl(switch, "1")?;
         println!(
-            "| {} | {services} Services, {pod_count} pods, {} entries | {:.2} s | {peak:.0} MiB |",
+            "| {} | {services} Services, {pod_count} pods, {} entries | {healthy} | {broken} | {doctor} |",
             lab.proxy.mode.name(),
             count.trim(),
-            median(times)
         );
     }
     pods.iter().try_for_each(|pod| pod.stop())
 }
 
-fn service(lab: &Lab, number: usize) -> Service {
-    let range: Ipv4Addr = lab
-        .plan
-        .service(lab.family(), 0)
-        .to_string()
-        .parse()
-        .unwrap_or(Ipv4Addr::UNSPECIFIED);
-    let address = Ipv4Addr::from_bits(range.to_bits() + 256 + number as u32);
-    let endpoint = |index: usize| {
-        SocketAddr::new(
-            lab.plan.pod(
-                lab.family(),
-                PEER + 1 + (number % 100) as u8,
-                (number / 100 * 5 + index) as u8,
-            ),
-            TARGET_PORT,
-        )
-    };
-    let name = format!("team-{}/service-{number}", number % 50).leak();
-    Service {
-        endpoints: (0..5).map(endpoint).collect(),
-        ..Service::new(
-            (name, "http"),
-            Protocol::Tcp,
-            (address, 80).into(),
-            endpoint(0),
-        )
+/// The median seconds and the peak MiB of five runs, as a table's cell.
+fn measure(lab: &Lab, arguments: &[&str], cause: Option<&str>) -> Result<String> {
+    let (mut times, mut peak) = (Vec::new(), 0f64);
+    let arguments: Vec<_> = arguments.iter().map(|word| word.to_string()).collect();
+    for _ in 0..5 {
+        let (report, seconds, mebibytes) = run_to_the_end(&lab.node, &arguments)?;
+        match cause {
+            Some(cause) => report.has("findings.0.cause", cause)?,
+            None => report.has("status", "healthy")?,
+        };
+        times.push(seconds);
+        peak = peak.max(mebibytes);
     }
+    Ok(format!("{:.2} s, {peak:.0} MiB", median(times)))
 }
 
 /// With UDP flows, the kind that nettrace has to read.

@@ -14,6 +14,7 @@ mod ipvs;
 mod journeys;
 mod kube_proxy;
 mod kubelet;
+mod large;
 mod limits;
 mod listeners;
 mod output;
@@ -65,6 +66,7 @@ fn main() -> anyhow::Result<ExitCode> {
         refusals::scenarios(),
         ipvs::scenarios(),
         limits::scenarios(),
+        large::scenarios(),
         // Last, because it ends by locking the guest's kernel down for good.
         restricted::scenarios(),
     ];

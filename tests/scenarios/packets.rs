@@ -6,11 +6,12 @@ use std::os::fd::AsRawFd;
 use anyhow::{Result, ensure};
 use lab::cluster::{Lab, NODE, PEER};
 use lab::dns::{self, API_NAME};
+use lab::judge::CAPTURE;
 use lab::plan::subnet_of;
 use lab::scenario::Scenario;
 use lab::server::bind;
 use lab::wiring::UPLINK;
-use socket2::Type;
+use socket2::{SockRef, Type};
 
 use crate::overload::{end, watch};
 
@@ -18,9 +19,10 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::custom(header_has_options).remote_backend(),
         Scenario::custom(queries_are_sent_as_one_segmented_packet),
+        Scenario::custom(payload_is_in_a_page),
         Scenario::custom(query_is_fragmented),
         Scenario::healthy(receiver_merges_packets).overlay(),
-        Scenario::healthy(uplink_is_a_vlan)
+        Scenario::healthy(uplink_is_a_vlan_in_a_vlan)
             .remote_backend()
             .in_guests_only(),
         Scenario::custom(header_is_out_of_reach).overlay().once(),
@@ -47,19 +49,13 @@ fn client_socket(lab: &Lab) -> Result<UdpSocket> {
     Ok(socket)
 }
 
-/// Sends `message` once while it gets through, and once while a rule drops it.
-fn check_followed(
-    lab: &Lab,
-    prepare: impl Fn(&UdpSocket) -> Result<()>,
-    message: &[u8],
-) -> Result<()> {
+/// Sends a query once while it gets through, and once while a rule drops it.
+fn check_followed(lab: &Lab, send_from: impl Fn(&UdpSocket) -> Result<usize>) -> Result<()> {
     let send = || {
         let socket = client_socket(lab)?;
-        prepare(&socket)?;
-        socket.send(message)?;
-        anyhow::Ok(socket)
+        send_from(&socket).map(|_| socket)
     };
-    let watcher = watch(lab, "")?;
+    let watcher = watch(lab, &format!("--write {CAPTURE}"))?;
     let answered = send()?;
     answered.recv(&mut [0; 2048])?;
     let chain = lab.add_rule(&lab.node, "forward", "udp dport 53 drop")?;
@@ -72,31 +68,51 @@ fn check_followed(
 }
 
 fn header_has_options(lab: &mut Lab) -> Result<()> {
-    let (level, name, option): (_, _, &[u8]) = lab.family().pick(
-        (libc::IPPROTO_IP, libc::IP_OPTIONS, &[1, 1, 1, 1]),
+    let (level, names, padding): (_, &[i32], &[u8]) = lab.family().pick(
+        (libc::IPPROTO_IP, &[libc::IP_OPTIONS], &[1, 1, 1, 1]),
         (
             libc::IPPROTO_IPV6,
-            libc::IPV6_DSTOPTS,
+            &[libc::IPV6_HOPOPTS, libc::IPV6_DSTOPTS],
             &[0, 0, 1, 4, 0, 0, 0, 0],
         ),
     );
     let query = dns::query(API_NAME, lab.family());
-    check_followed(
-        lab,
-        |socket| set_option(socket, level, name, option),
-        &query,
-    )
+    check_followed(lab, |socket| {
+        names
+            .iter()
+            .try_for_each(|name| set_option(socket, level, *name, padding))?;
+        Ok(socket.send(&query)?)
+    })
+}
+
+/// Only the headers are in the buffer itself, so the query's id cannot be read.
+fn payload_is_in_a_page(lab: &mut Lab) -> Result<()> {
+    let query = dns::query(API_NAME, lab.family());
+    check_followed(lab, |socket| {
+        set_option(
+            socket,
+            libc::SOL_SOCKET,
+            libc::SO_ZEROCOPY,
+            &1i32.to_ne_bytes(),
+        )?;
+        Ok(SockRef::from(socket).send_with_flags(&query, libc::MSG_ZEROCOPY)?)
+    })?;
+    let capture = std::fs::read_to_string(CAPTURE)?;
+    ensure!(
+        capture.contains(r#""dns":null"#),
+        "every payload was within reach"
+    );
+    Ok(())
 }
 
 /// It crosses the node whole, as GSO packets do, and its first query stands for it.
 fn queries_are_sent_as_one_segmented_packet(lab: &mut Lab) -> Result<()> {
     let query = dns::query(API_NAME, lab.family());
     let size = (query.len() as i32).to_ne_bytes();
-    check_followed(
-        lab,
-        |socket| set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, &size),
-        &query.repeat(3),
-    )
+    check_followed(lab, |socket| {
+        set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, &size)?;
+        Ok(socket.send(&query.repeat(3))?)
+    })
 }
 
 fn query_is_fragmented(lab: &mut Lab) -> Result<()> {
@@ -125,26 +141,31 @@ fn receiver_merges_packets(lab: &mut Lab) -> Result<()> {
         .has_hop("reply", &[("interface", UPLINK)])
 }
 
-fn uplink_is_a_vlan(lab: &mut Lab) -> Result<()> {
+fn uplink_is_a_vlan_in_a_vlan(lab: &mut Lab) -> Result<()> {
     let [own, far] = [1, 2].map(|host| lab.plan.lan(lab.family(), 3, host));
     for (node, address, gateway, others) in
         [(&lab.node, own, far, PEER), (&lab.peer, far, own, NODE)]
     {
-        // Without offload, the tag is in the packet itself.
-        node.run(&format!("ethtool -K {UPLINK} txvlan off rxvlan off"))?;
         node.configure(&format!(
-            "link add link {UPLINK} name tagged up type vlan id 7
+            "link add link {UPLINK} name carrier up type vlan protocol 802.1ad id 5
+             link add link carrier name tagged up type vlan id 7
              address add {} dev tagged
              route replace {} via {gateway}",
             subnet_of(address),
             lab.plan.pod_range(lab.family(), others)
         ))?;
     }
-    lab.outside
-        .run(&format!("ethtool -K {} txvlan off", lab.node.hostname))?;
-    let report = lab.diagnose(&lab.dns().watched())?;
-    report.has_hop("request", &[("interface", "tagged")])?;
-    report.has_hop("reply", &[("interface", UPLINK), ("text", "arrived")])
+    // The switch's port decides whether one tag or both arrive in the packet itself.
+    for offload in ["on", "off"] {
+        let port = &lab.node.hostname;
+        lab.outside.run(&format!(
+            "ethtool -K {port} tx-vlan-stag-hw-insert {offload}"
+        ))?;
+        let report = lab.diagnose(&lab.dns().watched())?;
+        report.has_hop("request", &[("interface", "tagged")])?;
+        report.has_hop("reply", &[("interface", UPLINK), ("text", "arrived")])?;
+    }
+    Ok(())
 }
 
 /// A tunnel packet that ends inside its inner header is dropped, and cannot be told from a query.

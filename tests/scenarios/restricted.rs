@@ -4,11 +4,16 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use lab::cluster::{Lab, WEB};
+use lab::judge::CAPTURE;
 use lab::nettrace::Nettrace;
 use lab::report::Report;
 use lab::sandbox::{bind, mount_new};
 use lab::scenario::Scenario;
+use lab::wiring::UPLINK;
 use nix::sys::personality::{self, Persona};
+
+use crate::overload::{end, watch};
+use crate::turmoil::capture_mentions;
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 const NETFILTER_OFF: &str = "bridge-netfilter-off";
@@ -25,6 +30,10 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken("firewall-drop", no_symbols_and_a_rule),
         Scenario::healthy(release_is_oddly_named).once(),
         Scenario::broken("firewall-drop", no_module_btf_and_a_rule).in_guests_only(),
+        Scenario::custom(conntrack_btf_comes_during_a_watch)
+            .once()
+            .in_guests_only(),
+        Scenario::healthy(no_jit_compiler).with_the_guest_as_node(),
         Scenario::broken("no-endpoints", lockdown_and_no_endpoints).in_guests_only(),
     ]
 }
@@ -129,6 +138,32 @@ fn no_module_btf_and_a_rule(lab: &mut Lab) -> Result<()> {
     let report = lab.diagnose(&lab.dns().on_a_restricted_kernel())?;
     report.mentions("visibility.gaps", "no BTF for nf_tables")?;
     report.finding_has(&[("rule.chain", &chain)])
+}
+
+/// To nettrace, this is conntrack being loaded. Only its entries tell a masqueraded query's client.
+fn conntrack_btf_comes_during_a_watch(lab: &mut Lab) -> Result<()> {
+    lab.node.enter(|| {
+        fs::copy(BTF, "/var/lib/vmlinux")?;
+        mount_new("tmpfs", "/sys/kernel/btf")?;
+        Ok(fs::copy("/var/lib/vmlinux", BTF)?)
+    })?;
+    let watcher = watch(lab, &format!("--write {CAPTURE}"))?;
+    lab.node.run("umount --lazy /sys/kernel/btf")?;
+    lab.node.configure("link add news type bridge")?;
+    capture_mentions("the probes were loaded again")?;
+    lab.client.use_nameserver(lab.outside.ip(), "")?;
+    lab.outside_dns().wait_until_it_works()?;
+    let report = end(watcher)?;
+    report.has("status", "healthy")?;
+    report.has_hop("reply", &[("interface", UPLINK)])
+}
+
+/// The kernel then refuses calls to its own functions, and so the probes' casts.
+fn no_jit_compiler(lab: &mut Lab) -> Result<()> {
+    lab.node.sysctl("net.core.bpf_jit_enable", "0")?;
+    let outcome = lab.diagnose(&lab.dns().on_a_restricted_kernel());
+    lab.node.sysctl("net.core.bpf_jit_enable", "1")?;
+    outcome?.has("visibility.tracepoints", true).map(drop)
 }
 
 fn lockdown_and_no_endpoints(lab: &mut Lab) -> Result<()> {

@@ -35,7 +35,7 @@ pub fn scenarios() -> Vec<Scenario> {
     scenarios.map(Scenario::once).into()
 }
 
-fn capture_mentions(words: &str) -> Result<()> {
+pub fn capture_mentions(words: &str) -> Result<()> {
     let has_them = || fs::read_to_string(CAPTURE).is_ok_and(|text| text.contains(words));
     eventually(&format!("the capture mentions {words}"), has_them)
 }

@@ -1,13 +1,13 @@
 //! Things that happen to a running cluster, other than firewall rules.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::Result;
 
-use crate::cluster::{KUBE_DNS, Lab, NODE, OUTSIDE_PORT, TARGET_PORT, WEB};
+use crate::cluster::{KUBE_DNS, Lab, NODE, OUTSIDE_PORT, PEER, TARGET_PORT, WEB};
 use crate::dns::server::Zones;
 use crate::kubelet::{self, Pod};
-use crate::proxy::Service;
+use crate::proxy::{Protocol, Service};
 use crate::question::Question;
 use crate::server::Server;
 
@@ -32,6 +32,35 @@ impl Lab {
         }
         self.edit_service(WEB, |service| service.endpoints = endpoints.clone())?;
         Ok(endpoints)
+    }
+
+    /// Brings the Services up to `total`, each with five endpoints elsewhere. It does not sync.
+    pub fn add_bystanders(&mut self, total: usize) {
+        for number in self.proxy.services.len()..total {
+            let address: IpAddr = match self.plan.service(self.family(), 0) {
+                IpAddr::V4(first) => {
+                    Ipv4Addr::from_bits(first.to_bits() + 256 + number as u32).into()
+                }
+                IpAddr::V6(first) => {
+                    Ipv6Addr::from_bits(first.to_bits() + 256 + number as u128).into()
+                }
+            };
+            let endpoint = |index: usize| {
+                let (node, host) = (PEER + 1 + (number % 100) as u8, number / 100 * 5 + index);
+                SocketAddr::new(self.plan.pod(self.family(), node, host as u8), TARGET_PORT)
+            };
+            let name = format!("team-{}/service-{number}", number % 50).leak();
+            let service = Service {
+                endpoints: (0..5).map(endpoint).collect(),
+                ..Service::new(
+                    (name, "http"),
+                    Protocol::Tcp,
+                    (address, 80).into(),
+                    endpoint(0),
+                )
+            };
+            self.proxy.services.push(service);
+        }
     }
 
     /// One more pod on the node. Hosts 3 to 9 and from 100 up are free.

@@ -1,12 +1,13 @@
 //! Blocking netlink requests. A connection stays in the namespace of the thread that opened it.
 
+use std::borrow::Cow;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use bytes::{BufMut, Bytes};
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
-    NlasIterator,
+    NLA_TYPE_MASK, NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+    NetlinkBuffer,
 };
 
 use crate::platform::{NetlinkSocket, open_netlink};
@@ -136,14 +137,16 @@ fn split(mut datagram: Bytes) -> Vec<Message> {
     messages
 }
 
-/// The attributes in `bytes` as (kind, value), up to the first malformed one.
-pub fn attributes(bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    NlasIterator::new(bytes)
-        .map_while(Result::ok)
-        .map(|attribute| {
-            let (kind, length) = (attribute.kind(), usize::from(attribute.length()));
-            (kind, &attribute.into_inner()[4..length])
-        })
+/// The attributes in `bytes` as (kind, value), up to the first malformed one. The netlink crate's
+/// own iterator does not inline, and took a sixth of the time that a large ruleset did.
+pub fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let [length_0, length_1, kind_0, kind_1] = *bytes.first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes([length_0, length_1]));
+        let value = bytes.get(4..length)?;
+        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((u16::from_ne_bytes([kind_0, kind_1]) & NLA_TYPE_MASK, value))
+    })
 }
 
 pub fn attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
@@ -153,7 +156,10 @@ pub fn attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
 }
 
 /// A kernel string: the bytes before the first NUL.
+pub fn c_str(bytes: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())])
+}
+
 pub fn c_string(bytes: &[u8]) -> String {
-    let text = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
-    String::from_utf8_lossy(text).into_owned()
+    c_str(bytes).into_owned()
 }

@@ -24,7 +24,8 @@ const ICMP_HEADER_LEN: u32 = 8;
 const TUNNEL_OVERHEAD: u32 = (UdpHdr::LEN + 8 + EthHdr::LEN) as u32;
 /// A tunnel, an ICMP error in it, and the packet that the error quotes.
 const MAX_LAYERS: usize = 3;
-const MAX_EXTENSION_HEADERS: usize = 2;
+/// Each kind once, and destination options twice.
+const MAX_EXTENSION_HEADERS: usize = 5;
 
 #[derive(Clone, Copy)]
 pub enum Reading {
@@ -41,8 +42,8 @@ pub struct Ends {
     pub destination: Endpoint,
     /// How far the followed packet's IP header is from the outermost one.
     pub inner_offset: u16,
-    /// The start of a datagram's payload, which in DNS is its id.
-    pub first_word: u16,
+    /// The start of a datagram's payload, which in DNS is its id. It may lie in a page fragment.
+    pub first_word: Option<u16>,
     pub tcp_flags: u8,
     /// The ends are those of the packet that an ICMP error quotes.
     pub is_quoted: bool,
@@ -59,7 +60,7 @@ impl Ends {
         source: Self::NOWHERE,
         destination: Self::NOWHERE,
         inner_offset: 0,
-        first_word: 0,
+        first_word: None,
         tcp_flags: 0,
         is_quoted: false,
     };
@@ -93,7 +94,7 @@ impl Ends {
                 }
                 (UDP, _) => match port_flags(word(2)) & (port::VXLAN | port::GENEVE) {
                     0 => {
-                        self.first_word = word(8);
+                        self.first_word = (transport.plus(10).0 <= end.0).then(|| word(8));
                         return Reading::Whole;
                     }
                     port::VXLAN => TUNNEL_OVERHEAD,

@@ -61,7 +61,7 @@ pub fn observe(skb: Skb, point: u8, netns: u32, describe: impl FnOnce(&mut Event
     if !is_telling(&ends, &followed, point, place, entry) {
         return None;
     }
-    if !is_in_the_sample(&ends, followed.flow) {
+    if !is_in_the_sample(&ends, &followed) {
         return count(counter::SKIPPED);
     }
 
@@ -117,14 +117,17 @@ fn netns_of(skb: Skb) -> u32 {
 
 /// Decides by what every packet of an exchange shares, so that it is kept or skipped whole.
 #[inline(always)]
-fn is_in_the_sample(ends: &Ends, flow: &Flow) -> bool {
-    let is_query = flow.flags & Flow::DNS != 0 && ends.source.protocol == UDP;
-    let ticket = if is_query {
-        ends.first_word
-    } else {
-        flow.ticket as u16
-    };
-    flow.flags & Flow::PROBE != 0 || is_sampled(ticket, SAMPLING.get(0).copied().unwrap_or(0))
+fn is_in_the_sample(ends: &Ends, followed: &Followed) -> bool {
+    let (flow, halvings) = (&followed.flow, SAMPLING.get(0).copied().unwrap_or(0));
+    if halvings == 0 || flow.flags & Flow::PROBE != 0 {
+        return true;
+    }
+    if flow.flags & Flow::DNS == 0 || ends.source.protocol != UDP {
+        return is_sampled(flow.ticket as u16, halvings);
+    }
+    // With no id to go by, a reply must not go missing from a query that was kept.
+    ends.first_word
+        .map_or(followed.is_reply, |id| is_sampled(id, halvings))
 }
 
 /// The bulk of a TCP connection says nothing about the path, and would flood the ring.

@@ -147,6 +147,10 @@ impl Loss {
         ) {
             return LossKind::Harmless;
         }
+        // It purges the rest of its queue if a new look-up begins meanwhile.
+        if function == "neigh_invalidate" {
+            return LossKind::NeighbourFailed;
+        }
         match self.reason.as_deref().unwrap_or(function) {
             "NETFILTER_DROP" | "nf_hook_slow" | "nft_do_chain" | "nf_reinject" | "nf_queue" => {
                 LossKind::Netfilter
@@ -158,9 +162,7 @@ impl Loss {
             }
             "TCP_LISTEN_OVERFLOW" => LossKind::ListenOverflow,
             "OTHERHOST" | "ip_rcv_core" | "ip6_rcv_core" => LossKind::OtherHost,
-            "NEIGH_FAILED" | "neigh_invalidate" | "arp_error_report" | "ndisc_error_report" => {
-                LossKind::NeighbourFailed
-            }
+            "NEIGH_FAILED" | "arp_error_report" | "ndisc_error_report" => LossKind::NeighbourFailed,
             "NEIGH_CREATEFAIL" | "ip_finish_output2" | "ip6_finish_output2" => {
                 LossKind::NeighbourRefused
             }

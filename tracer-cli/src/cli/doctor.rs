@@ -8,6 +8,7 @@ use super::output::Output;
 use crate::capture::{Question, Subject};
 use crate::kernel::{Depth, require_root};
 use crate::live::{Session, Settings};
+use crate::netfilter::Interest;
 use crate::node::{Focus, Survey};
 
 /// Check the node without sending a packet, and say what this kernel lets nettrace see
@@ -37,12 +38,11 @@ impl Doctor {
             redact: output.redact,
             timeout: Duration::ZERO,
         };
-        let mut session = Session::start(
-            question,
-            Survey::take(&Focus::default())?,
-            Focus::default(),
-            &settings,
-        )?;
+        let focus = Focus {
+            interest: Interest::in_everything(),
+            ..Focus::default()
+        };
+        let mut session = Session::start(question, Survey::take(&focus)?, focus, &settings)?;
         session.report_rule_tracing_on_offer();
         output.conclude(session)
     }

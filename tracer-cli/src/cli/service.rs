@@ -34,6 +34,7 @@ impl Service {
         require_root()?;
         let (start, timeout) = (options.start(), options.timeout());
         let mut focus = start.focus()?;
+        focus.interest = target.interest();
         let mut survey = Survey::take(&focus)?;
         if !options.watch && !options.dry_run {
             target = ServiceCheck::look_up(&target, &start, &survey, &focus, timeout)
@@ -46,7 +47,7 @@ impl Service {
         }
         focus.addresses = check.addresses();
         if !focus.addresses.is_empty() {
-            survey = Survey::take(&focus)?;
+            survey = survey.widen(&focus)?;
         }
         if options.watch {
             let scope = Scope {

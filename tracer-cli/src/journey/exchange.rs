@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::packet::Packet;
-use crate::capture::{Event, Point, Probe, Response, Role};
+use crate::capture::{Event, LossKind, Point, Probe, Response, Role};
 use crate::net::{DNS_PORT, Direction, Protocol};
 use crate::node::{NetnsId, Node};
 
@@ -142,16 +142,20 @@ impl Exchange {
         }
     }
 
-    /// Retransmissions can have the same headers. An event is the latest one's, unless that has
-    /// gone its way and an earlier one is still waiting here, as for a neighbour look-up.
+    /// Retransmissions can have the same headers. An event is the latest one's, unless an earlier
+    /// one still waits here and the latest has gone its way, or a neighbour's queue is emptied.
     fn packet_of(&mut self, event: &Event) -> Option<&mut Packet> {
         let mut alike = self
             .packets
             .iter_mut()
-            .rev()
             .filter(|packet| packet.matches(event.direction, &event.headers));
-        let latest = alike.next().filter(|latest| !latest.would_restart(event))?;
-        if latest.may_go_on_to(event) {
+        let latest = alike
+            .next_back()
+            .filter(|latest| !latest.would_restart(event))?;
+        let has_queued = event
+            .loss()
+            .is_some_and(|loss| loss.kind() == LossKind::NeighbourFailed);
+        if latest.may_go_on_to(event) && !has_queued {
             return Some(latest);
         }
         alike

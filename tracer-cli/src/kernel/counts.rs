@@ -66,3 +66,25 @@ fn skipped_runs(account: &str) -> Option<u64> {
         .parse()
         .ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn skipped_runs_come_from_the_kernels_account() {
+        let read = |text: &str| {
+            let account = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&account, text).unwrap();
+            skipped_runs(account.path().to_str().unwrap())
+        };
+        let before_5_12 = "prog_type:\t26\nrun_time_ns:\t0\nrun_cnt:\t0\n";
+        assert_eq!(read(before_5_12), None);
+        assert_eq!(
+            read(&format!(
+                "{before_5_12}recursion_misses:\t17\nverified_insns:\t4829\n"
+            )),
+            Some(17)
+        );
+    }
+}

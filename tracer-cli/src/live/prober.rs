@@ -39,8 +39,8 @@ struct Flight {
     /// It is worth [`NEIGHBOUR_WAIT`] to learn what became of a packet that is out of sight.
     is_patient: bool,
     fate_seen_ns: Option<u64>,
-    /// What a retransmission got, kept back until the first SYN's fate is seen.
-    second_try: Option<Response>,
+    /// Kept back while events may still explain it.
+    response: Option<Response>,
 }
 
 impl Session {
@@ -53,7 +53,7 @@ impl Session {
             self.note("Probing stopped at this node's share of --max-probes.");
         }
         let (mut waiting, mut flights, mut tasks) =
-            (VecDeque::from(plans), Vec::new(), JoinSet::new());
+            (VecDeque::from(plans), Vec::<Flight>::new(), JoinSet::new());
         let (mut next_launch, mut give_up) = (Instant::now(), None);
         while (!waiting.is_empty() || !flights.is_empty())
             && give_up.is_none_or(|time| Instant::now() < time)
@@ -83,30 +83,21 @@ impl Session {
                 () = sleep(POLL) => None,
             };
             self.drain();
-            let mut ended: Vec<_> = finished.into_iter().collect();
-            while let Some(more) = tasks.try_join_next() {
-                ended.extend(more);
-            }
-            for flight in &mut flights {
-                if let Some(index) = ended
-                    .iter()
-                    .position(|(id, response)| *id == flight.id && response.is_reply())
-                    && self.is_first_try_held(flight.id)
-                {
-                    flight.second_try = Some(ended.remove(index).1);
-                }
-                if ended.iter().all(|(id, _)| *id != flight.id) && self.is_over(flight, now_ns) {
-                    flight.task.abort();
-                    ended.push((
-                        flight.id,
-                        flight.second_try.take().unwrap_or(Response::Silence),
-                    ));
+            let more = std::iter::from_fn(|| tasks.try_join_next()).flatten();
+            for (id, response) in finished.into_iter().chain(more) {
+                if let Some(flight) = flights.iter_mut().find(|flight| flight.id == id) {
+                    flight.response = Some(response);
                 }
             }
-            for (id, response) in ended {
-                if flights.extract_if(.., |flight| flight.id == id).count() == 0 {
-                    continue;
-                }
+            let ended: Vec<_> = flights
+                .extract_if(.., |flight| self.is_over(flight, now_ns))
+                .collect();
+            for Flight {
+                id, task, response, ..
+            } in ended
+            {
+                task.abort();
+                let response = response.unwrap_or(Response::Silence);
                 self.record(Record::Response {
                     probe: id,
                     response,
@@ -130,14 +121,6 @@ impl Session {
         Some(self.analysis.probe(id)?.fate(&self.survey.node).outcome)
     }
 
-    fn is_first_try_held(&self, id: ProbeId) -> bool {
-        let exchange = self.analysis.probe(id);
-        let first = exchange
-            .as_ref()
-            .and_then(|one| one.failed_first_try(&self.survey.node));
-        first.is_some_and(|packet| packet.loss().is_none())
-    }
-
     fn is_over(&self, flight: &mut Flight, now_ns: u64) -> bool {
         let since = |time_ns| Duration::from_nanos(now_ns.saturating_sub(time_ns));
         let Some(exchange) = self.analysis.probe(flight.id) else {
@@ -146,12 +129,19 @@ impl Session {
         let sent_ns = exchange
             .request()
             .map_or(flight.launched_ns, |request| request.first().time_ns);
-        // How the second try's connection then ends says nothing about the first.
-        if flight.second_try.is_some() {
-            return !self.is_first_try_held(flight.id) || since(sent_ns) >= NEIGHBOUR_WAIT;
+        // What a retransmission meets, perhaps at another backend, says nothing of the first try.
+        let first_try = exchange.failed_first_try(&self.survey.node);
+        if first_try.is_some_and(|packet| packet.loss().is_none()) {
+            return since(sent_ns) >= NEIGHBOUR_WAIT;
+        }
+        // The kernel sends its error before it reports the drop.
+        let is_refused = matches!(flight.response, Some(Response::Failed { .. }));
+        if flight.response.is_some() && !is_refused {
+            return true;
         }
         let outcome = exchange.fate(&self.survey.node).outcome;
-        let is_seen = outcome.is_final() || self.is_settled_by_the_node(&exchange, outcome);
+        let is_seen =
+            is_refused || outcome.is_final() || self.is_settled_by_the_node(&exchange, outcome);
         flight.fate_seen_ns = is_seen.then(|| flight.fate_seen_ns.unwrap_or_else(self::now_ns));
         // A packet that waits for its own pod's look-up has not been seen at all.
         let is_out_of_sight =
@@ -229,7 +219,7 @@ impl Session {
                 timeout,
                 is_patient,
                 fate_seen_ns: None,
-                second_try: None,
+                response: None,
             });
         }
         Ok(flights)

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use crate::diagnose::list;
 use crate::net::{DNS_PORT, Protocol};
-use crate::netfilter::ServicePort;
+use crate::netfilter::{Interest, ServicePort};
 use crate::node::Node;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -132,6 +132,24 @@ impl ServiceTarget {
             return None;
         };
         Some((self.protocol.unwrap_or(Protocol::Tcp), number))
+    }
+
+    pub fn interest(&self) -> Interest {
+        match &self.host {
+            Host::Address(address) => Interest {
+                addresses: vec![*address],
+                node_ports: self
+                    .exact_port()
+                    .map(|(_, port)| port)
+                    .into_iter()
+                    .collect(),
+                ..Interest::default()
+            },
+            Host::Service(name) => Interest {
+                name: Some(name.clone()),
+                ..Interest::default()
+            },
+        }
     }
 
     /// The ports to probe, from the node's rules.

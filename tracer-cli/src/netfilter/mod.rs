@@ -26,7 +26,7 @@ pub use features::{MissingFeature, missing_features};
 pub use ipvs::Ipvs;
 pub use rule::{Backend, Rule, Verdict};
 pub use ruleset::Ruleset;
-pub use services::{NodePort, ProxyMode, Refusal, ServicePort, Services};
+pub use services::{API_SERVICE, Interest, NodePort, ProxyMode, Refusal, ServicePort, Services};
 pub use trace::{Selection, TraceSwitch, TraceTables};
 pub use walk::{ConntrackState, PacketFacts, Stop};
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::model::{Step, Table};
 use super::piece::Names;
 use super::rule::{Backend, ChainInfo, Rule};
+use super::services::Interest;
 use super::walk::{self, PacketFacts, Walk};
 use super::{is_default, nft, presence, xtables};
 use crate::net::{Family, Hook};
@@ -17,21 +18,21 @@ pub struct Ruleset {
 
 impl Ruleset {
     /// Also gives a sentence for each part that could not be read.
-    pub fn read() -> (Ruleset, Vec<String>) {
+    pub fn read(interest: &Interest) -> (Ruleset, Vec<String>) {
         let names = Names {
             interface: interface_name,
             ipset: xtables::ipset_name,
         };
         let (mut tables, mut problems) = (Vec::new(), Vec::new());
         if presence::has_nf_tables() {
-            match nft::Dump::read() {
-                Ok(dump) => tables = nft::decode(&dump, names),
+            match nft::read(interest, names) {
+                Ok(found) => tables = found,
                 Err(error) => {
                     problems.push(format!("The nftables rules could not be read: {error}."))
                 }
             }
         }
-        for table in xtables::read_legacy_tables(names) {
+        for table in xtables::read_legacy_tables(interest, names) {
             match table {
                 Ok(table) => tables.push(table),
                 Err(problem) => problems.push(problem),

@@ -9,7 +9,7 @@ use super::kubernetes::DnsServer;
 use super::namespace::Namespace;
 use super::snapshot::Node;
 use crate::net::{DNS_PORT, Family, Protocol};
-use crate::netfilter::{NodePort, ServicePort};
+use crate::netfilter::{API_SERVICE, NodePort, ServicePort};
 
 const DEFAULT_DOMAIN: &str = "cluster.local";
 /// What the common distributions call their DNS Service.
@@ -168,9 +168,7 @@ impl Node {
         let may_be_it = |port: &&ServicePort| {
             port.name
                 .as_deref()
-                .map_or(port.address.port() == 443, |name| {
-                    name == "default/kubernetes"
-                })
+                .map_or(port.address.port() == 443, |name| name == API_SERVICE)
         };
         let cluster_ips = self
             .services()

@@ -15,7 +15,7 @@ use super::pods;
 use super::process::Process;
 use super::route::NeighbourTable;
 use super::snapshot::Node;
-use crate::netfilter::{Conntrack, Ipvs, ProxyMode, Ruleset, missing_features};
+use crate::netfilter::{Conntrack, Interest, Ipvs, ProxyMode, Ruleset, missing_features};
 use crate::netlink::Connection;
 use crate::platform::abi::NETLINK_ROUTE;
 
@@ -24,6 +24,8 @@ use crate::platform::abi::NETLINK_ROUTE;
 pub struct Focus {
     /// A namespace that the operator named, which counts however it is wired.
     pub netns: Option<Netns>,
+    /// The Services whose own chains are read even on a large node.
+    pub interest: Interest,
     /// Service addresses whose UDP conntrack entries matter, besides those of DNS.
     pub addresses: Vec<IpAddr>,
     /// What the API calls this node, to use in place of its host name.
@@ -44,6 +46,15 @@ impl Survey {
         Self::read(focus).context("cannot read this node's network")
     }
 
+    /// For a focus that has gained addresses. It reads only conntrack again if it can.
+    pub fn widen(mut self, focus: &Focus) -> Result<Self> {
+        match Arc::get_mut(&mut self.node) {
+            Some(node) => add_conntrack(node, focus),
+            None => return Self::take(focus),
+        }
+        Ok(self)
+    }
+
     pub fn handle(&self, id: NetnsId) -> Option<&Netns> {
         self.handles.get(&id)
     }
@@ -51,7 +62,8 @@ impl Survey {
     fn read(focus: &Focus) -> Result<Self> {
         let (taken_ns, own) = (crate::kernel::now_ns(), Netns::current()?);
         // On a large node the rules take as long as all the rest.
-        let rules = std::thread::Builder::new().spawn(Ruleset::read)?;
+        let interest = focus.interest.clone();
+        let rules = std::thread::Builder::new().spawn(move || Ruleset::read(&interest))?;
         let (root, processes) = (node_root(own.id), Process::all());
         let route = Connection::open(NETLINK_ROUTE)?;
         let mut node = Node {
@@ -93,18 +105,22 @@ impl Survey {
             node.assigned_pod_ranges.clone_from(&focus.pod_ranges);
         }
         node.missing_features = wanted_mode(&node).map(missing_features).unwrap_or_default();
-        match Conntrack::read(&[&focus.addresses[..], &node.dns_service()].concat()) {
-            Ok(conntrack) => node.conntrack = conntrack,
-            Err(error) => node
-                .gaps
-                .push(format!("The conntrack table cannot be read: {error}.")),
-        }
+        add_conntrack(&mut node, focus);
         Ok(Self {
             node: Arc::new(node),
             processes,
             pod_directories,
             handles,
         })
+    }
+}
+
+fn add_conntrack(node: &mut Node, focus: &Focus) {
+    match Conntrack::read(&[&focus.addresses[..], &node.dns_service()].concat()) {
+        Ok(conntrack) => node.conntrack = conntrack,
+        Err(error) => node
+            .gaps
+            .push(format!("The conntrack table cannot be read: {error}.")),
     }
 }
 
@@ -136,7 +152,7 @@ fn add_pods(
             let is_ours = is_named || links.iter().any(|link| pods::is_pod(&pod, link));
             if is_ours {
                 pod.complete()?;
-                pod.set_rules(Ruleset::read());
+                pod.set_rules(Ruleset::read(&focus.interest));
             }
             std::io::Result::Ok(is_ours.then_some(pod))
         });

@@ -15,6 +15,7 @@ use crate::fleet::protocol::{Message, Order, Origin, Task, Topic, Tracing};
 use crate::kernel::{Depth, require_root};
 use crate::live::{Allowance, DnsCheck, Effort, ServiceCheck, Session, Settings, Start, watch};
 use crate::net::Protocol;
+use crate::netfilter::Interest;
 use crate::node::{Focus, Survey};
 
 /// What every task's session starts from.
@@ -90,12 +91,13 @@ fn start(origin: Origin) -> Start {
 }
 
 impl Setting {
-    fn doctor(self) -> Result<Session> {
+    fn doctor(mut self) -> Result<Session> {
         let tracing = Tracing {
             deep: true,
             read_only: false,
             timeout: Duration::ZERO,
         };
+        self.focus.interest = Interest::in_everything();
         let survey = Survey::take(&self.focus)?;
         let mut session = self.session(Subject::Doctor, None, false, tracing, survey)?;
         session.report_rule_tracing_on_offer();
@@ -166,6 +168,11 @@ impl Setting {
 
     fn survey_for(&mut self, topic: &Topic) -> Result<Survey> {
         if let Topic::Service { ports, .. } = topic {
+            let servers = ports.iter().map(|(_, server)| (server.ip(), server.port()));
+            (
+                self.focus.interest.addresses,
+                self.focus.interest.node_ports,
+            ) = servers.unzip();
             let over_udp = ports.iter().filter(|(over, _)| *over == Protocol::Udp);
             self.focus.addresses = over_udp.map(|(_, server)| server.ip()).collect();
         }

@@ -13,8 +13,9 @@ mod statement;
 mod tables;
 pub mod uapi;
 
-pub use dump::Dump;
-pub use tables::decode;
+pub use dump::read;
+#[cfg(test)]
+pub use tables::{Dump, decode};
 
 /// Starts the name of each of nettrace's temporary tables.
 pub const OWN_TABLE_PREFIX: &str = "nettrace";

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::machine::{Decoded, Machine};
 use super::sets::Sets;
 use super::uapi::{chain, counter, hook, rule, table};
-use super::{Dump, OWN_TABLE_PREFIX, comment_in};
+use super::{OWN_TABLE_PREFIX, comment_in};
 use crate::net::{Family, Hook};
 use crate::netfilter::condition::Pattern;
 use crate::netfilter::model::{Base, Chain, Entry, Table};
@@ -18,6 +18,16 @@ use crate::netfilter::xtables;
 use crate::netlink::{attributes, c_string};
 
 const IPTABLES_TABLES: [&str; 5] = ["filter", "nat", "mangle", "raw", "security"];
+
+/// The payloads of the kernel's messages.
+#[derive(Default)]
+pub struct Dump {
+    pub tables: Vec<Bytes>,
+    pub chains: Vec<Bytes>,
+    pub rules: Vec<Bytes>,
+    pub sets: Vec<Bytes>,
+    pub elements: Vec<Bytes>,
+}
 
 pub fn decode(dump: &Dump, names: Names) -> Vec<Table> {
     let [chains, rules, sets, elements] =

@@ -57,7 +57,6 @@ pub mod rule {
 }
 
 pub mod set {
-    pub const TABLE: u16 = 1;
     pub const NAME: u16 = 2;
     pub const FLAGS: u16 = 3;
     pub const KEY_TYPE: u16 = 4;

@@ -88,7 +88,7 @@ fn add_translations(reading: &mut Reading, nat: &Table) {
                 reading.add(
                     key,
                     Port {
-                        label: Label::in_comment(entry.comment.as_deref()),
+                        label: label(entry),
                         is_external: is_external || is_called_external,
                         endpoints: shape::endpoints(nat, verdict),
                         refusal: None,
@@ -107,11 +107,10 @@ fn add_refusals(reading: &mut Reading, filter: &Table) {
                 .last()
                 .and_then(|verdict| shape::refusal(filter, verdict));
             if let Some(key) = key(entry).filter(|_| refusal.is_some()) {
-                let label = Label::in_comment(entry.comment.as_deref());
                 reading.add(
                     key,
                     Port {
-                        label,
+                        label: label(entry),
                         is_external: chain == EXTERNAL_REFUSALS,
                         endpoints: Vec::new(),
                         refusal,
@@ -122,7 +121,11 @@ fn add_refusals(reading: &mut Reading, filter: &Table) {
     }
 }
 
-fn key(entry: &Entry) -> Option<Key> {
+pub fn label(entry: &Entry) -> Option<Label> {
+    Label::in_comment(entry.comment.as_deref())
+}
+
+pub fn key(entry: &Entry) -> Option<Key> {
     let wanted = |field: Field| -> Option<&Pattern> {
         entry.conditions().find_map(|condition| match condition {
             Condition::Is(tested, patterns) if *tested == field && patterns.len() == 1 => {

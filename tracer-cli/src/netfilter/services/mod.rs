@@ -4,6 +4,7 @@
 //! optional. Only names come from comments and chain names. kube-proxy's entry chains are known
 //! by name, so another Service proxy is not seen at all.
 
+mod interest;
 mod iptables;
 mod nftables;
 mod reading;
@@ -14,11 +15,14 @@ use std::net::SocketAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use self::interest::{Interest, belongs_to_a_service};
 use self::reading::Reading;
 use super::ipvs::Ipvs;
 use super::is_default;
 use super::ruleset::Ruleset;
 use crate::net::{Family, Protocol, display_as_serialized};
+
+pub const API_SERVICE: &str = "default/kubernetes";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -40,8 +40,7 @@ pub fn read(table: &Table) -> Option<Reading> {
             reading.add(
                 key,
                 Port {
-                    label: label_in_chain_name(chain)
-                        .or_else(|| Label::in_comment(element.comment.as_deref())),
+                    label: label(element),
                     is_external: is_unlisted || chain.starts_with("external-"),
                     endpoints: shape::endpoints(table, verdict),
                     refusal: shape::refusal(table, verdict),
@@ -67,7 +66,14 @@ pub fn read(table: &Table) -> Option<Reading> {
     Some(reading)
 }
 
-fn key(element: &Element) -> Option<Key> {
+pub fn label(element: &Element) -> Option<Label> {
+    let chain = element.verdict.as_ref().and_then(Step::target_chain);
+    chain
+        .and_then(label_in_chain_name)
+        .or_else(|| Label::in_comment(element.comment.as_deref()))
+}
+
+pub fn key(element: &Element) -> Option<Key> {
     match &element.key[..] {
         [address, protocol, port] => shape::key(Some(address), protocol, port),
         [protocol, port] => shape::key(None, protocol, port),

@@ -2,6 +2,7 @@
 
 mod corruption;
 mod features;
+mod interest;
 mod lookups;
 mod services;
 mod text;
@@ -14,7 +15,7 @@ use flate2::read::GzDecoder;
 
 use super::nft::uapi::message;
 use super::piece::Names;
-use super::{ConntrackState, PacketFacts, Ruleset, nft, xtables};
+use super::{ConntrackState, Interest, PacketFacts, Ruleset, nft, xtables};
 use crate::net::{Family, Protocol, Tuple};
 
 const RECORDINGS: [&str; 9] = [
@@ -67,6 +68,7 @@ fn decode(records: Vec<(u16, Bytes)>) -> Ruleset {
             family => legacy.extend(xtables::decode_legacy(
                 Family::from_number(family as u8).unwrap(),
                 &payload,
+                &Interest::in_everything(),
                 names,
             )),
         }

@@ -4,6 +4,7 @@
 //! `ERROR` entry that holds its name. Each ends with an entry for its policy or its return, and
 //! jumps name their target by offset.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::blob::Blob;
@@ -14,6 +15,8 @@ use crate::netfilter::condition::{Condition, Field, Pattern};
 use crate::netfilter::model::{Base, Chain, Entry, Step, Table};
 use crate::netfilter::piece::{Names, Piece};
 use crate::netfilter::rule::Backend;
+use crate::netfilter::services::{Interest, belongs_to_a_service};
+use crate::netlink::c_str;
 
 const EXTENSION_HEADER_LEN: usize = 32;
 
@@ -49,12 +52,15 @@ struct RawEntry<'a> {
     layout: &'static Layout,
     offset: usize,
     bytes: Blob<'a>,
-    matches: Vec<(String, Blob<'a>)>,
-    target: (String, Blob<'a>),
+    matches: &'a [u8],
+    target: RawExtension<'a>,
 }
 
+/// Its name, and its bytes with their header.
+type RawExtension<'a> = (Cow<'a, str>, Blob<'a>);
+
 /// `raw` is the table's `ipt_getinfo`, followed by its entries.
-pub fn decode(family: Family, raw: &[u8], names: Names) -> Option<Table> {
+pub fn decode(family: Family, raw: &[u8], interest: &Interest, names: Names) -> Option<Table> {
     let (info, body) = raw.split_at_checked(INFO_LEN)?;
     let info = Blob(info);
     let mut table = Table::new(Backend::IptablesLegacy, family, info.string(0, 32)?);
@@ -75,30 +81,43 @@ pub fn decode(family: Family, raw: &[u8], names: Names) -> Option<Table> {
         );
     }
 
+    let mut runs = Vec::new();
     for run in
         entries.chunk_by(|_, next| !next.is_heading() && !chain_at.contains_key(&next.offset))
     {
-        let (last, rules) = run.split_last()?;
-        if last.is_heading() {
-            continue;
+        if !run.last()?.is_heading() {
+            runs.push((chain_at.get(&run.first()?.offset)?, run));
         }
-        let start = run.first()?.offset;
-        let name = chain_at.get(&start)?;
-        let mut chain = Chain::default();
-        for rule in rules {
-            chain.rules.push(rule.decode(name, &chain_at, names)?);
+    }
+    let (mut later, mut next): (Vec<_>, Vec<_>) = runs
+        .into_iter()
+        .partition(|(name, _)| belongs_to_a_service(&table.name, name));
+    if !interest.puts_off(later.len()) {
+        next.append(&mut later);
+    }
+    while !next.is_empty() {
+        for (name, run) in next {
+            let (last, rules) = run.split_last()?;
+            let mut chain = Chain::default();
+            for rule in rules {
+                chain.rules.push(rule.decode(name, &chain_at, names)?);
+            }
+            if let Some(&hook) = hooks.get(&run.first()?.offset) {
+                chain.base = Some(Base {
+                    hook,
+                    priority: priority(&table.name, hook),
+                    policy: last.verdict(&chain_at)?.steps.first()?.verdict()?,
+                    nat: table.name == "nat",
+                    devices: Vec::new(),
+                    packets: last.bytes.u64(last.layout.packets),
+                });
+            }
+            table.chains.insert(name.clone(), chain);
         }
-        if let Some(&hook) = hooks.get(&start) {
-            chain.base = Some(Base {
-                hook,
-                priority: priority(&table.name, hook),
-                policy: last.verdict(&chain_at)?.steps.first()?.verdict()?,
-                nat: table.name == "nat",
-                devices: Vec::new(),
-                packets: last.bytes.u64(last.layout.packets),
-            });
-        }
-        table.chains.insert(name.clone(), chain);
+        let missing = interest.missing_chains(&table);
+        next = later
+            .extract_if(.., |(name, _)| missing.contains(*name))
+            .collect();
     }
     Some(table)
 }
@@ -126,7 +145,7 @@ fn split_entries(family: Family, body: &[u8]) -> Option<Vec<RawEntry<'_>>> {
             layout,
             offset,
             bytes,
-            matches: split_extensions(bytes.0.get(layout.matches..target_offset)?)?,
+            matches: bytes.0.get(layout.matches..target_offset)?,
             target: split_extensions(bytes.0.get(target_offset..)?)?.pop()?,
         });
         offset += len;
@@ -134,13 +153,12 @@ fn split_entries(family: Family, body: &[u8]) -> Option<Vec<RawEntry<'_>>> {
     Some(entries)
 }
 
-/// Each extension's name, and its bytes with their header.
-fn split_extensions(mut rest: &[u8]) -> Option<Vec<(String, Blob<'_>)>> {
+fn split_extensions(mut rest: &[u8]) -> Option<Vec<RawExtension<'_>>> {
     let mut extensions = Vec::new();
     while !rest.is_empty() {
         let len = Some(Blob(rest).u16(0)? as usize).filter(|len| *len >= EXTENSION_HEADER_LEN)?;
         let (whole, after) = rest.split_at_checked(len)?;
-        extensions.push((Blob(whole).string(2, 29)?, Blob(whole)));
+        extensions.push((c_str(Blob(whole).bytes(2, 29)?), Blob(whole)));
         rest = after;
     }
     Some(extensions)
@@ -162,10 +180,10 @@ impl RawEntry<'_> {
         names: Names,
     ) -> Option<Entry> {
         let mut pieces = self.header()?;
-        for extension in &self.matches {
+        for extension in &split_extensions(self.matches)? {
             pieces.push(self.extension(extension)?.as_match(names));
         }
-        pieces.push(match self.target.0.as_str() {
+        pieces.push(match &*self.target.0 {
             "" => self.verdict(chain_at)?,
             _ => self.extension(&self.target)?.as_target(),
         });
@@ -178,7 +196,7 @@ impl RawEntry<'_> {
         })
     }
 
-    fn extension<'a>(&self, (name, whole): &'a (String, Blob<'a>)) -> Option<Extension<'a>> {
+    fn extension<'a>(&self, (name, whole): &'a RawExtension<'a>) -> Option<Extension<'a>> {
         Some(Extension {
             family: self.family,
             name,

@@ -13,6 +13,7 @@ use self::blob::Blob;
 use super::condition::Condition;
 use super::model::{Step, Table};
 use super::piece::{Names, Piece};
+use super::services::Interest;
 use crate::net::Family;
 
 #[cfg(test)]
@@ -21,7 +22,7 @@ pub use sockopt::ipset_name;
 pub use syntax::{nflog_text, rule_text};
 
 /// The legacy tables that exist. Asking for any other would create it.
-pub fn read_legacy_tables(names: Names) -> Vec<Result<Table, String>> {
+pub fn read_legacy_tables(interest: &Interest, names: Names) -> Vec<Result<Table, String>> {
     let mut tables = Vec::new();
     for (family, program) in [
         (Family::Ip, "iptables-legacy"),
@@ -33,7 +34,7 @@ pub fn read_legacy_tables(names: Names) -> Vec<Result<Table, String>> {
                     |why: String| format!("The {program} table {name} could not be read: {why}.");
                 let raw = sockopt::read_table(family, name)
                     .map_err(|error| problem(error.to_string()))?;
-                legacy::decode(family, &raw, names)
+                legacy::decode(family, &raw, interest, names)
                     .ok_or_else(|| problem("its layout is unknown".into()))
             })),
             Err(error) => tables.push(Err(format!(

@@ -45,8 +45,11 @@ pub fn read_table(family: Family, name: &str) -> io::Result<Vec<u8>> {
         let entries = request(&size.to_ne_bytes(), ENTRIES_HEADER_LEN + size as usize);
         // The kernel notices a replaced table only if its size changed, so compare the rest.
         match exchange(&socket, level, GET_ENTRIES, entries) {
-            Ok(entries) if read_info()? == info => {
-                return Ok([&info, &entries[ENTRIES_HEADER_LEN..]].concat());
+            Ok(mut entries) if read_info()? == info => {
+                // In place, since the entries can run to tens of megabytes.
+                entries.reserve_exact(INFO_LEN);
+                entries.splice(..ENTRIES_HEADER_LEN, info);
+                return Ok(entries);
             }
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             _ => {}
