@@ -56,5 +56,9 @@ fn watch(lab: &Lab, load: &Load, seconds: u64, status: &str) -> Result<()> {
         report.get("lost_events"),
         memory.join(", ")
     );
+    report
+        .strings("notes")
+        .iter()
+        .for_each(|note| println!("  {note}"));
     Ok(())
 }

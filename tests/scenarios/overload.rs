@@ -20,6 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::custom(tiny_buffer_blames_no_healthy_exchange),
         Scenario::custom(tiny_buffer_still_finds_the_rule),
         Scenario::custom(reply_outlives_its_entry_in_the_flow_table),
+        Scenario::custom(unanswered_flood_is_sampled).remote_backend(),
         Scenario::custom(capture_rotates_under_its_cap),
     ];
     scenarios.map(Scenario::once).into()
@@ -35,14 +36,16 @@ pub fn end(watcher: Watcher) -> Result<Report> {
     Report::of(&run)
 }
 
+fn is_sampling() -> bool {
+    fs::read_to_string(CAPTURE).is_ok_and(|text| text.contains("\"sampling\""))
+}
+
 /// Stops nettrace for the first queries, so that its buffer overflows on a machine of any speed.
 fn flood(lab: &Lab, load: &dns::load::Load) -> Result<Report> {
     let watcher = watch(
         lab,
         &format!("--buffer 64KiB --timeout 1s --write {CAPTURE}"),
     )?;
-    let is_sampling =
-        || fs::read_to_string(CAPTURE).is_ok_and(|text| text.contains("\"sampling\""));
     eventually("nettrace samples", || {
         let burst = watcher
             .signal(Signal::SIGSTOP)
@@ -101,6 +104,25 @@ fn reply_outlives_its_entry_in_the_flow_table(lab: &mut Lab) -> Result<()> {
         "the slow answer was missed"
     );
     report.has("status", "healthy").map(drop)
+}
+
+/// Nothing overflows, but with this time-out every query would be held.
+fn unanswered_flood_is_sampled(lab: &mut Lab) -> Result<()> {
+    let mut load = lab.load()?;
+    load.awaits_answers = false;
+    lab.lose_between_nodes("udp dport 53")?;
+    let options = format!("--buffer 256MiB --timeout 170s --write {CAPTURE} --max-size 4MiB");
+    let watcher = watch(lab, &options)?;
+    load.run(|sent| sent < 128_000)?;
+    eventually("nettrace samples", || {
+        load.run(|sent| sent < 100).is_ok() && is_sampling()
+    })?;
+    let report = end(watcher)?;
+    report
+        .has("lost_events", 0)?
+        .has("status", "inconclusive")?;
+    report.mentions("notes", "past capacity")?;
+    report.finding_has(&[("cause", "unanswered-beyond-node")])
 }
 
 fn capture_rotates_under_its_cap(lab: &mut Lab) -> Result<()> {

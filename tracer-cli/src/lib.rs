@@ -13,6 +13,8 @@ mod capture;
 mod cli;
 mod diagnose;
 mod fleet;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod journey;
 #[cfg_attr(not(target_os = "linux"), path = "platform/elsewhere/kernel.rs")]
 mod kernel;

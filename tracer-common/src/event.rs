@@ -68,7 +68,7 @@ pub struct Conntrack {
     pub info: u32,
     /// The kernel's `IPS_*` bits.
     pub status: u32,
-    /// Source, then destination.
+    /// Source, then destination. Set only if the status shows NAT.
     pub original: [Endpoint; 2],
     pub reply: [Endpoint; 2],
 }

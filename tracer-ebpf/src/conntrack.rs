@@ -72,10 +72,12 @@ impl Entry {
     pub fn copy_to(self, copy: &mut Conntrack) {
         copy.info = self.info();
         copy.status = self.status();
-        self.original().read_source(&mut copy.original[0]);
-        self.original().read_destination(&mut copy.original[1]);
-        self.reply().read_source(&mut copy.reply[0]);
-        self.reply().read_destination(&mut copy.reply[1]);
+        if copy.status & ANY_NAT != 0 {
+            self.original().read_source(&mut copy.original[0]);
+            self.original().read_destination(&mut copy.original[1]);
+            self.reply().read_source(&mut copy.reply[0]);
+            self.reply().read_destination(&mut copy.reply[1]);
+        }
     }
 }
 

@@ -6,11 +6,11 @@ use xshell::{Shell, cmd};
 use crate::{ebpf, system};
 
 pub fn run(sh: &Shell) -> Result<()> {
-    system::install(sh, &["mypy", "shellcheck"])?;
+    system::install(sh, &["g++", "mypy", "shellcheck"])?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(
         sh,
-        "cargo clippy --workspace --exclude tracer-ebpf --all-targets -- -D warnings"
+        "cargo clippy --workspace --exclude tracer-ebpf --all-targets --all-features -- -D warnings"
     )
     .run()?;
     ebpf::clippy(sh)?;

@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod guest;
 mod image;
 mod lint;
@@ -69,6 +70,14 @@ enum Task {
         #[arg(long, default_value_t = 600)]
         flood_seconds: u64,
     },
+    /// Fuzz the parsers with libFuzzer
+    Fuzz {
+        /// Which to fuzz [default: all]
+        parsers: Vec<fuzz::Parser>,
+        /// How long to give each
+        #[arg(long, default_value_t = 60)]
+        seconds: u64,
+    },
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Only check that it matches its sources
@@ -126,6 +135,7 @@ fn run(task: Task) -> Result<()> {
             parts,
             flood_seconds,
         } => bench::run(&sh, &parts, flood_seconds),
+        Task::Fuzz { parsers, seconds } => fuzz::run(&sh, &parsers, seconds),
         Task::Lint => lint::run(&sh),
         Task::Macos => macos::check(&sh),
     }

@@ -16,7 +16,7 @@ use crate::host::Host;
 use crate::plan::Family;
 use crate::server::{Server, bind, receive_from};
 
-/// Fewer than a socket's buffer holds, so that the load itself loses nothing.
+/// Two are fewer than a socket's buffer holds, so that the load itself loses nothing.
 const BURST: u64 = 50;
 
 #[derive(Clone)]
@@ -63,6 +63,15 @@ impl Load {
         self.client.enter(move || {
             let (start, mut sent, mut message) = (Instant::now(), 0, query(API_NAME, family));
             let mut id = fastrand::u16(..);
+            let await_answers = |sockets: Vec<UdpSocket>| {
+                for socket in sockets.iter().filter(|_| self.awaits_answers) {
+                    socket.set_read_timeout(Some(Duration::from_secs(20)))?;
+                    socket.recv(&mut [0; 512])?;
+                    socket.recv(&mut [0; 512])?;
+                }
+                anyhow::Ok(())
+            };
+            let mut in_flight = Vec::new();
             while goes_on(sent) {
                 let mut sockets = Vec::new();
                 for _ in 0..BURST / 2 {
@@ -73,18 +82,15 @@ impl Load {
                         socket.send_to(&message, self.server)?;
                     }
                 }
-                for socket in sockets.iter().filter(|_| self.awaits_answers) {
-                    socket.set_read_timeout(Some(Duration::from_secs(20)))?;
-                    socket.recv(&mut [0; 512])?;
-                    socket.recv(&mut [0; 512])?;
-                }
+                // The server works on this burst meanwhile.
+                await_answers(std::mem::replace(&mut in_flight, sockets))?;
                 sent += BURST;
                 if let Some(rate) = self.per_second {
                     let due = Duration::from_secs_f64(sent as f64 / rate as f64);
                     thread::sleep(due.saturating_sub(start.elapsed()));
                 }
             }
-            Ok(sent)
+            await_answers(in_flight).map(|()| sent)
         })
     }
 

@@ -38,6 +38,9 @@ pub struct Analysis {
     assembler: Assembler,
     tally: Tally,
     wants_survey: bool,
+    /// The exchanges that the last clock record left open.
+    open: usize,
+    is_crowded: bool,
     notes: Vec<String>,
     missed: Missed,
     /// The smallest share of exchanges that was followed, as one in this many.
@@ -87,8 +90,7 @@ impl Analysis {
             }
             Record::Sampling { one_in, time_ns } => {
                 self.sampled_one_in = self.sampled_one_in.max(one_in);
-                // An exchange under way is seen only in part.
-                self.assembler.add_loss(time_ns);
+                self.assembler.add_sampling(time_ns, one_in);
             }
             Record::Note(note) => self.notes.push(note),
             Record::Clock { time_ns } => {
@@ -174,7 +176,7 @@ impl Analysis {
             (self.sampled_one_in > 1).then(|| {
                 format!(
                     "Traffic was past capacity, so as few as 1 exchange in {} was followed, skipping {}. \
-                     Counts are of those followed; --buffer gives more room.",
+                     Counts are of those followed; a larger --buffer or a shorter --timeout gives more room.",
                     self.sampled_one_in,
                     count(skipped, "event")
                 )

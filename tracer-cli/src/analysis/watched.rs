@@ -16,8 +16,15 @@ const PATIENCE_AT_THE_END_NS: u64 = 1000 * NS_PER_MS;
 const MAX_PACKETS: usize = 32;
 /// Past this many open exchanges, a failure does not wait for the node to be read again.
 const MAX_AWAITING_A_SURVEY: usize = 2000;
+/// Each takes about 2 KiB. 20,000 a second that all wait out the default time-out stay below it.
+const MAX_OPEN: usize = 128_000;
 
 impl Analysis {
+    /// Too many exchanges are waiting for their end, and their number is still rising.
+    pub fn is_crowded(&self) -> bool {
+        self.is_crowded
+    }
+
     /// A failure waits to be judged against the node as it was afterwards.
     pub fn wants_survey(&self) -> bool {
         self.wants_survey
@@ -39,7 +46,9 @@ impl Analysis {
             0,
             now.saturating_sub(node.taken_ns) < timeout_ns.saturating_mul(2),
         );
+        let mut visited = 0;
         let finished = self.assembler.close(|exchange| {
+            visited += 1;
             let is_overdue = now.saturating_sub(exchange.started_ns) >= timeout_ns;
             let is_long = exchange.packets.len() >= MAX_PACKETS;
             let is_settled = || {
@@ -64,6 +73,8 @@ impl Analysis {
             }
             is_over && !needs_survey
         });
+        let open = visited - finished.len();
+        self.is_crowded = open > MAX_OPEN.max(std::mem::replace(&mut self.open, open));
         self.wants_survey = awaiting > 0;
         let baseline = self.baseline();
         match &mut self.witness {

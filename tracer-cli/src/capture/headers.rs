@@ -1,7 +1,9 @@
 //! What is kept of a packet: its headers, and for DNS the question and the response code.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use bytes::Buf;
 use hickory_proto::op::Query;
@@ -56,7 +58,7 @@ pub struct DnsSummary {
     /// `None` in a query.
     pub code: Option<u16>,
     /// The name and record type, unless the copy ended first.
-    pub question: Option<(String, String)>,
+    pub question: Option<Arc<(String, String)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -235,15 +237,29 @@ impl DnsSummary {
     fn parse(payload: &[u8]) -> Option<Self> {
         let mut header = payload.get(..DNS_HEADER_LEN)?;
         let (id, flags, questions) = (header.get_u16(), header.get_u16(), header.get_u16());
-        let mut decoder = BinDecoder::new(payload);
-        decoder.read_slice(DNS_HEADER_LEN).ok()?;
-        let question = Query::read(&mut decoder).ok().filter(|_| questions > 0);
         Some(Self {
             id,
             code: (flags & 0x8000 != 0).then_some(flags & 0xf),
-            question: question.map(|query| (query.name.to_ascii(), query.query_type.to_string())),
+            question: (questions > 0).then(|| question_in(payload)).flatten(),
         })
     }
+}
+
+/// Each hop of a query and of its reply repeats the question, so they share one reading of it.
+fn question_in(payload: &[u8]) -> Option<Arc<(String, String)>> {
+    thread_local! {
+        static LATEST: RefCell<(Vec<u8>, Arc<(String, String)>)> = RefCell::default();
+    }
+    LATEST.with_borrow_mut(|(bytes, question)| {
+        if bytes.is_empty() || !payload.get(DNS_HEADER_LEN..)?.starts_with(bytes) {
+            let mut decoder = BinDecoder::new(payload);
+            decoder.read_slice(DNS_HEADER_LEN).ok()?;
+            let query = Query::read(&mut decoder).ok()?;
+            payload[DNS_HEADER_LEN..decoder.index()].clone_into(bytes);
+            *question = Arc::new((query.name.to_ascii(), query.query_type.to_string()));
+        }
+        Some(question.clone())
+    })
 }
 
 pub fn response_code_name(code: u16) -> String {

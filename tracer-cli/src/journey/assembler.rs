@@ -8,6 +8,8 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
+use tracer_common::filter::is_sampled;
+
 use super::exchange::Exchange;
 use super::packet::Packet;
 use crate::capture::{
@@ -29,6 +31,8 @@ pub struct Assembler {
     probes: HashMap<ProbeId, FlowKey>,
     /// Events from before this may have been lost. The ring can still hold others of that time.
     lossy_until_ns: u64,
+    /// One exchange in two to this power is being reported.
+    halvings: u32,
 }
 
 impl Assembler {
@@ -116,12 +120,26 @@ impl Assembler {
 
     /// Marks whatever began up to `time_ns`, and is still open, as missing events.
     pub fn add_loss(&mut self, time_ns: u64) {
+        self.mark_lossy(time_ns, |_| true);
+    }
+
+    /// The same for a change in sampling, but for the queries that are in even the smaller sample.
+    pub fn add_sampling(&mut self, time_ns: u64, one_in: u32) {
+        let halvings = one_in.checked_ilog2().unwrap_or(0);
+        let smaller = halvings.max(std::mem::replace(&mut self.halvings, halvings));
+        self.mark_lossy(time_ns, |exchange| {
+            let query = exchange.request().and_then(|first| first.content().dns());
+            query.is_none_or(|query| !is_sampled(query.id, smaller))
+        });
+    }
+
+    fn mark_lossy(&mut self, time_ns: u64, is_affected: impl Fn(&Exchange) -> bool) {
         self.lossy_until_ns = self.lossy_until_ns.max(time_ns);
         let open = self
             .flows
             .values_mut()
             .flatten()
-            .filter(|exchange| exchange.response.is_none());
+            .filter(|exchange| exchange.response.is_none() && is_affected(exchange));
         open.for_each(|exchange| exchange.is_lossy = true);
     }
 

@@ -66,7 +66,7 @@ impl Exchange {
         if let Some(query) = self.probe.as_ref().and_then(|probe| probe.query.as_ref()) {
             return Some((&query.name, query.record_type()));
         }
-        let (name, kind) = self.request()?.content().dns()?.question.as_ref()?;
+        let (name, kind) = self.request()?.content().dns()?.question.as_deref()?;
         Some((name, kind))
     }
 

@@ -11,5 +11,7 @@ mod support;
 mod symbols;
 mod tracer;
 
+#[cfg(feature = "fuzzing")]
+pub use btf::Btf;
 pub use support::{now_ns, require_root};
 pub use tracer::{Depth, Tracer};

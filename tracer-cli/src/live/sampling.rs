@@ -23,11 +23,11 @@ impl Sampling {
     }
 
     /// The new number of halvings, if it should change.
-    pub fn adjust(&mut self, has_overflowed: bool, now: Instant) -> Option<u32> {
-        if has_overflowed {
+    pub fn adjust(&mut self, is_full: bool, now: Instant) -> Option<u32> {
+        if is_full {
             self.strained = now;
         }
-        let wanted = match has_overflowed {
+        let wanted = match is_full {
             true if now - self.changed >= SETTLING => (self.halvings + 1).min(MAX_HALVINGS),
             false if now - self.strained.max(self.changed) >= CALM => {
                 self.halvings.saturating_sub(1)

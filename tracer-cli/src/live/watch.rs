@@ -112,8 +112,8 @@ pub async fn watch(
 }
 
 fn adjust_sampling(session: &mut Session, sampling: &mut Sampling) -> Result<()> {
-    let has_overflowed = std::mem::take(&mut session.has_overflowed);
-    let halvings = sampling.adjust(has_overflowed, std::time::Instant::now());
+    let is_full = std::mem::take(&mut session.has_overflowed) || session.analysis.is_crowded();
+    let halvings = sampling.adjust(is_full, std::time::Instant::now());
     if let Some((halvings, tracer)) = halvings.zip(session.tracer.as_mut()) {
         tracer.set_sampling(halvings)?;
         session.record(Record::Sampling {

@@ -11,6 +11,8 @@ mod model;
 mod nft;
 mod piece;
 mod presence;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod recording;
 mod rule;
 mod ruleset;
 mod services;

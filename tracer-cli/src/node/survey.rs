@@ -15,6 +15,7 @@ use super::pods;
 use super::process::Process;
 use super::route::NeighbourTable;
 use super::snapshot::Node;
+use crate::net::Protocol;
 use crate::netfilter::{Conntrack, Interest, Ipvs, ProxyMode, Ruleset, missing_features};
 use crate::netlink::Connection;
 use crate::platform::abi::NETLINK_ROUTE;
@@ -117,7 +118,18 @@ impl Survey {
 
 fn add_conntrack(node: &mut Node, focus: &Focus) {
     match Conntrack::read(&[&focus.addresses[..], &node.dns_service()].concat()) {
-        Ok(conntrack) => node.conntrack = conntrack,
+        Ok(mut conntrack) => {
+            if let Some(table) = &mut conntrack {
+                // Every query of the last half minute has an entry, and only stale ones tell anything.
+                table.udp.retain(|pin| {
+                    !node
+                        .endpoints(Protocol::Udp, pin.service)
+                        .contains(&pin.backend)
+                });
+                table.udp.shrink_to_fit();
+            }
+            node.conntrack = conntrack;
+        }
         Err(error) => node
             .gaps
             .push(format!("The conntrack table cannot be read: {error}.")),

@@ -2,6 +2,7 @@
 //! of one recorded exchange.
 
 use fastrand::Rng;
+use tracer_common::filter::is_sampled;
 
 use super::{analyse, records, verdict};
 use crate::capture::{Content, Event, Missed, Record};
@@ -149,5 +150,28 @@ fn lost_events_never_change_a_cause() {
             }
             assert_ne!(verdict(report), "healthy");
         });
+    }
+}
+
+#[test]
+fn sampling_that_changes_midway_blames_no_healthy_exchange() {
+    let watch = Watch::recorded("healthy_watch");
+    for seed in 0..SEEDS {
+        let mut random = Rng::with_seed(seed);
+        let (mut records, mut halvings, mut time_ns) = (watch.preamble.clone(), 0, 0);
+        for event in watch.events(20, &mut random) {
+            time_ns = event.time_ns;
+            let id = event.headers.content.dns().unwrap().id;
+            records.extend(is_sampled(id, halvings).then_some(Record::Event(event)));
+            if random.u8(..40) == 0 {
+                halvings = random.u32(..3);
+                let one_in = 1 << halvings;
+                records.push(Record::Sampling { one_in, time_ns });
+            }
+        }
+        records.push(Record::End {
+            time_ns: time_ns + 10_000 * MS,
+        });
+        assert_eq!(verdict(&analyse(records)), "healthy", "seed {seed}");
     }
 }

@@ -14,7 +14,7 @@ mod tables;
 pub mod uapi;
 
 pub use dump::read;
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 pub use tables::{Dump, decode};
 
 /// Starts the name of each of nettrace's temporary tables.

@@ -1,16 +1,11 @@
-use super::{RECORDINGS, decode, packet, records};
-use crate::net::{Hook, Protocol};
-use crate::netfilter::{Ipvs, Services};
+use super::{RECORDINGS, records};
+use crate::netfilter::recording::exercise;
 
 const ROUNDS: usize = 100;
 
 #[test]
 fn corrupt_bytes_never_cause_a_panic() {
     let mut random = fastrand::Rng::with_seed(53);
-    let packets = [
-        packet(Protocol::Udp, "10.244.1.9:9", "10.96.0.10:53"),
-        packet(Protocol::Tcp, "[fd00::9]:9", "[fd00:96::20]:80"),
-    ];
     for recording in RECORDINGS {
         let intact = records(recording);
         for _ in 0..ROUNDS {
@@ -19,13 +14,7 @@ fn corrupt_bytes_never_cause_a_panic() {
                 let payload = &mut records[random.usize(..intact.len())].1;
                 *payload = corrupted(payload.to_vec(), &mut random).into();
             }
-            let rules = decode(records);
-            Services::of(&rules, &Ipvs::default());
-            for hook in [Hook::Prerouting, Hook::Input, Hook::Forward] {
-                packets
-                    .iter()
-                    .for_each(|packet| drop(rules.walk(hook, packet)));
-            }
+            exercise(records);
         }
     }
 }

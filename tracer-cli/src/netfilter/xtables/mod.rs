@@ -16,7 +16,7 @@ use super::piece::{Names, Piece};
 use super::services::Interest;
 use crate::net::Family;
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 pub use legacy::decode as decode_legacy;
 pub use sockopt::ipset_name;
 pub use syntax::{nflog_text, rule_text};

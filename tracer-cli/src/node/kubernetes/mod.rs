@@ -30,6 +30,8 @@ pub use self::pods::{PodDirectory, node_root, pod_directories};
 use self::program::Program;
 use self::rancher::Rancher;
 pub use self::resolv_conf::ResolvConf;
+#[cfg(feature = "fuzzing")]
+pub use self::{dns_server::corefile::forwarders, kube_proxy::metrics::Metrics};
 use super::files::Root;
 use super::netns::NetnsId;
 use super::process::Process;

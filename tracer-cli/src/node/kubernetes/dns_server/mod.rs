@@ -1,6 +1,6 @@
 //! The cluster's DNS servers on this node: what they forward to, and what their logs say.
 
-mod corefile;
+pub(super) mod corefile;
 #[cfg(test)]
 mod tests;
 

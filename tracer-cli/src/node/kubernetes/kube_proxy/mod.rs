@@ -2,7 +2,7 @@
 
 mod complaints;
 mod http;
-mod metrics;
+pub(super) mod metrics;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;

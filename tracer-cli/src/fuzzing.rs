@@ -1,0 +1,59 @@
+//! Feeds libFuzzer's bytes to the parser that `NETTRACE_FUZZ` names, and uses what comes out.
+
+use std::sync::LazyLock;
+
+use crate::analysis::Analysis;
+use crate::capture::Headers;
+use crate::kernel::Btf;
+use crate::live::ServiceTarget;
+use crate::netfilter::recording;
+use crate::node::kubernetes::{Metrics, ResolvConf, forwarders};
+use crate::report::{html, markdown, pcapng, render};
+
+static PARSER: LazyLock<String> =
+    LazyLock::new(|| std::env::var("NETTRACE_FUZZ").unwrap_or_default());
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    match PARSER.as_str() {
+        "btf" => drop(btf(bytes)),
+        "rules" => recording::exercise(recording::split(bytes.to_vec().into())),
+        "capture" => capture(bytes),
+        "packet" => drop((Headers::parse(bytes, true), Headers::outer_tuple(bytes))),
+        "target" => drop(String::from_utf8_lossy(bytes).parse::<ServiceTarget>()),
+        "settings" => settings(&String::from_utf8_lossy(bytes)),
+        other => panic!("NETTRACE_FUZZ names no parser: {other:?}"),
+    }
+});
+
+/// The same bytes stand for the kernel's types and for a module's on top of them.
+fn btf(bytes: &[u8]) -> Option<()> {
+    let base = Btf::parse(bytes.to_vec().into(), None).ok()?;
+    let module = Btf::parse(bytes.to_vec().into(), Some(&base)).ok()?;
+    for (types, name) in [(&base, "a"), (&module, "b")] {
+        types.enum_names(name);
+        types.argument_index(name, "a");
+        types.structure(name).map(|found| found.offset("a.b"));
+    }
+    Some(())
+}
+
+/// A damaged line is left out, or few inputs would get as far as the analysis.
+fn capture(bytes: &[u8]) {
+    let mut analysis = Analysis::default();
+    let lines = bytes.split(|byte| *byte == b'\n');
+    for record in lines.filter_map(|line| serde_json::from_slice(line).ok()) {
+        analysis.feed(record);
+    }
+    let report = analysis.finish();
+    drop((
+        render(&report, true),
+        markdown(&report, true),
+        html(&report),
+        pcapng(&report),
+    ));
+}
+
+fn settings(text: &str) {
+    drop((ResolvConf::parse(text), ResolvConf::parse_as_kubelet(text)));
+    drop((forwarders(text), Metrics::parse(text)));
+}
