@@ -42,15 +42,23 @@ pub mod namespace {
     pub const WATCHED: u32 = 2;
 }
 
+pub type PortFlags = [u8; 1 << 16];
+
 /// Flags on a port number, which spare most packets the hash look-ups.
 pub mod port {
-    pub const TARGET: u32 = 2;
-    pub const VXLAN: u32 = 4;
-    pub const GENEVE: u32 = 8;
+    pub const TARGET: u8 = 2;
+    pub const VXLAN: u8 = 4;
+    pub const GENEVE: u8 = 8;
+
+    /// In network order, as a packet has it.
+    #[inline(always)]
+    pub const fn index(port: u16) -> u16 {
+        port.to_be()
+    }
 
     /// A followed client has this port, in TCP or else in UDP or ICMP.
     #[inline(always)]
-    pub const fn client(protocol: u8) -> u32 {
+    pub const fn client(protocol: u8) -> u8 {
         if protocol == 6 { 16 } else { 1 }
     }
 }

@@ -48,18 +48,18 @@ impl Entry {
         Tuple(self.address().plus(layout!(ct_original)))
     }
 
-    /// The protocol and both ports before NAT, in network order. It may give none without NAT.
+    /// Tests the protocol and both ports before NAT, in network order. Without NAT it may not.
     #[inline(always)]
-    pub fn original_ports(self) -> Option<(u8, u16, u16)> {
+    pub fn had_ports(self, test: impl Fn(u8, u16, u16) -> bool) -> bool {
         if self.address().is_null() {
-            return None;
+            return false;
         }
         let tuple = self.original().0;
         match self.address().plus(layout!(ct_status)).cast() {
-            Some(status) if status.field::<u32>(0) & ANY_NAT == 0 => None,
-            Some(_) => tuple.cast().map(ports_in),
+            Some(status) if status.field::<u32>(0) & ANY_NAT == 0 => false,
+            Some(_) => tuple.cast().is_some_and(|tuple| has_ports(tuple, test)),
             // Reading the status first would cost as much again.
-            None => Some(tuple.with_copy::<5, _>(|copy| ports_in(copy))),
+            None => tuple.with_copy::<5, _>(|copy| has_ports(copy, test)),
         }
     }
 
@@ -82,8 +82,8 @@ impl Entry {
 }
 
 #[inline(always)]
-fn ports_in(tuple: impl Fields) -> (u8, u16, u16) {
-    (
+fn has_ports(tuple: impl Fields, test: impl Fn(u8, u16, u16) -> bool) -> bool {
+    test(
         tuple.field(layout!(tuple_protocol)),
         tuple.field(layout!(tuple_source_port)),
         tuple.field(layout!(tuple_destination_port)),

@@ -9,7 +9,7 @@ use tracer_common::filter::{Endpoint, Flow, counter, port};
 
 use crate::conntrack::{ANY_NAT, Entry};
 use crate::headers::{Ends, TCP, UDP};
-use crate::maps::{FLOWS, PORTS, TARGETS, copied, count, port_flags};
+use crate::maps::{FLOWS, TARGETS, copied, count, flag_port, port_flags};
 
 pub struct Followed {
     pub flow: &'static mut Flow,
@@ -120,10 +120,7 @@ fn follow(client: &Endpoint, flags: u32, ticket: u32) {
 
 #[inline(always)]
 fn flag_client(client: &Endpoint) {
-    if let Some(flags) = PORTS.get_ptr_mut(client.port.into()) {
-        // SAFETY: the pointer is to a map value. A bit lost to a race is set by the next packet.
-        unsafe { *flags |= port::client(client.protocol) };
-    }
+    flag_port(client.port, port::client(client.protocol));
 }
 
 #[inline(always)]

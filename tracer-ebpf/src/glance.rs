@@ -10,7 +10,7 @@ use tracer_common::layout::ABSENT;
 use crate::conntrack::Entry;
 use crate::headers::{TCP, UDP};
 use crate::kernel::{Address, Fields, layout};
-use crate::maps::port_flags;
+use crate::maps::flags_at;
 
 /// An IPv4 header with no options, and any IPv6 one.
 const PLAIN_IPV4: u8 = 0x45;
@@ -60,24 +60,13 @@ fn is_a_header_of_interest(ip: impl Fields) -> bool {
 /// NAT can change both ports before the first probe sees a packet.
 #[inline(always)]
 fn had_a_port_of_interest(skb: impl Fields) -> bool {
-    if layout!(ct_status) == ABSENT {
-        return false;
-    }
-    let entry = Entry(skb.field(layout!(skb_nfct)));
-    entry
-        .original_ports()
-        .is_some_and(|(protocol, source, destination)| {
-            is_of_interest(protocol, source, destination)
-        })
+    layout!(ct_status) != ABSENT && Entry(skb.field(layout!(skb_nfct))).had_ports(is_of_interest)
 }
 
 /// The ports are in network order.
 #[inline(always)]
 fn is_of_interest(protocol: u8, source: u16, destination: u16) -> bool {
-    let (source, destination) = (
-        port_flags(u16::from_be(source)),
-        port_flags(u16::from_be(destination)),
-    );
+    let (source, destination) = (flags_at(source), flags_at(destination));
     // Most packets end here.
     if source | destination == 0 {
         return false;

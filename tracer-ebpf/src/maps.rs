@@ -1,8 +1,11 @@
 //! The maps shared with user space, which finds them by name.
 
+use core::hint::black_box;
+use core::ptr::read_volatile;
+
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
-use tracer_common::filter::{Endpoint, Flow, counter};
+use tracer_common::filter::{Endpoint, Flow, PortFlags, counter, port};
 
 /// The loader sets the size.
 #[map]
@@ -19,8 +22,11 @@ pub static SAMPLING: Array<u32> = Array::with_max_entries(1, 0);
 #[map]
 pub static NAMESPACES: HashMap<u32, u32> = HashMap::with_max_entries(4096, 0);
 
-#[map]
-pub static PORTS: Array<u32> = Array::with_max_entries(1 << 16, 0);
+/// Flags by [`port::index`]. Plain statics take a third of a map look-up's instructions. User
+/// space can only write this one whole, so those that the probes set are kept apart.
+#[unsafe(link_section = ".bss.ports")]
+static mut GIVEN_PORTS: PortFlags = [0; _];
+static mut LEARNT_PORTS: PortFlags = [0; _];
 
 /// Servers whose clients are followed, each with the flags that its flows start with.
 #[map]
@@ -30,8 +36,30 @@ pub static TARGETS: HashMap<Endpoint, u32> = HashMap::with_max_entries(2048, 0);
 pub static FLOWS: LruHashMap<Endpoint, Flow> = LruHashMap::with_max_entries(1 << 15, 0);
 
 #[inline(always)]
-pub fn port_flags(port: u16) -> u32 {
-    PORTS.get(u32::from(port)).copied().unwrap_or(0)
+pub fn port_flags(port: u16) -> u8 {
+    flags_at(index_of(port))
+}
+
+/// `index` is a port as a packet has it.
+#[inline(always)]
+pub fn flags_at(index: u16) -> u8 {
+    let index = usize::from(index);
+    // SAFETY: there is a byte for every port, and any value of it is valid.
+    unsafe {
+        read_volatile(&raw const GIVEN_PORTS[index]) | read_volatile(&raw const LEARNT_PORTS[index])
+    }
+}
+
+#[inline(always)]
+pub fn flag_port(port: u16, flag: u8) {
+    // SAFETY: there is a byte for every port. A bit lost to a race is set by the next packet.
+    unsafe { LEARNT_PORTS[usize::from(index_of(port))] |= flag };
+}
+
+/// The verifier loses a number's bounds in a byte swap, and finds them again in a two-byte load.
+#[inline(always)]
+fn index_of(port: u16) -> u16 {
+    black_box(port::index(port))
 }
 
 /// Always `None`, so that a probe can end with it.

@@ -335,7 +335,7 @@ mod tests {
             Content::Datagram { dns: None }
         );
         let headers = Headers::parse(&query(), true).unwrap();
-        let question = Some(("a\\033.".to_owned(), "A".to_owned()));
+        let question = Some(Arc::new(("a\\033.".to_owned(), "A".to_owned())));
         assert_eq!(
             headers.content.dns(),
             Some(&DnsSummary {

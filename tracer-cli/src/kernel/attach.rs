@@ -1,5 +1,7 @@
 //! What attaches where.
 
+use std::sync::Mutex;
+
 use anyhow::{Context, Result};
 use aya::maps::ProgramArray;
 use aya::programs::{BtfTracePoint, FEntry, FExit, KProbe, Program, ProgramError, RawTracePoint};
@@ -89,21 +91,40 @@ pub fn deep_probes(
     }
 }
 
-/// Unloads every program but those in `kept`.
+/// Unloads every program but those in `kept`. Each waits for the kernel, so they do it together.
 pub fn detach_all_but(probes: &mut Ebpf, kept: &[&str]) {
-    for (_, program) in probes
+    let loaded = probes
         .programs_mut()
-        .filter(|(name, _)| !kept.contains(name) && *name != RELAY)
-    {
-        // One that was never loaded says so, and that is as good.
-        let _ = match program {
-            Program::KProbe(program) => program.unload(),
-            Program::FEntry(program) => program.unload(),
-            Program::FExit(program) => program.unload(),
-            Program::RawTracePoint(program) => program.unload(),
-            _ => Ok(()),
-        };
-    }
+        .filter(|(name, program)| !kept.contains(name) && *name != RELAY && program.fd().is_ok());
+    let loaded: Vec<_> = loaded.map(|(_, program)| Mutex::new(program)).collect();
+    std::thread::scope(|scope| {
+        for program in &loaded {
+            let unload = || {
+                program
+                    .lock()
+                    .map(|mut program| unload(&mut program))
+                    .is_ok()
+            };
+            // A container may be out of threads.
+            if std::thread::Builder::new()
+                .spawn_scoped(scope, unload)
+                .is_err()
+            {
+                unload();
+            }
+        }
+    });
+}
+
+fn unload(program: &mut Program) {
+    // An error leaves it to go with the process.
+    let _ = match program {
+        Program::KProbe(program) => program.unload(),
+        Program::FEntry(program) => program.unload(),
+        Program::FExit(program) => program.unload(),
+        Program::RawTracePoint(program) => program.unload(),
+        _ => Ok(()),
+    };
 }
 
 fn relay(probes: &mut Ebpf) -> Result<()> {

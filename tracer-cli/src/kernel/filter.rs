@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError};
 use bytemuck::Zeroable;
-use tracer_common::filter::{Endpoint, Flow, namespace, port};
+use tracer_common::filter::{Endpoint, Flow, PortFlags, namespace, port};
 
 use crate::capture::{Scope, Target};
 use crate::net::Protocol;
@@ -23,7 +23,9 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
 
 pub struct Following {
     namespaces: HashMap<MapData, u32, u32>,
-    ports: Array<MapData, u32>,
+    ports: Array<MapData, Shared<PortFlags>>,
+    /// What `ports` holds.
+    port_flags: Box<Shared<PortFlags>>,
     targets: HashMap<MapData, Shared<Endpoint>, u32>,
     flows: HashMap<MapData, Shared<Endpoint>, Shared<Flow>>,
 }
@@ -39,7 +41,8 @@ impl Following {
     pub(super) fn take(probes: &mut Ebpf) -> Result<Self> {
         Ok(Self {
             namespaces: take_map(probes, "NAMESPACES")?,
-            ports: take_map(probes, "PORTS")?,
+            ports: take_map(probes, ".bss.ports")?,
+            port_flags: Box::new(Shared([0; _])),
             targets: take_map(probes, "TARGETS")?,
             flows: take_map(probes, "FLOWS")?,
         })
@@ -113,9 +116,13 @@ impl Following {
         self.flag_port(target.port, port::TARGET)
     }
 
-    fn flag_port(&mut self, port: u16, flag: u32) -> Result<()> {
-        let flags = self.ports.get(&port.into(), 0)?;
-        Ok(self.ports.set(port.into(), flags | flag, 0)?)
+    fn flag_port(&mut self, port: u16, flag: u8) -> Result<()> {
+        let flags = &mut self.port_flags.0[usize::from(port::index(port))];
+        if *flags & flag == 0 {
+            *flags |= flag;
+            self.ports.set(0, &*self.port_flags, 0)?;
+        }
+        Ok(())
     }
 }
 

@@ -181,6 +181,12 @@ impl Tracer {
     }
 }
 
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        self.programs.set_depth(Depth::Tracepoints);
+    }
+}
+
 fn has_conntrack_types() -> bool {
     std::path::Path::new("/sys/kernel/btf/nf_conntrack").exists()
 }

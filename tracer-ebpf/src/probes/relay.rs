@@ -43,19 +43,15 @@ pub fn relay(
     if may_matter(skb)
         && let Some(note) = NOTE.get_ptr_mut(0)
     {
-        // SAFETY: the pointer is to this CPU's own map value.
-        let note = unsafe { &mut *note };
-        *note = Note {
-            skb,
-            point,
-            netns: 0,
-            code: 0,
-            detail: 0,
-            hook: 0,
-            family: 0,
-            table: Address(0),
-            chain: Address(0),
+        // Word by word, since a program that calls `memset` may not tail-call on every kernel.
+        // SAFETY: the pointer is to this CPU's own map value, and zeroes are a valid note.
+        let note = unsafe {
+            for word in 0..size_of::<Note>() / 8 {
+                note.cast::<u64>().add(word).write_volatile(0);
+            }
+            &mut *note
         };
+        (note.skb, note.point) = (skb, point);
         if describe(note) {
             // SAFETY: the program there is a kprobe's too, and nothing is left to do here.
             let _ = unsafe { RELAY.tail_call(context, 0) };

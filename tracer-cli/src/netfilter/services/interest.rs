@@ -43,7 +43,7 @@ impl Interest {
     pub(in crate::netfilter) fn missing_chains(&self, table: &Table) -> BTreeSet<String> {
         let entries = table.chains.values().flat_map(|chain| &chain.rules);
         let in_rules = entries
-            .filter(|entry| self.covers(iptables::key(entry), || iptables::label(entry)))
+            .filter(|entry| self.covers(iptables::key_or_port(entry), || iptables::label(entry)))
             .flat_map(|entry| &entry.steps);
         let elements = table.sets.values().flatten();
         let in_maps = elements

@@ -125,18 +125,28 @@ pub fn label(entry: &Entry) -> Option<Label> {
     Label::in_comment(entry.comment.as_deref())
 }
 
-pub fn key(entry: &Entry) -> Option<Key> {
-    let wanted = |field: Field| -> Option<&Pattern> {
-        entry.conditions().find_map(|condition| match condition {
-            Condition::Is(tested, patterns) if *tested == field && patterns.len() == 1 => {
-                patterns.first()
-            }
-            _ => None,
-        })
-    };
+fn key(entry: &Entry) -> Option<Key> {
+    key_at(entry, wanted(entry, Field::Destination))
+}
+
+/// kube-proxy also has a rule for each node port on the loopback network.
+pub fn key_or_port(entry: &Entry) -> Option<Key> {
+    key(entry).or_else(|| key_at(entry, None))
+}
+
+fn key_at(entry: &Entry, address: Option<&Pattern>) -> Option<Key> {
     shape::key(
-        wanted(Field::Destination),
-        wanted(Field::Protocol)?,
-        wanted(Field::DestinationPort)?,
+        address,
+        wanted(entry, Field::Protocol)?,
+        wanted(entry, Field::DestinationPort)?,
     )
+}
+
+fn wanted(entry: &Entry, field: Field) -> Option<&Pattern> {
+    entry.conditions().find_map(|condition| match condition {
+        Condition::Is(tested, patterns) if *tested == field && patterns.len() == 1 => {
+            patterns.first()
+        }
+        _ => None,
+    })
 }
