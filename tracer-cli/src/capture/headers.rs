@@ -19,6 +19,8 @@ const DNS_HEADER_LEN: usize = 12;
 const MORE_FRAGMENTS: u16 = 0x2000;
 const ICMP_HEADER_LEN: usize = 8;
 
+type NameAndType = Arc<(String, String)>;
+
 /// For an ICMP error, `protocol` and `tuple` are those of the packet that it quotes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Headers {
@@ -57,8 +59,8 @@ pub struct DnsSummary {
     pub id: u16,
     /// `None` in a query.
     pub code: Option<u16>,
-    /// The name and record type, unless the copy ended first.
-    pub question: Option<Arc<(String, String)>>,
+    /// `None` if the copy ended first.
+    pub question: Option<NameAndType>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -246,9 +248,9 @@ impl DnsSummary {
 }
 
 /// Each hop of a query and of its reply repeats the question, so they share one reading of it.
-fn question_in(payload: &[u8]) -> Option<Arc<(String, String)>> {
+fn question_in(payload: &[u8]) -> Option<NameAndType> {
     thread_local! {
-        static LATEST: RefCell<(Vec<u8>, Arc<(String, String)>)> = RefCell::default();
+        static LATEST: RefCell<(Vec<u8>, NameAndType)> = RefCell::default();
     }
     LATEST.with_borrow_mut(|(bytes, question)| {
         if bytes.is_empty() || !payload.get(DNS_HEADER_LEN..)?.starts_with(bytes) {

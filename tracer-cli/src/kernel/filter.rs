@@ -120,7 +120,7 @@ impl Following {
         let flags = &mut self.port_flags.0[usize::from(port::index(port))];
         if *flags & flag == 0 {
             *flags |= flag;
-            self.ports.set(0, &*self.port_flags, 0)?;
+            self.ports.set(0, self.port_flags.as_ref(), 0)?;
         }
         Ok(())
     }

@@ -54,7 +54,7 @@ pub fn relay(
         (note.skb, note.point) = (skb, point);
         if describe(note) {
             // SAFETY: the program there is a kprobe's too, and nothing is left to do here.
-            let _ = unsafe { RELAY.tail_call(context, 0) };
+            unsafe { RELAY.tail_call(context, 0) };
         }
     }
     0
