@@ -1,25 +1,19 @@
-//! What is kept of a packet: its headers, and for DNS the question and the response code.
+//! What is kept of a packet's headers.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
 use bytes::Buf;
-use hickory_proto::op::Query;
-use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
 use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 use network_types::tcp::TcpHdr;
 use network_types::udp::UdpHdr;
 use serde::{Deserialize, Serialize};
 
+use super::dns::DnsSummary;
 use crate::net::{Protocol, Tuple, address_from};
 
-const DNS_HEADER_LEN: usize = 12;
 const MORE_FRAGMENTS: u16 = 0x2000;
 const ICMP_HEADER_LEN: usize = 8;
-
-type NameAndType = Arc<(String, String)>;
 
 /// For an ICMP error, `protocol` and `tuple` are those of the packet that it quotes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,15 +46,6 @@ pub enum Content {
         from: IpAddr,
         error: IcmpError,
     },
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct DnsSummary {
-    pub id: u16,
-    /// `None` in a query.
-    pub code: Option<u16>,
-    /// `None` if the copy ended first.
-    pub question: Option<NameAndType>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -235,44 +220,6 @@ impl Headers {
     }
 }
 
-impl DnsSummary {
-    fn parse(payload: &[u8]) -> Option<Self> {
-        let mut header = payload.get(..DNS_HEADER_LEN)?;
-        let (id, flags, questions) = (header.get_u16(), header.get_u16(), header.get_u16());
-        Some(Self {
-            id,
-            code: (flags & 0x8000 != 0).then_some(flags & 0xf),
-            question: (questions > 0).then(|| question_in(payload)).flatten(),
-        })
-    }
-}
-
-/// Each hop of a query and of its reply repeats the question, so they share one reading of it.
-fn question_in(payload: &[u8]) -> Option<NameAndType> {
-    thread_local! {
-        static LATEST: RefCell<(Vec<u8>, NameAndType)> = RefCell::default();
-    }
-    LATEST.with_borrow_mut(|(bytes, question)| {
-        if bytes.is_empty() || !payload.get(DNS_HEADER_LEN..)?.starts_with(bytes) {
-            let mut decoder = BinDecoder::new(payload);
-            decoder.read_slice(DNS_HEADER_LEN).ok()?;
-            let query = Query::read(&mut decoder).ok()?;
-            payload[DNS_HEADER_LEN..decoder.index()].clone_into(bytes);
-            *question = Arc::new((query.name.to_ascii(), query.query_type.to_string()));
-        }
-        Some(question.clone())
-    })
-}
-
-pub fn response_code_name(code: u16) -> String {
-    let names = [
-        "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED",
-    ];
-    names
-        .get(usize::from(code))
-        .map_or_else(|| format!("RCODE{code}"), |name| (*name).to_owned())
-}
-
 impl IcmpError {
     fn from(is_v4: bool, kind: u8, code: u8) -> Option<Self> {
         Some(match (is_v4, kind, code) {
@@ -337,7 +284,7 @@ mod tests {
             Content::Datagram { dns: None }
         );
         let headers = Headers::parse(&query(), true).unwrap();
-        let question = Some(Arc::new(("a\\033.".to_owned(), "A".to_owned())));
+        let question = Some(std::sync::Arc::new(("a\\033.".to_owned(), "A".to_owned())));
         assert_eq!(
             headers.content.dns(),
             Some(&DnsSummary {

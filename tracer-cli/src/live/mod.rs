@@ -4,6 +4,7 @@ mod allowance;
 mod controls;
 mod deepening;
 mod dns;
+mod flight;
 mod prober;
 mod rounds;
 mod rule_trace;

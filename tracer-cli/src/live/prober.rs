@@ -1,13 +1,14 @@
-//! Sends probes and waits on each until its reply comes, its fate is seen, or its time is up.
+//! Sends probes, and records what each one's socket got.
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use super::flight::Flight;
 use super::session::Session;
 use crate::capture::{Probe, ProbeId, Record, Response, Role};
 use crate::journey::{Exchange, Outcome};
@@ -15,11 +16,6 @@ use crate::kernel::now_ns;
 use crate::probe::{Opened, Plan};
 
 const POLL: Duration = Duration::from_millis(5);
-/// A drop may be of a mere copy, so the socket gets a moment more to prove it wrong.
-const GRACE: Duration = Duration::from_millis(20);
-/// A neighbour look-up fails after three seconds and some slack in the kernel's timers, and only
-/// then is the packet dropped.
-const NEIGHBOUR_WAIT: Duration = Duration::from_millis(4500);
 /// Once one probe has shown a fault, the rest are not worth a time-out.
 const STRAGGLER_WAIT: Duration = Duration::from_millis(100);
 
@@ -29,18 +25,6 @@ pub enum Pace {
     UntilFailure,
     /// This far apart, and each to its end.
     Every(Duration),
-}
-
-struct Flight {
-    id: ProbeId,
-    task: AbortHandle,
-    launched_ns: u64,
-    timeout: Duration,
-    /// It is worth [`NEIGHBOUR_WAIT`] to learn what became of a packet that is out of sight.
-    is_patient: bool,
-    fate_seen_ns: Option<u64>,
-    /// Kept back while events may still explain it.
-    response: Option<Response>,
 }
 
 impl Session {
@@ -89,9 +73,11 @@ impl Session {
                     flight.response = Some(response);
                 }
             }
-            let ended: Vec<_> = flights
-                .extract_if(.., |flight| self.is_over(flight, now_ns))
-                .collect();
+            let is_over = |flight: &mut Flight| {
+                let exchange = self.analysis.probe(flight.id);
+                exchange.is_none_or(|exchange| flight.is_over(&exchange, &self.survey.node, now_ns))
+            };
+            let ended: Vec<_> = flights.extract_if(.., is_over).collect();
             for Flight {
                 id, task, response, ..
             } in ended
@@ -121,59 +107,6 @@ impl Session {
         Some(self.analysis.probe(id)?.fate(&self.survey.node).outcome)
     }
 
-    fn is_over(&self, flight: &mut Flight, now_ns: u64) -> bool {
-        let since = |time_ns| Duration::from_nanos(now_ns.saturating_sub(time_ns));
-        let Some(exchange) = self.analysis.probe(flight.id) else {
-            return true;
-        };
-        let sent_ns = exchange
-            .request()
-            .map_or(flight.launched_ns, |request| request.first().time_ns);
-        // What a retransmission meets, perhaps at another backend, says nothing of the first try.
-        let first_try = exchange.failed_first_try(&self.survey.node);
-        if first_try.is_some_and(|packet| packet.loss().is_none()) {
-            return since(sent_ns) >= NEIGHBOUR_WAIT;
-        }
-        // The kernel sends its error before it reports the drop.
-        let is_refused = matches!(flight.response, Some(Response::Failed { .. }));
-        if flight.response.is_some() && !is_refused {
-            return true;
-        }
-        let outcome = exchange.fate(&self.survey.node).outcome;
-        let is_seen =
-            is_refused || outcome.is_final() || self.is_settled_by_the_node(&exchange, outcome);
-        flight.fate_seen_ns = is_seen.then(|| flight.fate_seen_ns.unwrap_or_else(self::now_ns));
-        // A packet that waits for its own pod's look-up has not been seen at all.
-        let is_out_of_sight =
-            matches!(outcome, Outcome::Vanished | Outcome::Unseen) && self.tracer.is_some();
-        let timeout = if is_out_of_sight && flight.is_patient {
-            flight.timeout.max(NEIGHBOUR_WAIT)
-        } else {
-            flight.timeout
-        };
-        // A datagram may still draw a reply, though it needs none.
-        let grace = if outcome == Outcome::Delivered {
-            GRACE * 10
-        } else {
-            GRACE
-        };
-        flight.fate_seen_ns.is_some_and(|seen| since(seen) >= grace) || since(sent_ns) >= timeout
-    }
-
-    /// No drop is reported for a SYN that meets a full accept queue.
-    fn is_settled_by_the_node(&self, exchange: &Exchange, outcome: Outcome) -> bool {
-        let has_full_queue = || {
-            let socket = self
-                .survey
-                .node
-                .namespace(exchange.request()?.last().netns)?
-                .socket_for(exchange.protocol, exchange.backend())?;
-            Some(exchange.packets.len() == 1 && socket.queued > socket.capacity)
-        };
-        outcome == Outcome::Delivered
-            || (outcome == Outcome::Unanswered && has_full_queue() == Some(true))
-    }
-
     fn launch(
         &mut self,
         plans: Vec<Plan>,
@@ -200,7 +133,8 @@ impl Session {
                 socket.as_ref().map_or(nowhere, |socket| socket.client),
             )?;
             let timeout = plan.timeout;
-            let is_patient = plan.role == Role::Main || timeout >= self.timeout;
+            let is_patient =
+                self.tracer.is_some() && (plan.role == Role::Main || timeout >= self.timeout);
             let task = tasks.spawn(async move {
                 match socket {
                     Ok(socket) => (id, socket.run(plan).await),
