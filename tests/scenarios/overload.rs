@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::net::UdpSocket;
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lab::cluster::Lab;
@@ -54,7 +56,7 @@ fn flood(lab: &Lab, load: &dns::load::Load) -> Result<Report> {
     })?;
     load.run(|sent| sent < 10_000)?;
     // Long enough for every request with a lost reply to time out.
-    std::thread::sleep(std::time::Duration::from_millis(1200));
+    sleep(Duration::from_millis(1200));
     let report = end(watcher)?;
     ensure!(report.get("lost_events") != 0, "the loss was not counted");
     report.mentions("notes", "past capacity")?;
@@ -111,12 +113,17 @@ fn unanswered_flood_is_sampled(lab: &mut Lab) -> Result<()> {
     let mut load = lab.load()?;
     load.awaits_answers = false;
     lab.lose_between_nodes("udp dport 53")?;
-    let options = format!("--buffer 256MiB --timeout 170s --write {CAPTURE} --max-size 4MiB");
-    let watcher = watch(lab, &options)?;
-    load.run(|sent| sent < 128_000)?;
-    eventually("nettrace samples", || {
-        load.run(|sent| sent < 100).is_ok() && is_sampling()
-    })?;
+    let watcher = watch(lab, "--buffer 64MiB --timeout 170s")?;
+    let is_asleep = || {
+        fs::read_to_string(format!("/proc/{}/status", watcher.pid()))
+            .is_ok_and(|status| status.contains("(sleeping)"))
+    };
+    for _ in 0..18 {
+        load.run(|sent| sent < 8000)?;
+        eventually("nettrace has caught up", is_asleep)?;
+    }
+    // A request younger than a second is not judged.
+    sleep(Duration::from_millis(1200));
     let report = end(watcher)?;
     report
         .has("lost_events", 0)?

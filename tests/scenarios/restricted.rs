@@ -16,6 +16,7 @@ use crate::overload::{end, watch};
 use crate::turmoil::capture_mentions;
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
+const CONNTRACK_BTF: &str = "/sys/kernel/btf/nf_conntrack";
 const NETFILTER_OFF: &str = "bridge-netfilter-off";
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -30,10 +31,10 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken("firewall-drop", no_symbols_and_a_rule),
         Scenario::healthy(release_is_oddly_named).once(),
         Scenario::broken("firewall-drop", no_module_btf_and_a_rule).in_guests_only(),
-        Scenario::custom(conntrack_btf_comes_during_a_watch)
-            .once()
-            .in_guests_only(),
-        Scenario::healthy(no_jit_compiler).with_the_guest_as_node(),
+        Scenario::custom(conntrack_btf_comes_during_a_watch).once(),
+        Scenario::healthy(no_jit_compiler)
+            .in_each_guest_too()
+            .with_the_guest_as_node(),
         Scenario::broken("no-endpoints", lockdown_and_no_endpoints).in_guests_only(),
     ]
 }
@@ -71,12 +72,21 @@ fn no_btf_and_no_endpoints(lab: &mut Lab) -> Result<()> {
     diagnose_without_ebpf(lab, "BTF")?.finding_mentions(WEB)
 }
 
-/// Renames the enumeration in a copy of the kernel's BTF, which then reads as Linux 5.10's does.
+/// A copy of the kernel's BTF in which the type has another name, if it was there.
+fn btf_without(name: &str) -> Result<Vec<u8>> {
+    let (mut btf, name) = (fs::read(BTF)?, format!("\0{name}\0"));
+    if let Some(at) = btf
+        .windows(name.len())
+        .position(|bytes| bytes == name.as_bytes())
+    {
+        btf[at + 1] = b'x';
+    }
+    Ok(btf)
+}
+
+/// The kernel's BTF then reads as Linux 5.10's does.
 fn diagnose_without_drop_reasons(lab: &Lab) -> Result<Report> {
-    const NAME: &[u8] = b"\0skb_drop_reason\0";
-    let mut btf = fs::read(BTF)?;
-    let at = btf.windows(NAME.len()).position(|bytes| bytes == NAME);
-    btf[at.context("this kernel has no drop reasons to withhold")? + 1] = b'x';
+    let btf = btf_without("skb_drop_reason")?;
     lab.node.enter(|| {
         fs::write("/var/lib/vmlinux", &btf)?;
         bind("/var/lib/vmlinux", BTF)
@@ -142,13 +152,15 @@ fn no_module_btf_and_a_rule(lab: &mut Lab) -> Result<()> {
 
 /// To nettrace, this is conntrack being loaded. Only its entries tell a masqueraded query's client.
 fn conntrack_btf_comes_during_a_watch(lab: &mut Lab) -> Result<()> {
-    lab.node.enter(|| {
-        fs::copy(BTF, "/var/lib/vmlinux")?;
-        mount_new("tmpfs", "/sys/kernel/btf")?;
-        Ok(fs::copy("/var/lib/vmlinux", BTF)?)
-    })?;
+    let (whole, lacking) = (fs::read(BTF)?, btf_without("nf_conn")?);
+    let module = fs::read(CONNTRACK_BTF).unwrap_or_default();
+    hide_btf(lab)?;
+    lab.node.enter(|| Ok(fs::write(BTF, &lacking)?))?;
     let watcher = watch(lab, &format!("--write {CAPTURE}"))?;
-    lab.node.run("umount --lazy /sys/kernel/btf")?;
+    lab.node.enter(|| {
+        fs::write(BTF, &whole)?;
+        Ok(fs::write(CONNTRACK_BTF, &module)?)
+    })?;
     lab.node.configure("link add news type bridge")?;
     capture_mentions("the probes were loaded again")?;
     lab.client.use_nameserver(lab.outside.ip(), "")?;

@@ -41,8 +41,7 @@ pub fn run(sh: &Shell, parsers: &[Parser], seconds: u64) -> Result<()> {
     let fuzzer = {
         let _flags = sh.push_env("RUSTFLAGS", COVERAGE);
         // With a target named, build scripts and macros do not get the flags.
-        let arguments =
-            "build --example fuzz --features fuzzing --profile fuzz --target host-tuple";
+        let arguments = "build --example fuzz --features fuzzing,libfuzzer-sys/link_libfuzzer --profile fuzz --target host-tuple";
         cargo::executable(sh, &Vec::from_iter(arguments.split(' ')))?
     };
     for parser in if parsers.is_empty() {

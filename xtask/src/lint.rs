@@ -6,7 +6,7 @@ use xshell::{Shell, cmd};
 use crate::{ebpf, system};
 
 pub fn run(sh: &Shell) -> Result<()> {
-    system::install(sh, &["g++", "mypy", "shellcheck"])?;
+    system::install(sh, &["mypy", "shellcheck"])?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(
         sh,
