@@ -7,9 +7,8 @@ use anyhow::Result;
 use super::output::Output;
 use crate::capture::{Question, Subject};
 use crate::kernel::{Depth, require_root};
-use crate::live::{Session, Settings};
-use crate::netfilter::Interest;
-use crate::node::{Focus, Survey};
+use crate::live::{Session, Settings, survey_for_doctor};
+use crate::node::Focus;
 
 /// Check the node without sending a packet, and say what this kernel lets nettrace see
 #[derive(clap::Args)]
@@ -38,11 +37,8 @@ impl Doctor {
             redact: output.redact,
             timeout: Duration::ZERO,
         };
-        let focus = Focus {
-            interest: Interest::in_everything(),
-            ..Focus::default()
-        };
-        let mut session = Session::start(question, Survey::take(&focus)?, focus, &settings)?;
+        let focus = Focus::default();
+        let mut session = Session::start(question, survey_for_doctor(&focus)?, focus, &settings)?;
         session.report_rule_tracing_on_offer();
         output.conclude(session)
     }

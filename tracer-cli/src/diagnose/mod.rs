@@ -27,6 +27,6 @@ pub use decision::rule_of;
 pub use doctor::examine;
 pub use finding::{Confidence, Finding};
 pub use findings::Findings;
-pub use notes::node_notes;
+pub use notes::{needs_every_service, node_notes};
 pub use verdict::conclude;
 pub use words::{count, list};

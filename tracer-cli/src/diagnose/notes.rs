@@ -51,6 +51,11 @@ fn datapath(node: &Node) -> Option<String> {
     })
 }
 
+/// Whether `doctor` would count rules, or look among all endpoints for one on a bridge.
+pub fn needs_every_service(node: &Node) -> bool {
+    both_iptables(node).is_some() || bridge_netfilter(node).is_some()
+}
+
 fn both_iptables(node: &Node) -> Option<String> {
     let rules_in = |backend| {
         node.host

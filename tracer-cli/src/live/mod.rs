@@ -1,6 +1,7 @@
 //! A run on a real node: chooses what to send or watch, and records all that follows.
 
 mod allowance;
+mod checkup;
 mod controls;
 mod deepening;
 mod dns;
@@ -17,6 +18,7 @@ mod target;
 mod watch;
 
 pub use allowance::Allowance;
+pub use checkup::survey_for_doctor;
 pub use dns::DnsCheck;
 pub use rounds::Effort;
 pub use service::ServiceCheck;

@@ -13,9 +13,10 @@ use super::uplink::Uplink;
 use crate::capture::{Question, Scope, Subject, Target};
 use crate::fleet::protocol::{Message, Order, Origin, Task, Topic, Tracing};
 use crate::kernel::{Depth, require_root};
-use crate::live::{Allowance, DnsCheck, Effort, ServiceCheck, Session, Settings, Start, watch};
+use crate::live::{
+    Allowance, DnsCheck, Effort, ServiceCheck, Session, Settings, Start, survey_for_doctor, watch,
+};
 use crate::net::Protocol;
-use crate::netfilter::Interest;
 use crate::node::{Focus, Survey};
 
 /// What every task's session starts from.
@@ -91,14 +92,13 @@ fn start(origin: Origin) -> Start {
 }
 
 impl Setting {
-    fn doctor(mut self) -> Result<Session> {
+    fn doctor(self) -> Result<Session> {
         let tracing = Tracing {
             deep: true,
             read_only: false,
             timeout: Duration::ZERO,
         };
-        self.focus.interest = Interest::in_everything();
-        let survey = Survey::take(&self.focus)?;
+        let survey = survey_for_doctor(&self.focus)?;
         let mut session = self.session(Subject::Doctor, None, false, tracing, survey)?;
         session.report_rule_tracing_on_offer();
         Ok(session)
