@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+pub const MAX_NAMESPACES: u32 = 4096;
+pub const MAX_TARGETS: u32 = 2048;
+
 /// One end of a flow. An IPv4 address fills the first word.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]

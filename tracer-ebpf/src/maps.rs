@@ -5,7 +5,9 @@ use core::ptr::read_volatile;
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
-use tracer_common::filter::{Endpoint, Flow, PortFlags, counter, port};
+use tracer_common::filter::{
+    Endpoint, Flow, MAX_NAMESPACES, MAX_TARGETS, PortFlags, counter, port,
+};
 
 /// The loader sets the size.
 #[map]
@@ -20,7 +22,7 @@ pub static COUNTS: PerCpuArray<u64> = PerCpuArray::with_max_entries(counter::COU
 pub static SAMPLING: Array<u32> = Array::with_max_entries(1, 0);
 
 #[map]
-pub static NAMESPACES: HashMap<u32, u32> = HashMap::with_max_entries(4096, 0);
+pub static NAMESPACES: HashMap<u32, u32> = HashMap::with_max_entries(MAX_NAMESPACES, 0);
 
 /// Flags by [`port::index`]. Plain statics take a third of a map look-up's instructions. User
 /// space can only write this one whole, so those that the probes set are kept apart.
@@ -30,7 +32,7 @@ static mut LEARNT_PORTS: PortFlags = [0; _];
 
 /// Servers whose clients are followed, each with the flags that its flows start with.
 #[map]
-pub static TARGETS: HashMap<Endpoint, u32> = HashMap::with_max_entries(2048, 0);
+pub static TARGETS: HashMap<Endpoint, u32> = HashMap::with_max_entries(MAX_TARGETS, 0);
 
 #[map]
 pub static FLOWS: LruHashMap<Endpoint, Flow> = LruHashMap::with_max_entries(1 << 15, 0);

@@ -20,7 +20,7 @@ pub enum Part {
     Join,
 }
 
-pub fn run(sh: &Shell, parts: &[Part], flood_seconds: u64) -> Result<()> {
+pub fn run(sh: &Shell, parts: &[Part], kernel: guest::Kernel, flood_seconds: u64) -> Result<()> {
     testing::prepare(sh)?;
     system::install(sh, &["iperf3", "time"])?;
     let arguments = [
@@ -46,7 +46,7 @@ pub fn run(sh: &Shell, parts: &[Part], flood_seconds: u64) -> Result<()> {
         println!("\n== {}", words[0]);
         if *part == Part::Overhead {
             words.insert(0, bench.display().to_string());
-            guest::run_counting_instructions(sh, &words)?;
+            guest::run_counting_instructions(sh, kernel, &words)?;
         } else {
             system::as_root(sh, &bench).args(words).quiet().run()?;
         }

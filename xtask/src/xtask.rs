@@ -66,6 +66,9 @@ enum Task {
     Bench {
         /// Which to run [default: all]
         parts: Vec<bench::Part>,
+        /// The guest in which `overhead` runs
+        #[arg(long, short, default_value = "6.12")]
+        kernel: Kernel,
         /// How long each of the two floods lasts
         #[arg(long, default_value_t = 600)]
         flood_seconds: u64,
@@ -133,8 +136,9 @@ fn run(task: Task) -> Result<()> {
         Task::Ebpf { check: false } => ebpf::build(&sh),
         Task::Bench {
             parts,
+            kernel,
             flood_seconds,
-        } => bench::run(&sh, &parts, flood_seconds),
+        } => bench::run(&sh, &parts, kernel, flood_seconds),
         Task::Fuzz { parsers, seconds } => fuzz::run(&sh, &parsers, seconds),
         Task::Lint => lint::run(&sh),
         Task::Macos => macos::check(&sh),

@@ -2,11 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError};
 use bytemuck::Zeroable;
-use tracer_common::filter::{Endpoint, Flow, PortFlags, namespace, port};
+use tracer_common::filter::{
+    Endpoint, Flow, MAX_NAMESPACES, MAX_TARGETS, PortFlags, namespace, port,
+};
 
 use crate::capture::{Scope, Target};
 use crate::net::Protocol;
@@ -50,6 +52,7 @@ impl Following {
 
     /// Limits the probes to this node, and makes them follow whoever talks to the scope's targets.
     pub fn set_scope(&mut self, node: &Node, scope: &Scope) -> Result<()> {
+        ensure_room(node, scope)?;
         // The kernel hands a dead namespace's number to the next one, which may be another node's.
         let gone = self
             .namespaces
@@ -126,6 +129,20 @@ impl Following {
     }
 }
 
+fn ensure_room(node: &Node, scope: &Scope) -> Result<()> {
+    let namespaces = node.namespaces().count();
+    ensure!(
+        namespaces <= MAX_NAMESPACES as usize,
+        "this node has {namespaces} network namespaces, and the limit is {MAX_NAMESPACES}"
+    );
+    let targets = scope.targets.len();
+    ensure!(
+        targets <= MAX_TARGETS as usize,
+        "there are {targets} ports and endpoints to watch, and the limit is {MAX_TARGETS}; give one port, or one endpoint's address"
+    );
+    Ok(())
+}
+
 fn dns_flag(is_dns: bool) -> u32 {
     if is_dns { Flow::DNS } else { 0 }
 }
@@ -143,4 +160,27 @@ fn endpoint(protocol: Protocol, address: Option<IpAddr>, port: u16) -> Shared<En
         protocol,
         version,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_than_the_maps_hold_is_refused_with_the_limit() {
+        let refusal = |pods, targets| {
+            let mut node = Node::default();
+            node.pods.resize(pods, Default::default());
+            let scope = Scope {
+                targets: vec![Target::ANY_DNS[0]; targets],
+                ..Scope::default()
+            };
+            ensure_room(&node, &scope)
+                .err()
+                .map(|error| error.to_string())
+        };
+        assert_eq!(refusal(4095, 2048), None);
+        assert!(refusal(4096, 1).unwrap().contains("the limit is 4096"));
+        assert!(refusal(1, 2049).unwrap().contains("the limit is 2048"));
+    }
 }

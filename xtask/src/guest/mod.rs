@@ -69,13 +69,8 @@ pub fn run_attached(sh: &Shell, kernel: Kernel, command: &[String]) -> Result<()
 }
 
 /// The same on a clock that advances a nanosecond for each instruction, whatever the host is doing.
-pub fn run_counting_instructions(sh: &Shell, command: &[String]) -> Result<()> {
-    run_with(
-        sh,
-        Kernel::Linux6_12,
-        command,
-        &["-icount", "shift=0,sleep=off"],
-    )
+pub fn run_counting_instructions(sh: &Shell, kernel: Kernel, command: &[String]) -> Result<()> {
+    run_with(sh, kernel, command, &["-icount", "shift=0,sleep=off"])
 }
 
 fn run_with(sh: &Shell, kernel: Kernel, command: &[String], options: &[&str]) -> Result<()> {
