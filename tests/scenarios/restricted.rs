@@ -170,12 +170,16 @@ fn conntrack_btf_comes_during_a_watch(lab: &mut Lab) -> Result<()> {
     report.has_hop("reply", &[("interface", UPLINK)])
 }
 
-/// The kernel then refuses calls to its own functions, and so the probes' casts.
+/// The kernel then refuses the probes' casts, and 6.12 would crash on their tail calls.
 fn no_jit_compiler(lab: &mut Lab) -> Result<()> {
     lab.node.sysctl("net.core.bpf_jit_enable", "0")?;
     let outcome = lab.diagnose(&lab.dns().on_a_restricted_kernel());
     lab.node.sysctl("net.core.bpf_jit_enable", "1")?;
-    outcome?.has("visibility.tracepoints", true).map(drop)
+    let report = outcome?;
+    report
+        .has("visibility.tracepoints", true)?
+        .has("visibility.function_probes", false)?;
+    report.mentions("visibility.gaps", "JIT").map(drop)
 }
 
 fn lockdown_and_no_endpoints(lab: &mut Lab) -> Result<()> {

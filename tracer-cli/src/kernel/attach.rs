@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::maps::ProgramArray;
 use aya::programs::{BtfTracePoint, FEntry, FExit, KProbe, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf};
@@ -132,6 +132,9 @@ fn relay(probes: &mut Ebpf) -> Result<()> {
     if program.fd().is_err() {
         program.load()?;
     }
+    // In Linux 6.12's interpreter, a tail call to a program with a larger stack crashes the kernel.
+    // Once this one is in its slot, the kernel refuses any caller that is not compiled too.
+    ensure!(program.info()?.size_jitted() > 0, "the JIT compiler is off");
     let descriptor = program.fd()?.try_clone()?;
     let slot = probes.map_mut("RELAY").context("no map RELAY")?;
     Ok(ProgramArray::try_from(slot)?.set(0, &descriptor, 0)?)

@@ -121,7 +121,7 @@ impl Tracer {
                 tracepoints: true,
                 function_probes,
                 rule_trace,
-                gaps: gaps(kernel, function_probes),
+                gaps: gaps(kernel, depth, function_probes),
             },
             events,
             counts: Counts::take(&mut probes, &essential)?,
@@ -200,8 +200,12 @@ fn offered(attached: FunctionProbes) -> (bool, RuleTrace) {
     (attached.hooks, rule_trace)
 }
 
-fn gaps(kernel: &Kernel, has_function_probes: bool) -> Vec<String> {
+fn gaps(kernel: &Kernel, depth: Depth, has_function_probes: bool) -> Vec<String> {
     let gaps = [
+        (
+            depth == Depth::Full && attach::has_function_probes() && !has_function_probes,
+            "Function probes could not be used, as when the eBPF JIT compiler is off (-vv shows why).",
+        ),
         (
             has_function_probes
                 && !kernel.knows_rules
