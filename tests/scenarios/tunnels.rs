@@ -94,7 +94,7 @@ fn tunnel_leads_to_another_machine(lab: &mut Lab) -> Result<()> {
         "bridge fdb replace {mac} dev {TUNNEL} dst {wrong}"
     ))?;
     lab.node.configure(&format!(
-        "neighbour add {wrong} lladdr 02:00:00:00:77:77 dev {UPLINK}"
+        "neighbour replace {wrong} lladdr 02:00:00:00:77:77 dev {UPLINK}"
     ))?;
     let report = lab.diagnose_across(&lab.dns(), "dns")?;
     report.mentions("findings.0.summary", wrong)?;

@@ -75,7 +75,7 @@ impl Wiring {
             }
             let (far_end, mac) = (range.addr(), tunnel_mac(number));
             format!(
-                "neighbour add {far_end} lladdr {mac} dev {TUNNEL}
+                "neighbour replace {far_end} lladdr {mac} dev {TUNNEL}
                  route add {range} via {far_end} dev {TUNNEL} onlink\n"
             )
         };
