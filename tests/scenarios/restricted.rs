@@ -72,15 +72,14 @@ fn no_btf_and_no_endpoints(lab: &mut Lab) -> Result<()> {
     diagnose_without_ebpf(lab, "BTF")?.finding_mentions(WEB)
 }
 
-/// A copy of the kernel's BTF in which the type has another name, if it was there.
+/// A copy of the kernel's BTF in which the type has another name.
 fn btf_without(name: &str) -> Result<Vec<u8>> {
-    let (mut btf, name) = (fs::read(BTF)?, format!("\0{name}\0"));
-    if let Some(at) = btf
-        .windows(name.len())
-        .position(|bytes| bytes == name.as_bytes())
-    {
-        btf[at + 1] = b'x';
-    }
+    let (mut btf, entry) = (fs::read(BTF)?, format!("\0{name}\0"));
+    let at = btf
+        .windows(entry.len())
+        .position(|bytes| bytes == entry.as_bytes())
+        .with_context(|| format!("this kernel has no {name} to withhold"))?;
+    btf[at + 1] = b'x';
     Ok(btf)
 }
 
