@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::cluster::{Lab, OUTSIDE_PORT, TARGET_PORT};
+use lab::cluster::{KUBE_DNS, Lab, OUTSIDE_PORT, TARGET_PORT};
 use lab::proxy::Mode;
 use lab::question::Question;
 use lab::scenario::Scenario;
@@ -19,6 +19,10 @@ const INVALID: &str = "conntrack-invalid";
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::broken(STALE, live_socket_is_pinned_to_a_deleted_pod),
+        Scenario::broken(STALE, live_socket_is_pinned_to_a_deleted_pod_elsewhere).remote_backend(),
+        Scenario::healthy(live_socket_uses_a_pod_that_drains_elsewhere)
+            .remote_backend()
+            .resembles(STALE),
         Scenario::healthy(leftovers_of_a_rollout_are_unused).resembles(STALE),
         Scenario::healthy(live_socket_uses_a_current_pod).resembles(STALE),
         Scenario::broken(INSERT_FAILED, only_snat_port_is_taken).resembles("firewall-drop"),
@@ -43,6 +47,29 @@ fn live_socket_is_pinned_to_a_deleted_pod(lab: &mut Lab) -> Result<()> {
     let report = lab.diagnose(&question)?;
     report.finding_mentions(lab.local.ip())?;
     report.offers_a_fix()
+}
+
+/// As a change of zone hints does too.
+fn take_the_remote_pod_out(lab: &mut Lab) -> Result<Question> {
+    let (question, local) = (lab.long_lived_dns()?, lab.local.ip());
+    lab.edit_service(KUBE_DNS, |service| service.endpoints[0].set_ip(local))?;
+    Ok(question)
+}
+
+fn live_socket_is_pinned_to_a_deleted_pod_elsewhere(lab: &mut Lab) -> Result<()> {
+    let question = take_the_remote_pod_out(lab)?.with_irreversible_fix();
+    lab.peer
+        .configure(&format!("link delete {}", lab.remote.veth))?;
+    let report = lab.diagnose(&question)?;
+    report.finding_mentions(lab.remote.ip())?;
+    report.offers_a_fix()
+}
+
+fn live_socket_uses_a_pod_that_drains_elsewhere(lab: &mut Lab) -> Result<()> {
+    let question = take_the_remote_pod_out(lab)?;
+    lab.diagnose(&question)?;
+    let report = lab.diagnose(&question.put_to_the_doctor())?;
+    report.mentions("notes", lab.remote.ip()).map(drop)
 }
 
 fn leftovers_of_a_rollout_are_unused(lab: &mut Lab) -> Result<()> {

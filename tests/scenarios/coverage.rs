@@ -3,7 +3,7 @@
 use lab::scenario::Scenario;
 use libtest_mimic::Trial;
 
-pub const CAUSES: [&str; 44] = [
+pub const CAUSES: [&str; 47] = [
     "accept-queue-full",
     "asymmetric-return",
     "bpf-program-drop",
@@ -16,6 +16,7 @@ pub const CAUSES: [&str; 44] = [
     "dns-loop",
     "dns-search-hijack",
     "dns-server-error",
+    "dns-server-silent",
     "dns-upstream-unreachable",
     "dns-wrong-nameserver",
     "endpoint-unreachable",
@@ -26,6 +27,7 @@ pub const CAUSES: [&str; 44] = [
     "ipvs-stale-destination",
     "kernel-feature-missing",
     "kube-proxy-not-syncing",
+    "kubelet-config-invalid",
     "listener-wrong-address",
     "masquerade-missing",
     "mtu-blackhole",
@@ -37,6 +39,7 @@ pub const CAUSES: [&str; 44] = [
     "nodeport-wrong-address",
     "packet-dropped",
     "pod-cidr-duplicate",
+    "pod-ended",
     "resolv-conf-missing",
     "route-missing",
     "rp-filter-drop",

@@ -16,7 +16,7 @@ const BPF_DROP: &str = "bpf-program-drop";
 const INTERCEPTED: &str = "intercepted-by-proxy";
 const SIDECAR_PORT: u16 = 15001;
 const TC_PASS: i32 = 0;
-const TC_DROP: i32 = 2;
+pub const TC_DROP: i32 = 2;
 const XDP_DROP: i32 = 1;
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -34,7 +34,7 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 /// Loads a program that always gives `verdict`, and returns its name and its path on the node.
-fn pin_program(lab: &Lab, kind: Kind, verdict: i32) -> Result<(String, String)> {
+pub fn pin_program(lab: &Lab, kind: Kind, verdict: i32) -> Result<(String, String)> {
     let name = lab.plan.word("program");
     let path = format!("/sys/fs/bpf/{name}");
     lab.node.enter(|| {

@@ -1,9 +1,10 @@
 //! The commands that send nothing: `doctor` and `explain`.
 
 use anyhow::{Result, ensure};
-use lab::cluster::Lab;
+use lab::cluster::{KUBE_DNS, Lab};
+use lab::kubelet::SEARCH;
 use lab::nettrace::Nettrace;
-use lab::proxy::Mode;
+use lab::proxy::{Mode, Protocol, Service};
 use lab::scenario::Scenario;
 
 use crate::coverage::CAUSES;
@@ -17,6 +18,8 @@ pub fn scenarios() -> Vec<Scenario> {
             .resembles("bridge-netfilter-off"),
         Scenario::broken("forwarding-off", forwarding_is_off).remote_backend(),
         Scenario::healthy(rules_in_both_backends_are_a_note).modes(&[Mode::IptablesNft]),
+        Scenario::healthy(tenants_dns_service_is_not_the_clusters).resembles("no-endpoints"),
+        Scenario::broken("no-endpoints", clusters_dns_service_has_a_name_of_its_own).once(),
         Scenario::custom(explain_knows_every_cause).once(),
     ]
 }
@@ -55,6 +58,27 @@ fn rules_in_both_backends_are_a_note(lab: &mut Lab) -> Result<()> {
     lab.diagnose(&lab.dns().put_to_the_doctor())?
         .mentions("notes", "legacy")
         .map(drop)
+}
+
+fn tenants_dns_service_is_not_the_clusters(lab: &mut Lab) -> Result<()> {
+    let address = (lab.plan.service(lab.family(), 5), 53).into();
+    let mut tenants = Service::new(("dev/coredns", "dns"), Protocol::Udp, address, address);
+    tenants.endpoints.clear();
+    lab.proxy.services.push(tenants);
+    lab.sync()?;
+    // As in a virtual cluster, the tenant's pods use it.
+    lab.add_pod("dev/app", 3)?
+        .use_nameserver(address.ip(), SEARCH)?;
+    lab.diagnose(&lab.dns().put_to_the_doctor()).map(drop)
+}
+
+fn clusters_dns_service_has_a_name_of_its_own(lab: &mut Lab) -> Result<()> {
+    lab.edit_service(KUBE_DNS, |service| {
+        service.name = "platform/resolver";
+        service.endpoints.clear();
+    })?;
+    lab.diagnose(&lab.dns().put_to_the_doctor())?
+        .finding_mentions("platform/resolver")
 }
 
 fn explain_knows_every_cause(lab: &mut Lab) -> Result<()> {

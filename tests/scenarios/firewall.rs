@@ -68,6 +68,7 @@ fn blames(
 fn rule_drops_the_request(lab: &mut Lab) -> Result<()> {
     let report = blames(lab, &lab.dns(), "forward", "udp dport 53 drop", "request")?;
     report.has("findings.0.rule.inferred", false)?;
+    report.offers_a_fix()?;
     report.finding_has(&[("confidence", "proven")])
 }
 
@@ -94,7 +95,7 @@ fn docker_set_the_forward_policy(lab: &mut Lab) -> Result<()> {
     lab.add_iptables(lab.proxy.mode, "filter", rules)?;
     let report = lab.diagnose(&lab.dns())?;
     report.finding_has(&[("rule.chain", "FORWARD"), ("place.hook", "forward")])?;
-    report.finding_mentions("Docker")?;
+    report.finding_mentions("Docker 28 or later")?;
     report.offers_a_fix()
 }
 
@@ -111,6 +112,7 @@ fn blames_iptables(lab: &Lab, backend: Mode) -> Result<Report> {
     report.finding_has(&[("rule.backend", backend.name()), ("rule.chain", &chain)])?;
     report.mentions("findings.0.rule.text", "--dport 53")?;
     report.mentions("findings.0.rule.text", "left behind")?;
+    report.offers_a_fix()?;
     Ok(report)
 }
 

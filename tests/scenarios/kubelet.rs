@@ -4,13 +4,17 @@ use anyhow::{Context, Result};
 use lab::cluster::{KUBE_DNS, Lab};
 use lab::dns::OUTSIDE_NAME;
 use lab::dns::client::resolve;
+use lab::judge::CAPTURE;
 use lab::kubelet::{CONFIG, config};
+use lab::nettrace::Nettrace;
 use lab::proxy::Protocol;
 use lab::question::Question;
+use lab::report::Report;
 use lab::scenario::Scenario;
 
 const LOOP: &str = "dns-loop";
 const MISSING: &str = "resolv-conf-missing";
+const INVALID: &str = "kubelet-config-invalid";
 const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -20,11 +24,16 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::healthy(kubelet_has_a_file_without_the_stub)
             .resembles(LOOP)
             .resembles(MISSING),
+        Scenario::healthy(dns_server_elsewhere_is_ready_despite_the_stub)
+            .remote_backend()
+            .resembles(LOOP),
+        Scenario::broken(INVALID, config_does_not_parse).once(),
         Scenario::broken(MISSING, doctor_sees_a_missing_file).once(),
         Scenario::broken(MISSING, no_pod_is_left_to_probe_from),
         Scenario::broken(MISSING, config_is_written_in_other_styles).once(),
         Scenario::healthy(missing_file_is_only_in_a_comment)
             .once()
+            .resembles(INVALID)
             .resembles(MISSING),
     ]
 }
@@ -89,6 +98,33 @@ fn kubelet_has_a_file_without_the_stub(lab: &mut Lab) -> Result<()> {
     use_a_local_stub(lab)?;
     let question = dns_pod_starts(lab);
     lab.diagnose(&question).map(drop)
+}
+
+/// Its Corefile names a resolver, which this node cannot see.
+fn dns_server_elsewhere_is_ready_despite_the_stub(lab: &mut Lab) -> Result<()> {
+    lab.delete_pod(&lab.local)?;
+    lab.node.run(&format!("rm -r {}", lab.local.directory))?;
+    use_a_local_stub(lab)?;
+    let report = lab.diagnose(&lab.outside_dns().put_to_the_doctor())?;
+    report.mentions("notes", "Corefile").map(drop)
+}
+
+fn config_does_not_parse(lab: &mut Lab) -> Result<()> {
+    let valid = lab.node.read(CONFIG)?;
+    let pasted = format!("```yaml\n{valid}```\n");
+    for flawed in [
+        valid.replace("\n- ", "\n\t- "),
+        valid.replace(":\n- ", ": "),
+        String::new(),
+        pasted,
+    ] {
+        lab.node.write(CONFIG, &flawed)?;
+        let run = Nettrace::on(&lab.node, &format!("doctor --json --write {CAPTURE}")).run()?;
+        let report = Report::of(&run)?;
+        lab.judge_finished(&report)?;
+        report.mentions("findings.0.summary", CONFIG)?;
+    }
+    Ok(())
 }
 
 fn check_missing(lab: &Lab, question: &Question, config: &str) -> Result<()> {

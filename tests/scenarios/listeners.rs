@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use anyhow::{Result, ensure};
 use lab::cluster::{Lab, TARGET_PORT, WEB};
 use lab::dns;
+use lab::kubelet::Pod;
+use lab::question::Question;
 use lab::scenario::Scenario;
 use lab::server::{Server, bind, connect};
 use socket2::{Socket, Type};
@@ -20,6 +22,12 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken("no-listener", dns_server_is_down)
             .routed()
             .resembles("bridge-netfilter-off")
+            .resembles("udp-buffer-full"),
+        Scenario::broken("no-listener", clients_sidecar_is_down).resembles("packet-dropped"),
+        Scenario::broken("no-listener", servers_sidecar_is_down),
+        Scenario::broken("no-listener", dns_proxy_in_the_pod_is_down).once(),
+        Scenario::broken("dns-server-silent", dns_server_is_frozen)
+            .resembles("packet-dropped")
             .resembles("udp-buffer-full"),
         Scenario::broken(WRONG_ADDRESS, server_listens_on_loopback),
         Scenario::broken(WRONG_ADDRESS, server_listens_in_the_other_family),
@@ -45,6 +53,41 @@ fn dns_server_is_down(lab: &mut Lab) -> Result<()> {
     lab.servers.local_dns.clear();
     lab.diagnose(&lab.dns())?
         .finding_has(&[("place.pod", &lab.local.name)])
+}
+
+fn check_dead_proxy(
+    lab: &Lab,
+    pod: &Pod,
+    hook: &str,
+    traffic: &str,
+    question: &Question,
+) -> Result<()> {
+    pod.nft(&format!(
+        "table inet mesh {{ chain divert {{ type nat hook {hook} priority -100; {traffic} redirect to :15001; }}; }}"
+    ))?;
+    let report = lab.diagnose(question)?;
+    report.finding_has(&[("place.pod", &pod.name), ("rule.chain", "divert")])?;
+    report.mentions("findings.0.summary", "port 15001/")?;
+    report.mentions("findings.0.fix.text", "proxy").map(drop)
+}
+
+fn clients_sidecar_is_down(lab: &mut Lab) -> Result<()> {
+    check_dead_proxy(lab, &lab.client, "output", "tcp dport 80", &lab.web())
+}
+
+fn servers_sidecar_is_down(lab: &mut Lab) -> Result<()> {
+    check_dead_proxy(lab, &lab.local, "prerouting", "tcp dport 8080", &lab.web())
+}
+
+fn dns_proxy_in_the_pod_is_down(lab: &mut Lab) -> Result<()> {
+    check_dead_proxy(lab, &lab.client, "output", "udp dport 53", &lab.dns())
+}
+
+fn dns_server_is_frozen(lab: &mut Lab) -> Result<()> {
+    drop(lab.servers.local_dns.remove(0));
+    let _unread = bind(&lab.local, lab.any(dns::PORT), Type::DGRAM)?;
+    let report = lab.diagnose(&lab.dns())?;
+    report.finding_has(&[("confidence", "proven"), ("place.pod", &lab.local.name)])
 }
 
 fn listen_only_on(lab: &mut Lab, address: IpAddr) -> Result<()> {

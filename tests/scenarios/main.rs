@@ -8,6 +8,7 @@ mod conntrack;
 mod coverage;
 mod datapaths;
 mod doctor;
+mod endings;
 mod external;
 mod firewall;
 mod ipvs;
@@ -17,9 +18,11 @@ mod kubelet;
 mod large;
 mod limits;
 mod listeners;
+mod noise;
 mod output;
 mod overload;
 mod packets;
+mod picking;
 mod policies;
 mod probing;
 mod refusals;
@@ -54,6 +57,9 @@ fn main() -> anyhow::Result<ExitCode> {
         sources::scenarios(),
         probing::scenarios(),
         watching::scenarios(),
+        picking::scenarios(),
+        noise::scenarios(),
+        endings::scenarios(),
         across::scenarios(),
         tunnels::scenarios(),
         alibis::scenarios(),

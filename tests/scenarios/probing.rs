@@ -1,17 +1,30 @@
 //! How many probes are sent: none, a capped few, or enough to catch rare loss.
 
+use std::io::{Read, Write};
 use std::net::SocketAddr;
+use std::process::Child;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use lab::cluster::{KUBE_DNS, Lab};
-use lab::dns;
+use lab::cluster::{KUBE_DNS, Lab, TARGET_PORT};
+use lab::dns::client::resolve;
+use lab::dns::server::{Action, Zones};
+use lab::dns::{self, Code};
+use lab::judge::CAPTURE;
+use lab::machine::eventually;
 use lab::nettrace::Nettrace;
+use lab::proxy::Protocol;
+use lab::question::Question;
 use lab::scenario::Scenario;
+use lab::server::{PAGE, Server};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::custom(dry_run_lists_probes_and_sends_none),
         Scenario::healthy(endpoints_are_capped_unless_all_are_asked_for),
+        Scenario::healthy(server_accepts_none_of_the_probes).in_guests_too(),
+        Scenario::custom(failing_replica_is_not_counted_as_answering).once(),
         Scenario::suspected("unanswered-beyond-node", count_finds_the_lossy_backend),
     ]
 }
@@ -75,4 +88,59 @@ fn count_finds_the_lossy_backend(lab: &mut Lab) -> Result<()> {
         report.get("backends")
     );
     report.finding_mentions(lossy.ip())
+}
+
+/// Starts a run with `--count`, and returns once it is well into its repeats.
+pub fn start_repeating(lab: &Lab, arguments: &str) -> Result<Child> {
+    let flows = || {
+        let listed = lab.node.run("conntrack -L -p udp");
+        listed.map_or(0, |entries| entries.lines().count())
+    };
+    let before = flows();
+    let child =
+        Nettrace::on(&lab.node, &format!("{arguments} --json --write {CAPTURE}")).spawn()?;
+    eventually("the repeats begin", || flows() >= before + 6)?;
+    Ok(child)
+}
+
+/// MySQL and sshd ban a client for connections on which it says nothing.
+fn server_accepts_none_of_the_probes(lab: &mut Lab) -> Result<()> {
+    const REPEATS: usize = 50;
+    lab.servers.local_web.clear();
+    let silent = Arc::new(AtomicUsize::new(0));
+    let counted = silent.clone();
+    let _server = Server::tcp(&lab.local, lab.any(TARGET_PORT), move |mut stream| {
+        let heard = stream.read_exact(&mut [0]);
+        counted.fetch_add(heard.is_err().into(), Ordering::SeqCst);
+        stream.write_all(&PAGE)
+    })?;
+    let report = lab.diagnose(
+        &lab.web()
+            .with(&format!("--count {REPEATS} --interval 20ms")),
+    )?;
+    report.has("backends.0.answered", REPEATS + 1)?;
+    // The kernel completes a handshake that a stalled nettrace has not reset within 200 ms.
+    let silent = silent.load(Ordering::SeqCst);
+    ensure!(
+        silent < REPEATS / 5,
+        "the server accepted {silent} silent connections"
+    );
+    Ok(())
+}
+
+fn failing_replica_is_not_counted_as_answering(lab: &mut Lab) -> Result<()> {
+    let [failing, sound] =
+        [&lab.local, &lab.remote].map(|pod| SocketAddr::new(pod.ip(), dns::PORT));
+    lab.reconfigure_dns(&Zones(vec![("", Action::Fail(Code::ServerFailure))]))?;
+    lab.edit_service(KUBE_DNS, |service| service.endpoints = vec![failing, sound])?;
+    let client = lab.client.clone();
+    let ask = move |_: &_| resolve(&client, dns::API_NAME, Protocol::Udp).is_ok();
+    let watched = Question::new("dns", move || (0..40).filter(&ask).count() == 40);
+    for question in [lab.dns().with("--count 40"), watched.watched()] {
+        let report = lab.observe(&question)?;
+        report.has("backends.0.address", failing.to_string())?;
+        report.has("backends.0.answered", 0)?;
+        report.has("backends.1.answered", report.get("backends.1.sent").clone())?;
+    }
+    Ok(())
 }

@@ -34,6 +34,13 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::suspected(UNMASQUERADED, pod_address_leaves_the_cluster),
         Scenario::suspected(UNMASQUERADED, dns_server_cannot_hear_its_upstream),
         Scenario::healthy(outside_knows_the_way_to_pods).resembles(UNMASQUERADED),
+        Scenario::inconclusive(
+            "unanswered-beyond-node",
+            host_on_a_flat_network_refuses_pods,
+        )
+        .resembles(UNMASQUERADED),
+        Scenario::inconclusive("unanswered-beyond-node", host_refuses_pods_and_every_echo)
+            .resembles(UNMASQUERADED),
         Scenario::inconclusive("unanswered-beyond-node", outside_ignores_the_node_too)
             .resembles(UNMASQUERADED),
     ];
@@ -204,4 +211,28 @@ fn outside_ignores_the_node_too(lab: &mut Lab) -> Result<()> {
         &format!("tcp dport {OUTSIDE_PORT} drop"),
     )?;
     lab.diagnose(&question).map(drop)
+}
+
+fn host_on_a_flat_network_refuses_pods(lab: &mut Lab) -> Result<()> {
+    let question = lab.outside_web()?;
+    stop_masquerading(lab)?;
+    route_pods_from_outside(lab)?;
+    let (ip, pods) = (lab.family().keyword(), lab.plan.cluster_range(lab.family()));
+    lab.add_rule(
+        &lab.outside,
+        "input",
+        &format!("{ip} saddr {pods} tcp dport {OUTSIDE_PORT} drop"),
+    )?;
+    lab.diagnose(&question)?.finding_mentions("routes to pods")
+}
+
+/// The node's resolver then shows that pods' addresses are answered.
+fn host_refuses_pods_and_every_echo(lab: &mut Lab) -> Result<()> {
+    let icmp = lab.family().pick("icmp", "icmpv6");
+    lab.add_rule(
+        &lab.outside,
+        "input",
+        &format!("{icmp} type echo-request drop"),
+    )?;
+    host_on_a_flat_network_refuses_pods(lab)
 }

@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use lab::cluster::Lab;
@@ -205,7 +204,7 @@ fn disk_fills_up(lab: &mut Lab) -> Result<()> {
     lab.node.run("mount -o remount,size=256k /var/log")?;
     let watcher = watch(lab, "--write /var/log/capture")?;
     load.run(|sent| sent < 1000)?;
-    std::thread::sleep(Duration::from_millis(300));
+    watcher.wait_for_a_line(|line| line.contains("No space left"))?;
     let run = watcher.finish(Some(Signal::SIGINT))?;
     ensure!(
         run.code == Some(2) && run.stderr.contains("No space left"),

@@ -65,12 +65,19 @@ impl Lab {
 
     /// One more pod on the node. Hosts 3 to 9 and from 100 up are free.
     pub fn add_pod(&self, workload: &str, host: u8) -> Result<Pod> {
-        let pod = Pod::start_at(&self.plan, (&self.node, NODE), workload, host)?;
-        let (on_node, in_pod) = self.shape.wiring.pod(&self.plan, NODE, &pod, &pod.veth);
+        let (pod, on_node, in_pod) = self.add_unwired_pod(workload, host)?;
         self.node.configure(&on_node)?;
         pod.configure(&in_pod)?;
-        pod.use_nameserver(self.dns_ip(), kubelet::SEARCH)?;
         Ok(pod)
+    }
+
+    /// Also returns the `ip` commands that wire it, for the node and for the pod. The node's first
+    /// makes the link.
+    pub fn add_unwired_pod(&self, workload: &str, host: u8) -> Result<(Pod, String, String)> {
+        let pod = Pod::start_at(&self.plan, (&self.node, NODE), workload, host)?;
+        pod.use_nameserver(self.dns_ip(), kubelet::SEARCH)?;
+        let (on_node, in_pod) = self.shape.wiring.pod(&self.plan, NODE, &pod, &pod.veth);
+        Ok((pod, on_node, in_pod))
     }
 
     /// Points the DNS Service at the remote pod, as a rollout would.

@@ -39,6 +39,12 @@ impl Lab {
         Ok(report)
     }
 
+    /// Holds a run that the scenario made itself, with `--write CAPTURE`, to the expectation.
+    pub fn judge_finished(&self, report: &Report) -> Result<()> {
+        self.check_replay(report)?;
+        self.expectation.check(report)
+    }
+
     /// Runs nettrace, and checks only what holds whatever the verdict.
     pub fn observe(&self, question: &Question) -> Result<Report> {
         let watching = question.has_option("--watch");

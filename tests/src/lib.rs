@@ -21,6 +21,7 @@ pub mod proxy;
 pub mod question;
 pub mod report;
 pub mod sandbox;
+pub mod scan;
 pub mod scenario;
 pub mod server;
 pub mod state;

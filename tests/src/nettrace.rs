@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -30,7 +31,7 @@ pub struct Run {
 pub struct Watcher {
     child: Child,
     stdout: JoinHandle<String>,
-    stderr: JoinHandle<String>,
+    stderr: Receiver<String>,
 }
 
 impl Nettrace {
@@ -72,34 +73,30 @@ impl Nettrace {
     }
 
     pub fn run(self) -> Result<Run> {
-        let Output {
-            status,
-            stdout,
-            stderr,
-        } = self.spawn()?.wait_with_output()?;
-        Ok(Run {
-            code: status.code(),
-            stdout: String::from_utf8(stdout)?,
-            stderr: String::from_utf8(stderr)?,
-        })
+        Run::of(self.spawn()?)
     }
 
     /// Returns once nettrace says that it is watching.
     pub fn watch(self) -> Result<Watcher> {
         let mut child = self.spawn()?;
         let stdout = drain(child.stdout.take().context("no stdout")?);
-        let mut stderr = BufReader::new(child.stderr.take().context("no stderr")?);
-        let mut said = String::new();
-        while !said.lines().any(|line| line.starts_with("watching")) {
-            if stderr.read_line(&mut said)? == 0 {
-                bail!("nettrace ended without a `watching` line: {said}");
-            }
-        }
-        Ok(Watcher {
+        let stderr = BufReader::new(child.stderr.take().context("no stderr")?);
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || {
+            stderr
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line + "\n"))
+        });
+        let watcher = Watcher {
             child,
             stdout,
-            stderr: drain(stderr),
-        })
+            stderr: receiver,
+        };
+        watcher
+            .wait_for_a_line(|line| line.starts_with("watching"))
+            .context("no `watching` line")?;
+        Ok(watcher)
     }
 }
 
@@ -112,18 +109,43 @@ impl Watcher {
         Ok(kill(Pid::from_raw(self.pid().try_into()?), signal)?)
     }
 
+    /// Reads stderr up to a line that fits, which `finish` then leaves out.
+    pub fn wait_for_a_line(&self, fits: impl Fn(&str) -> bool) -> Result<()> {
+        let mut said = String::new();
+        for line in &self.stderr {
+            if fits(&line) {
+                return Ok(());
+            }
+            said += &line;
+        }
+        bail!("nettrace ended, having said: {said}")
+    }
+
     /// Sends `signal`, if any, and waits for the end.
     pub fn finish(mut self, signal: Option<Signal>) -> Result<Run> {
         self.signal(signal)?;
         Ok(Run {
             code: self.child.wait()?.code(),
             stdout: self.stdout.join().unwrap_or_default(),
-            stderr: self.stderr.join().unwrap_or_default(),
+            stderr: self.stderr.iter().collect(),
         })
     }
 }
 
 impl Run {
+    pub fn of(child: Child) -> Result<Self> {
+        let Output {
+            status,
+            stdout,
+            stderr,
+        } = child.wait_with_output()?;
+        Ok(Self {
+            code: status.code(),
+            stdout: String::from_utf8(stdout)?,
+            stderr: String::from_utf8(stderr)?,
+        })
+    }
+
     /// Checks for exit status 2 and a single line, which contains `subject`.
     pub fn refused_about(&self, subject: &str) -> Result<()> {
         let Self {

@@ -112,6 +112,12 @@ impl Report {
         Ok(())
     }
 
+    pub fn offers_no_command(&self) -> Result<()> {
+        let commands = self.list("findings.0.fix.commands");
+        ensure!(commands.is_empty(), "the fix has commands: {commands:?}");
+        Ok(())
+    }
+
     pub fn proves_nothing(&self) -> Result<()> {
         let confidences = self.column("findings", "confidence");
         ensure!(

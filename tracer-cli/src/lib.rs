@@ -15,6 +15,7 @@ mod diagnose;
 mod fleet;
 #[cfg(feature = "fuzzing")]
 mod fuzzing;
+mod interrupt;
 mod journey;
 #[cfg_attr(not(target_os = "linux"), path = "platform/elsewhere/kernel.rs")]
 mod kernel;

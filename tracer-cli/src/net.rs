@@ -150,6 +150,25 @@ pub fn address_from(bytes: &[u8]) -> Option<IpAddr> {
         .ok()
 }
 
+pub fn ip_header_len(address: IpAddr) -> u32 {
+    (if address.is_ipv4() {
+        network_types::ip::Ipv4Hdr::LEN
+    } else {
+        network_types::ip::Ipv6Hdr::LEN
+    }) as u32
+}
+
+/// The Internet has no route back to it.
+pub fn is_private(address: IpAddr) -> bool {
+    match address {
+        // With the range that carriers share, which some clusters use for pods.
+        IpAddr::V4(address) => {
+            address.is_private() || matches!(address.octets(), [100, 64..128, ..])
+        }
+        IpAddr::V6(address) => address.is_unique_local(),
+    }
+}
+
 pub fn is_link_local(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => address.is_link_local(),

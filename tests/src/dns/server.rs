@@ -37,7 +37,7 @@ impl Zones {
         Ok([udp, tcp])
     }
 
-    fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+    pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
         let message = Message::parse(query)?;
         let zone = self
             .0

@@ -34,14 +34,18 @@ pub fn of_doctor(report: &mut Report, node: &Node) {
             .is_some()
             .then(|| "kube-proxy's state, and the kernel features it needs".to_owned()),
     );
-    report.tested.extend(
-        node.kubernetes
-            .kubelet
-            .is_some()
-            .then(|| "kubelet's and the pods' DNS settings".to_owned()),
-    );
     report.not_tested =
         vec!["any real packet: `nettrace dns` and `nettrace service` send some".to_owned()];
+    if let Some(kubelet) = &node.kubernetes.kubelet {
+        let (list, line) = match kubelet.problems.is_empty() {
+            true => (&mut report.tested, "kubelet's and the pods' DNS settings"),
+            false => (
+                &mut report.not_tested,
+                "kubelet's DNS settings, which could not all be read",
+            ),
+        };
+        list.push(line.to_owned());
+    }
 }
 
 pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchange], node: &Node) {

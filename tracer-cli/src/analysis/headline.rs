@@ -1,7 +1,7 @@
 //! The status, and the one line that states it.
 
 use crate::capture::{Answer, Question, Response, Role, Subject};
-use crate::diagnose::{count, list};
+use crate::diagnose::{Case, Cause, count, list};
 use crate::journey::Exchange;
 use crate::node::Node;
 use crate::report::{Report, Status};
@@ -60,7 +60,7 @@ pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchang
     sources.dedup();
     let failing = mains
         .iter()
-        .filter(|exchange| !exchange.fate(node).outcome.is_success());
+        .filter(|exchange| !Case::new(exchange, node, node, &[]).is_served());
     let mut sufferers: Vec<_> = failing.map(|exchange| exchange.source_name(node)).collect();
     sufferers.dedup();
     let (sources, subject) = (list(&sources), subject(question));
@@ -81,11 +81,19 @@ pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchang
         && resolved.is_none()
         && format!("{name}.") == node.default_dns_name();
     report.status = status(report, !mains.is_empty() && !missed_the_cluster);
+    let ended = report
+        .findings
+        .iter()
+        .find(|one| one.cause == Cause::PodEnded);
     report.headline = match (report.status, question.subject, resolved) {
         (Status::Broken, _, _) if mains.is_empty() => {
             format!("{subject} is broken on {}", report.node)
         }
-        (_, _, _) if mains.is_empty() => format!("{subject} was not tested"),
+        (_, _, _) if mains.is_empty() => match ended.and_then(|finding| finding.place.pod.as_ref())
+        {
+            Some(pod) => format!("{subject} was not tested: {pod} ended during the run"),
+            None => format!("{subject} was not tested"),
+        },
         (Status::Healthy, Subject::Dns, Some(answer)) if answer.addresses.is_empty() => {
             format!("DNS works for {sources}: {name} resolves")
         }

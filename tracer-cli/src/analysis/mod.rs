@@ -8,6 +8,7 @@ mod headline;
 mod join;
 mod observer;
 mod probed;
+mod strays;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ mod watched;
 
 use std::sync::Arc;
 
-use crate::capture::{Missed, ProbeId, Question, Record, Subject, Visibility};
+use crate::capture::{Headers, Missed, ProbeId, Question, Record, Subject, Visibility};
 use crate::diagnose::{Finding, count, examine, node_notes};
 use crate::journey::{Assembler, Exchange};
 use crate::node::Node;
@@ -46,7 +47,6 @@ pub struct Analysis {
     /// The smallest share of exchanges that was followed, as one in this many.
     sampled_one_in: u32,
     clock_ns: u64,
-    latest_event_ns: u64,
     has_ended: bool,
     /// While captures are being joined, these collect what that needs.
     sample: Option<Sample>,
@@ -70,10 +70,7 @@ impl Analysis {
             Record::Scope(scope) => self.assembler.scope = scope,
             Record::Probe(probe) => self.assembler.add_probe(probe),
             Record::Response { probe, response } => self.assembler.add_response(probe, response),
-            Record::Event(event) => {
-                self.latest_event_ns = event.time_ns;
-                self.assembler.add_event(event);
-            }
+            Record::Event(event) => self.assembler.add_event(event),
             Record::Rule {
                 netns,
                 headers,
@@ -110,8 +107,8 @@ impl Analysis {
         Ok(())
     }
 
-    pub fn latest_event_ns(&self) -> u64 {
-        self.latest_event_ns
+    pub fn has_flow(&self, headers: &Headers) -> bool {
+        self.assembler.has_flow(headers)
     }
 
     /// A probe's exchange as it stands.

@@ -28,21 +28,20 @@ impl Analysis {
         let conclusion = conclude(self.question.subject, &exchanges, &node, &baseline);
         report.findings = conclusion.findings;
         report.notes.extend(conclusion.notes);
+        let counts = |one: &&Exchange| !conclusion.set_aside.contains(&one.source_name(&node));
         for exchange in &exchanges {
             let case = Case::new(exchange, &node, &baseline, &exchanges);
-            if exchange.role() == Some(Role::Main) {
-                report.count_for_backend(exchange.backend(), case.fate.outcome.is_success());
+            if exchange.role() == Some(Role::Main) && counts(&exchange) {
+                report.count_for_backend(exchange.backend(), case.is_served());
             }
-            let is_asked_for = matches!(exchange.role(), Some(Role::Main | Role::Endpoint));
+            let is_asked_for =
+                matches!(exchange.role(), Some(Role::Main | Role::Endpoint)) && counts(&exchange);
             if let Some(sample) = self.sample.as_mut().filter(|_| is_asked_for) {
                 sample.offer(&case, case.diagnose().as_ref());
             }
             report.exchanges.push(ExchangeReport::new(&case));
         }
-        let judged: Vec<_> = exchanges
-            .iter()
-            .filter(|one| !conclusion.set_aside.contains(&one.source_name(&node)))
-            .collect();
+        let judged: Vec<_> = exchanges.iter().filter(counts).collect();
         coverage::of_probes(report, &self.question, &judged, &node);
         headline::of_probes(report, &self.question, &judged, &node);
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use super::strays::Strays;
 use super::{Observer, Sample};
 use crate::capture::{LossKind, Point};
 use crate::diagnose::{Case, Cause, Confidence, Finding, Findings};
@@ -40,6 +41,7 @@ pub(super) struct Tally {
     pub failed: u64,
     pub unjudged: u64,
     pub fragmented: u64,
+    pub strays: Strays,
     pub wants_depth: bool,
     pub observer: Option<Box<dyn Observer>>,
     remembered: HashMap<Likeness, Arc<Finding>>,
@@ -64,6 +66,10 @@ impl Tally {
             self.fragmented += 1;
             return None;
         }
+        let is_served = case.is_served();
+        if !is_served && self.strays.take(&case) {
+            return None;
+        }
         let finding = self.diagnose(&case, views);
         let is_unfounded = |finding: &Arc<Finding>| {
             finding.cause == Cause::InterceptedByProxy
@@ -81,7 +87,7 @@ impl Tally {
         }
         if !exchange.is_midstream {
             self.examples
-                .count_for_backend(exchange.backend(), is_success);
+                .count_for_backend(exchange.backend(), is_served);
         }
         let Some(finding) = finding else {
             self.succeeded += u64::from(!exchange.is_midstream);
@@ -207,5 +213,12 @@ fn is_trustworthy(case: &Case, views: &Views) -> bool {
             .link(last.netns, last.device)
             .and_then(|link| link.pod)
             .is_some_and(|pod| views.previous.pod(pod).is_none());
-    (!exchange.is_lossy || is_plainly_dropped) && is_all_there && !has_entered_a_new_pod
+    // A pod loses its address a moment before its link.
+    let is_client_there = (exchange.origin.and_then(|id| node.pod(id))).is_none_or(|pod| {
+        pod.routable_addresses().next().is_some() || exchange.client.ip().is_loopback()
+    });
+    (!exchange.is_lossy || is_plainly_dropped)
+        && is_all_there
+        && is_client_there
+        && !has_entered_a_new_pod
 }

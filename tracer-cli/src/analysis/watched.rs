@@ -4,7 +4,7 @@
 use super::tally::Views;
 use super::{Analysis, headline};
 use crate::diagnose::{Finding, count};
-use crate::journey::Exchange;
+use crate::journey::{Exchange, Fate};
 use crate::report::Report;
 
 const NS_PER_MS: u64 = 1_000_000;
@@ -58,14 +58,18 @@ impl Analysis {
                 return false;
             }
             exchange.drop_copies(&node);
-            let outcome = exchange.fate(&node).outcome;
+            let Fate { outcome, packet } = exchange.fate(&node);
+            // A reading from before this may show a pod that had gone by then.
+            let failed_ns = packet
+                .map_or(exchange.started_ns, |packet| packet.last().time_ns)
+                .min(exchange.started_ns.saturating_add(timeout_ns));
             let is_over = is_overdue
                 || outcome.is_final()
                 || exchange.is_midstream
                 || (is_long && outcome.is_success());
             let needs_survey = is_over
                 && !outcome.is_success()
-                && node.taken_ns < exchange.started_ns
+                && node.taken_ns < failed_ns
                 && !(is_fresh && awaiting >= MAX_AWAITING_A_SURVEY);
             awaiting += usize::from(needs_survey);
             if !is_over || needs_survey {
@@ -137,6 +141,12 @@ impl Analysis {
             format!(
                 "{} not judged for being fragmented: only a first fragment is followed.",
                 count(tally.fragmented, "exchange")
+            )
+        }));
+        report.notes.extend((tally.strays.count > 0).then(|| {
+            format!(
+                "{} to port 53 did not count, being a scan or something other than DNS.",
+                count(tally.strays.count, "failed request")
             )
         }));
         headline::of_watch(report, &self.question, tally.succeeded, tally.failed);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Buf;
 use hickory_proto::op::Query;
+use hickory_proto::rr::DNSClass;
 use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
 use serde::{Deserialize, Serialize};
 
@@ -19,22 +20,34 @@ pub struct DnsSummary {
     pub code: Option<u16>,
     /// `None` if the copy ended first.
     pub question: Option<NameAndType>,
+    /// No resolver sends the like: it only has DNS's port, or asks the server about itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_odd: bool,
 }
 
 impl DnsSummary {
     pub(super) fn parse(payload: &[u8]) -> Option<Self> {
         let mut header = payload.get(..HEADER_LEN)?;
         let (id, flags, questions) = (header.get_u16(), header.get_u16(), header.get_u16());
+        let (is_reply, opcode, answers) =
+            (flags & 0x8000 != 0, flags >> 11 & 0xf, header.get_u16());
+        let (question, class) = (questions > 0)
+            .then(|| question_in(payload))
+            .flatten()
+            .unzip();
+        let is_ordinary = (opcode, questions, answers) == (0, 1, 0)
+            && class.is_none_or(|class| class == DNSClass::IN);
         Some(Self {
             id,
-            code: (flags & 0x8000 != 0).then_some(flags & 0xf),
-            question: (questions > 0).then(|| question_in(payload)).flatten(),
+            code: is_reply.then_some(flags & 0xf),
+            question,
+            is_odd: !is_reply && !is_ordinary,
         })
     }
 }
 
 /// Each hop of a query and of its reply repeats the question, so they share one reading of it.
-fn question_in(payload: &[u8]) -> Option<NameAndType> {
+fn question_in(payload: &[u8]) -> Option<(NameAndType, DNSClass)> {
     thread_local! {
         static LATEST: RefCell<(Vec<u8>, NameAndType)> = RefCell::default();
     }
@@ -46,7 +59,8 @@ fn question_in(payload: &[u8]) -> Option<NameAndType> {
             payload[HEADER_LEN..decoder.index()].clone_into(bytes);
             *question = Arc::new((query.name.to_ascii(), query.query_type.to_string()));
         }
-        Some(question.clone())
+        let class = u16::from_be_bytes(*bytes.last_chunk()?);
+        Some((question.clone(), class.into()))
     })
 }
 
@@ -62,6 +76,19 @@ pub fn response_code_name(code: u16) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_resolvers_query_is_ordinary() {
+        let is_odd = |message: &[u8]| DnsSummary::parse(message).unwrap().is_odd;
+        let header = b"\0\x07\x01\x20\0\x01\0\0\0\0\0\x01";
+        assert!(!is_odd(&[header, &b"\x01a\0\0\x01\0\x01"[..]].concat()));
+        assert!(!is_odd(&[header, &b"\x09cut sh"[..]].concat()));
+        assert!(is_odd(
+            &[header, &b"\x07version\x04bind\0\0\x10\0\x03"[..]].concat()
+        ));
+        assert!(is_odd(&[0; 12]));
+        assert!(is_odd(b"GET / HTTP/1.0\r\n\r\n"));
+    }
 
     #[test]
     fn each_message_gets_its_own_question() {

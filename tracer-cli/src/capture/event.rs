@@ -39,6 +39,19 @@ impl Event {
         }
     }
 
+    /// The server's end, likewise.
+    pub fn far_end(&self) -> SocketAddr {
+        let Tuple {
+            source,
+            destination,
+        } = self.headers.tuple;
+        if self.client_end() == source {
+            destination
+        } else {
+            source
+        }
+    }
+
     /// The flow before and after NAT in this namespace, as conntrack has it.
     pub fn translation(&self) -> Option<(Tuple, Tuple)> {
         let tracking = self.conntrack.as_ref().filter(|_| self.tunnel.is_none())?;

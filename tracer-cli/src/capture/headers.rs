@@ -290,7 +290,8 @@ mod tests {
             Some(&DnsSummary {
                 id: 0x1234,
                 code: None,
-                question
+                question,
+                is_odd: false,
             })
         );
     }

@@ -50,6 +50,12 @@ pub enum Role {
     Upstream,
     /// From the DNS pod to the API server.
     ApiServer,
+    /// What failed from a picked pod, again from that pod and from another.
+    Comparison,
+    /// From a pod to something else outside the cluster, to learn whether its address is answered.
+    WayBack,
+    /// To a backend that its Service no longer lists here, and that a flow is still pinned to.
+    FormerEndpoint,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +69,14 @@ pub struct Query {
 }
 
 impl Query {
+    pub fn any_answer_will_do(name: String) -> Self {
+        Self {
+            name,
+            ipv6: false,
+            strict: false,
+        }
+    }
+
     pub fn record_type(&self) -> &'static str {
         if self.ipv6 { "AAAA" } else { "A" }
     }

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -126,6 +127,10 @@ pub struct Scope {
     pub origins: Option<Vec<NetnsId>>,
     /// Only queries for this name, with or without a search suffix.
     pub name: Option<String>,
+    /// The search suffixes; `None` takes any. One that starts with `svc.` also stands for each
+    /// namespace's under it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suffixes: Option<BTreeSet<String>>,
 }
 
 impl Scope {
@@ -140,7 +145,32 @@ impl Scope {
     pub fn has_name(&self, asked: Option<&str>) -> bool {
         let Some(name) = &self.name else { return true };
         let prefix = format!("{}.", name.trim_end_matches('.').to_ascii_lowercase());
-        asked.is_some_and(|asked| asked.to_ascii_lowercase().starts_with(&prefix))
+        let asked = asked.unwrap_or_default().to_ascii_lowercase();
+        let Some(suffix) = asked.strip_prefix(&prefix) else {
+            return false;
+        };
+        let suffix = suffix.trim_end_matches('.');
+        let of_all_namespaces = suffix.split_once('.').map(|(_, rest)| rest);
+        let of_all_namespaces = of_all_namespaces.filter(|rest| rest.starts_with("svc."));
+        suffix.is_empty()
+            || self.suffixes.as_ref().is_none_or(|known| {
+                known.contains(suffix) || of_all_namespaces.is_some_and(|one| known.contains(one))
+            })
+    }
+
+    /// Takes up the search lists of the node's pods. Returns whether that changed anything.
+    pub fn learn_suffixes(&mut self, node: &Node) -> bool {
+        let Some(name) = &self.name else { return false };
+        let (known, domain) = (self.suffixes.get_or_insert_default(), node.cluster_domain());
+        let files = node.namespaces().flat_map(|here| &here.resolv_conf);
+        let searched = files.flat_map(|file| &file.search).cloned();
+        let all = searched.chain([domain.to_owned(), format!("svc.{domain}")]);
+        let before = known.len();
+        known.extend(
+            all.filter(|_| !name.ends_with('.'))
+                .map(|one| one.to_ascii_lowercase()),
+        );
+        known.len() > before
     }
 
     pub fn has_target(&self, protocol: Protocol, server: SocketAddr) -> bool {
@@ -172,5 +202,43 @@ impl Target {
 
     pub fn is_dns(&self) -> bool {
         self.port == crate::net::DNS_PORT
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::kubernetes::ResolvConf;
+
+    fn takes(name: &str, asked: &str) -> bool {
+        let mut node = Node::default();
+        node.host.resolv_conf = Some(ResolvConf::parse("search Corp.test\n"));
+        let mut scope = Scope {
+            name: Some(name.to_owned()),
+            ..Scope::default()
+        };
+        scope.learn_suffixes(&node);
+        scope.has_name(Some(asked))
+    }
+
+    #[test]
+    fn a_name_takes_its_search_suffixes_and_no_other_endings() {
+        for asked in [
+            "API.",
+            "api.corp.test.",
+            "api.shop.svc.cluster.local.",
+            "api.cluster.local.",
+        ] {
+            assert!(takes("api", asked), "{asked}");
+        }
+        for asked in [
+            "api.payments.example.",
+            "api.eu.corp.test.",
+            "apiary.",
+            "my.api.",
+        ] {
+            assert!(!takes("api", asked), "{asked}");
+        }
+        assert!(takes("api.", "api.") && !takes("api.", "api.corp.test."));
     }
 }

@@ -38,7 +38,7 @@ impl Dns {
             let scope = Scope {
                 targets: Target::ANY_DNS.to_vec(),
                 name: name.clone(),
-                origins: None,
+                ..Scope::default()
             };
             return options
                 .run_watch(

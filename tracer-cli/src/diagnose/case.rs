@@ -58,6 +58,11 @@ impl<'a> Case<'a> {
         ))
     }
 
+    /// A reply came that the client can use, or none was due.
+    pub fn is_served(&self) -> bool {
+        self.fate.outcome.is_success() && causes::dns_server::what_is_wrong(self).is_none()
+    }
+
     pub(super) fn of(&self, other: &'a Exchange) -> Self {
         Self::new(other, self.node, self.baseline, self.others)
     }

@@ -51,6 +51,9 @@ pub enum Cause {
     TunnelWrongPeer,
     PodCidrDuplicate,
     AsymmetricReturn,
+    DnsServerSilent,
+    KubeletConfigInvalid,
+    PodEnded,
 }
 
 crate::net::display_as_serialized!(Cause);
@@ -58,6 +61,9 @@ crate::net::display_as_serialized!(Cause);
 impl Cause {
     /// It says where the trail ends, not that anything is broken.
     pub fn is_inconclusive(self) -> bool {
-        matches!(self, Self::UnansweredBeyondNode | Self::InterceptedByProxy)
+        matches!(
+            self,
+            Self::UnansweredBeyondNode | Self::InterceptedByProxy | Self::PodEnded
+        )
     }
 }

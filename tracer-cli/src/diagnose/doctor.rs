@@ -4,7 +4,7 @@ use super::causes::{
     bridge, conntrack, dns_client, kube_proxy, kubelet, neighbour, overlap, routing, service, stale,
 };
 use super::{Cause, Finding};
-use crate::net::{DNS_PORT, Protocol, is_link_local};
+use crate::net::{DNS_PORT, Protocol};
 use crate::node::Node;
 
 /// The findings, root causes first.
@@ -15,6 +15,7 @@ pub fn examine(node: &Node) -> Vec<Finding> {
     let dns = kubelet::resolv_conf_missing(node).or_else(|| kubelet::dns_loop(node));
     let dns = dns.or_else(|| no_dns_endpoints(node).filter(|_| rules.is_none()));
     let findings = [
+        kubelet::config_invalid(node),
         rules,
         dns,
         forwarding_off(node),
@@ -23,9 +24,11 @@ pub fn examine(node: &Node) -> Vec<Finding> {
         neighbour::table_full_on(node),
         dns_client::wrong_nameserver_on(node),
         overlap::overlap_on(node),
-        stale::in_use(node, &node.dns_service()),
+        stale::in_use(node, &node.dns_service(), &[]),
     ];
-    findings.into_iter().flatten().collect()
+    let mut findings: Vec<_> = findings.into_iter().flatten().collect();
+    findings.sort_by_key(|finding| !finding.is_decisive());
+    findings
 }
 
 fn no_rules(node: &Node) -> Option<Finding> {
@@ -48,9 +51,10 @@ fn no_dns_endpoints(node: &Node) -> Option<Finding> {
     let address = node.dns_service().into_iter().next()?;
     let port = node.service_port(Protocol::Udp, (address, DNS_PORT).into())?;
     (port.refusal == Some(crate::netfilter::Refusal::NoEndpoints)).then(|| {
-        let summary = format!("The DNS Service, {address}, has no ready endpoints.");
-        Finding::on_node(node, Cause::NoEndpoints, summary)
-            .fix(service::no_endpoints_advice(port.name.as_deref()))
+        let name = port.name.as_deref();
+        let shown = name.map_or(address.to_string(), |name| format!("{address} ({name})"));
+        let finding = Finding::on_node(node, Cause::NoEndpoints, String::new());
+        service::without_endpoints(finding, node, &shown, name)
     })
 }
 
@@ -61,11 +65,9 @@ fn forwarding_off(node: &Node) -> Option<Finding> {
             .port_of(pod.id)
             .filter(|port| port.programs.is_empty())?;
         let link = node.host.routing_link(port.index)?;
-        pod.addresses()
-            .filter(|address| !address.is_loopback() && !is_link_local(*address))
-            .find_map(|address| {
-                let finding = Finding::on_node(node, Cause::ForwardingOff, String::new());
-                routing::with_forwarding_setting(finding, node, link, address.is_ipv6())
-            })
+        pod.routable_addresses().find_map(|address| {
+            let finding = Finding::on_node(node, Cause::ForwardingOff, String::new());
+            routing::with_forwarding_setting(finding, node, link, address.is_ipv6())
+        })
     })
 }

@@ -47,7 +47,12 @@ impl Findings {
     /// Surest first. A later finding may be a consequence of the first, so only that one's cause
     /// stays proven.
     pub fn ranked(mut self) -> Vec<Finding> {
-        let is_vague = |cause| matches!(cause, Cause::PacketDropped | Cause::DnsServerError);
+        let is_vague = |cause| {
+            matches!(
+                cause,
+                Cause::PacketDropped | Cause::DnsServerError | Cause::DnsServerSilent
+            )
+        };
         self.0.sort_by_key(|finding| {
             (
                 !finding.is_decisive(),

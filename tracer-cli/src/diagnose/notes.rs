@@ -17,6 +17,8 @@ pub fn node_notes(node: &Node, thorough: bool) -> Vec<String> {
         notes.extend(dropping_forward_policy(node));
         notes.extend(kubernetes(node));
         notes.extend(resolver_files(node));
+        notes.extend(super::causes::stale::notes(node, &node.dns_service(), &[]));
+        notes.extend(super::causes::kubelet::dns_loop_note(node));
     }
     notes
 }

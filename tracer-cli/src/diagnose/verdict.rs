@@ -6,7 +6,7 @@ use super::case::Case;
 use super::causes::{dns_client, mtu, stale};
 use super::doctor::examine;
 use super::findings::Findings;
-use super::{Cause, Finding};
+use super::{Cause, Finding, set_aside};
 use crate::capture::{Answer, Role, Subject, response_code_name};
 use crate::journey::Exchange;
 use crate::net::Protocol;
@@ -15,7 +15,7 @@ use crate::node::Node;
 pub struct Conclusion {
     pub findings: Vec<Finding>,
     pub notes: Vec<String>,
-    /// The picked pods whose probes do not count, because a policy denies them.
+    /// The pods whose probes do not count, because they ended or are isolated.
     pub set_aside: Vec<String>,
 }
 
@@ -35,13 +35,20 @@ pub fn conclude(
         .filter_map(|case| Some((case, explain(case)?)))
         .collect();
     explained.sort_by_key(|(case, _)| case.exchange.role() != Some(Role::Main));
-    let denied = denied_picks(&explained, exchanges);
+    explained.retain(|(case, _)| {
+        let is_removed = case.was_to_a_removed_endpoint();
+        let endpoint = case.exchange.server;
+        notes.extend(is_removed.then(|| format!("{endpoint} left its Service during the run.")));
+        !is_removed
+    });
+    let mut set_aside = Vec::new();
+    for one in set_aside::sources(&explained, &cases) {
+        notes.extend(one.note);
+        one.finding.map(|finding| findings.add(finding));
+        set_aside.push(one.source);
+    }
     for (case, finding) in explained {
-        if denied.contains(&case.client_name()) {
-            notes.extend(
-                (finding.cause == Cause::NetworkPolicyDrop)
-                    .then(|| format!("{} Another pod was used.", finding.summary)),
-            );
+        if set_aside.contains(&case.client_name()) {
         } else if let Some(note) = harmless(case) {
             notes.push(note);
         } else if !is_repetition(case) {
@@ -50,8 +57,8 @@ pub fn conclude(
     }
 
     let services: Vec<IpAddr> = mains(exchanges).map(|probe| probe.server.ip()).collect();
-    stale::in_use(baseline, &services).map(|finding| findings.add(finding));
-    notes.extend(stale::unused_note(baseline, &services));
+    stale::in_use(baseline, &services, exchanges).map(|finding| findings.add(finding));
+    notes.extend(stale::notes(baseline, &services, exchanges));
     let mut findings = findings.ranked();
     for finding in examine(node) {
         // With no pod to probe from, the reason why none can start is the answer.
@@ -73,7 +80,7 @@ pub fn conclude(
     Conclusion {
         findings,
         notes,
-        set_aside: denied,
+        set_aside,
     }
 }
 
@@ -89,29 +96,14 @@ fn explain(case: &Case) -> Option<Finding> {
         Role::Main | Role::Endpoint => case.diagnose(),
         Role::Size => mtu::blackhole(case),
         Role::AbsoluteName => dns_client::search_hijack(case),
-        Role::FromNode | Role::ClusterDns | Role::Upstream | Role::ApiServer => None,
+        Role::FromNode
+        | Role::ClusterDns
+        | Role::Upstream
+        | Role::ApiServer
+        | Role::Comparison
+        | Role::WayBack
+        | Role::FormerEndpoint => None,
     }
-}
-
-/// The pods that nettrace picked and a policy denied, provided that another was let through.
-fn denied_picks(explained: &[(&Case, Finding)], exchanges: &[Exchange]) -> Vec<String> {
-    let was_picked = |case: &Case| {
-        case.exchange
-            .probe
-            .as_ref()
-            .is_some_and(|probe| probe.picked)
-    };
-    let denied = explained
-        .iter()
-        .filter(|(case, finding)| was_picked(case) && finding.cause == Cause::NetworkPolicyDrop);
-    let mut denied: Vec<_> = denied.map(|(case, _)| case.client_name()).collect();
-    if mains(exchanges)
-        .filter_map(|exchange| exchange.probe.as_ref())
-        .all(|probe| denied.contains(&probe.source))
-    {
-        denied.clear();
-    }
-    denied
 }
 
 /// A failure that no real client would suffer from.

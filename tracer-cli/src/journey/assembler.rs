@@ -60,6 +60,9 @@ impl Assembler {
             .flatten()
             .rfind(|exchange| is_probe(exchange, id))
         {
+            if matches!(response, Response::Connected { .. }) {
+                exchange.packets.retain(|packet| !is_hanging_up(packet));
+            }
             exchange.response = Some(response);
         }
     }
@@ -112,6 +115,11 @@ impl Assembler {
         }
     }
 
+    /// Whether a packet with these headers would be of an open exchange's flow.
+    pub fn has_flow(&self, headers: &Headers) -> bool {
+        self.tunnels.contains_key(&headers.tuple) || self.flow_of(headers).is_some()
+    }
+
     pub fn add_rule(&mut self, netns: NetnsId, headers: &Headers, step: RuleStep) {
         if let Some((packet, tunnel)) = self.packet_for(headers) {
             packet.insert_rule(netns, tunnel, step);
@@ -162,15 +170,9 @@ impl Assembler {
 
     fn begin_watched(&self, (protocol, client): FlowKey, event: Event) -> Option<Exchange> {
         let is_midstream = is_midstream(&event);
-        let tuple = event.headers.tuple;
-        let far_end = if event.direction == Direction::Request {
-            tuple.destination
-        } else {
-            tuple.source
-        };
         let server = event
             .translation()
-            .map_or(far_end, |(original, _)| original.destination);
+            .map_or(event.far_end(), |(original, _)| original.destination);
         let origin =
             (is_made_here(&event) && event.direction == Direction::Request).then_some(event.netns);
         // A datagram can be read, or thrown away with its socket, long after its exchange ended.
@@ -204,6 +206,18 @@ impl Assembler {
         })
     }
 
+    fn flow_of(&self, headers: &Headers) -> Option<(Direction, FlowKey)> {
+        let ends = [
+            (Direction::Request, headers.tuple.source),
+            (Direction::Reply, headers.tuple.destination),
+        ];
+        ends.into_iter().find_map(|(direction, end)| {
+            let key = (headers.protocol, end);
+            let key = self.aliases.get(&key).copied().unwrap_or(key);
+            self.flows.contains_key(&key).then_some((direction, key))
+        })
+    }
+
     /// The packet that a trace message is about, and the tunnel that it was in.
     fn packet_for(&mut self, headers: &Headers) -> Option<(&mut Packet, Option<Tuple>)> {
         if let Some(key) = self
@@ -221,15 +235,7 @@ impl Assembler {
             // The message holds too little of the inner packet to say more than that.
             return Some((packets.rfind(is_inside)?, Some(headers.tuple)));
         }
-        let ends = [
-            (Direction::Request, headers.tuple.source),
-            (Direction::Reply, headers.tuple.destination),
-        ];
-        let (direction, key) = ends.into_iter().find_map(|(direction, end)| {
-            let key = (headers.protocol, end);
-            let key = self.aliases.get(&key).copied().unwrap_or(key);
-            self.flows.contains_key(&key).then_some((direction, key))
-        })?;
+        let (direction, key) = self.flow_of(headers)?;
         let open = self
             .flows
             .get_mut(&key)?
@@ -268,6 +274,11 @@ fn is_probe(exchange: &Exchange, id: ProbeId) -> bool {
     exchange.probe.as_ref().is_some_and(|probe| probe.id == id)
 }
 
+/// The reset with which a probe ends.
+fn is_hanging_up(packet: &Packet) -> bool {
+    packet.direction() == Direction::Request && packet.content().has_flag(Content::RST)
+}
+
 /// The packet has not come in on any device of this namespace, and is not being wrapped.
 fn is_made_here(event: &Event) -> bool {
     event.input_device == 0 && event.tunnel.is_none() && event.point != Point::Receive
@@ -292,11 +303,34 @@ fn belongs(event: &Event, exchange: &Exchange) -> bool {
                 original.destination
             })
             != exchange.server;
-    exchange.probe.is_some()
-        || is_refusal
-        || (exchange.is_midstream == is_midstream(event)
+    let is_of_its_kind = || {
+        exchange.is_midstream == is_midstream(event)
             && has_dns_id(exchange, &event.headers)
-            && !is_for_another_server)
+            && !is_for_another_server
+    };
+    exchange.probe.is_some()
+        || ((is_refusal || is_of_its_kind()) && !is_with_a_stranger(event, exchange))
+}
+
+/// A scanner sends to many ports and hosts from one port of its own.
+fn is_with_a_stranger(event: &Event, exchange: &Exchange) -> bool {
+    let far_end = event.far_end();
+    let dialled = event
+        .translation()
+        .map(|(original, _)| original.destination);
+    if exchange.is_midstream || far_end == exchange.server || dialled == Some(exchange.server) {
+        return false;
+    }
+    // A reply may come from the wrong address, and is then the very thing to find.
+    let is_a_reply = event.direction == Direction::Reply
+        && !event.headers.content.has_flag(Content::RST)
+        && !matches!(event.headers.content, Content::Error { .. });
+    let is_known =
+        |known: SocketAddr| known == far_end || (is_a_reply && known.port() == far_end.port());
+    let mut requests = exchange.going(Direction::Request);
+    !is_known(exchange.server)
+        && !requests.any(|request| is_known(request.last().far_end()))
+        && !(exchange.packets.iter()).any(|packet| packet.matches(event.direction, &event.headers))
 }
 
 fn has_dns_id(exchange: &Exchange, headers: &Headers) -> bool {

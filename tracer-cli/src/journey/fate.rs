@@ -124,6 +124,15 @@ impl Exchange {
         (first.loss().is_some() || has_vanished).then_some(first)
     }
 
+    /// The request left the node outside any tunnel, with a pod's own address.
+    pub fn left_unmasqueraded(&self, node: &Node) -> bool {
+        self.request().map(Packet::last).is_some_and(|last| {
+            leaves_the_node(last, node)
+                && last.tunnel.is_none()
+                && node.pod_at(last.headers.tuple.source.ip()).is_some()
+        })
+    }
+
     /// A switch flooded it here, though it was for another machine, which may well have got it too.
     pub fn is_overheard(&self, node: &Node) -> bool {
         let is_stray = |packet: &Packet| {
@@ -138,13 +147,15 @@ impl Exchange {
 
     fn is_misaddressed(&self, reply: &Packet, node: &Node) -> bool {
         let is_error = matches!(reply.content(), Content::Error { .. });
+        // Within the client's own namespace, NAT is undone before the reply is first seen.
+        let right_sources = [self.expected_source(), self.server];
         // The node's own sockets get their replies translated after the last sighting.
         !is_error
             && !self.is_midstream
             && self.origin != Some(node.host.id)
             && self
                 .arrival(reply, node)
-                .is_some_and(|at| at.headers.tuple.source != self.expected_source())
+                .is_some_and(|at| !right_sources.contains(&at.headers.tuple.source))
     }
 
     fn is_answer(&self, reply: &Packet, node: &Node) -> bool {

@@ -30,6 +30,8 @@ pub enum Mark {
 pub struct Leg {
     pub mark: Mark,
     pub protocol: Protocol,
+    /// The name that it asks for.
+    pub name: Option<String>,
     pub client: SocketAddr,
     pub server: SocketAddr,
     pub backend: SocketAddr,
@@ -94,6 +96,7 @@ impl Exchange {
         (request_in.is_some() || request_out.is_some()).then_some(Leg {
             mark: self.mark()?,
             protocol: self.protocol,
+            name: self.question().map(|(name, _)| name.to_owned()),
             client: self.client,
             server: self.server,
             backend: self.backend(),

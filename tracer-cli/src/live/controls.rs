@@ -1,6 +1,6 @@
-//! After a failure: the few further probes that tell its possible causes apart.
+//! After a failure or a suspicion: the few further probes that tell its possible causes apart.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 
@@ -8,11 +8,15 @@ use super::prober::Pace;
 use super::session::Session;
 use super::source;
 use crate::capture::{Query, Role};
+use crate::diagnose::flows_in_doubt;
 use crate::journey::{Exchange, Outcome};
-use crate::net::{DNS_PORT, Protocol};
+use crate::net::{DNS_PORT, Protocol, is_link_local};
+use crate::netfilter::Pin;
 use crate::node::kubernetes::Forwarder;
 use crate::node::{Namespace, Node};
-use crate::probe::Plan;
+use crate::probe::{Plan, SMALL_ECHO};
+
+const MAX_FORMER_ENDPOINTS: usize = 8;
 
 impl Session {
     /// `main` is any of the plans of the check that `failure` belongs to.
@@ -53,9 +57,9 @@ impl Session {
         if control.query.as_ref().is_some_and(|query| query.strict) {
             plans.extend(self.dns_controls(&control, failure, outcome));
         }
-        let sent = self
-            .send(plans, Pace::Every(std::time::Duration::ZERO))
-            .await?;
+        let sent = self.send(plans, Pace::Together).await?;
+
+        self.test_the_way_back(&control, failure, &sent).await?;
 
         // The DNS server's own query may in turn need the node's to compare with.
         let is_unanswered_leg = |leg: &&Exchange| {
@@ -63,22 +67,99 @@ impl Session {
                 && leg.role().is_none_or(|role| role == Role::Upstream)
         };
         let legs = self.own_queries(failure);
-        let upstream = legs
-            .iter()
-            .chain(&sent)
-            .find(is_unanswered_leg)
-            .map(Exchange::backend);
-        let again = upstream.and_then(|server| {
-            self.again_from_the_node(&Plan {
-                protocol: Protocol::Udp,
-                server,
-                source: source::of_pod(&self.survey, node.pod_at(failure.backend().ip())?, false)?,
-                ..control.clone()
-            })
+        let leg = legs.iter().chain(&sent).find(is_unanswered_leg);
+        let server = node.pod_at(failure.backend().ip());
+        let source = server.and_then(|pod| source::of_pod(&self.survey, pod, false));
+        let Some((leg, source)) = leg.zip(source) else {
+            return Ok(());
+        };
+        let upstream = Plan {
+            protocol: Protocol::Udp,
+            server: leg.backend(),
+            source,
+            ..control
+        };
+        let again = self.again_from_the_node(&upstream).into_iter().collect();
+        let sent = self.send(again, Pace::UntilFailure).await?;
+        self.test_the_way_back(&upstream, leg, &sent).await
+    }
+
+    /// A host that answers the node and not a pod's own address may lack a route back, or may just
+    /// refuse pods. Anything out there that does answer that address tells the two apart.
+    async fn test_the_way_back(
+        &mut self,
+        failed: &Plan,
+        failure: &Exchange,
+        controls: &[Exchange],
+    ) -> Result<()> {
+        let node = self.survey.node.clone();
+        let is_answered_for_the_node = controls.iter().any(|control| {
+            control.role() == Some(Role::FromNode) && control.fate(&node).outcome.is_success()
         });
-        self.send(again.into_iter().collect(), Pace::UntilFailure)
+        let host = failed.server.ip();
+        let is_outside = |address: &IpAddr| {
+            address.is_ipv4() == host.is_ipv4()
+                && !is_link_local(*address)
+                && !node.host.owns(*address)
+                && !node.is_pod_address(*address)
+        };
+        if !is_answered_for_the_node || !failure.left_unmasqueraded(&node) || !is_outside(&host) {
+            return Ok(());
+        }
+        let gateway = node.host.route_to(host).and_then(|route| route.gateway);
+        let echoes = [host]
+            .into_iter()
+            .chain(gateway)
+            .filter(is_outside)
+            .map(|address| Plan {
+                role: Role::WayBack,
+                protocol: Protocol::Icmp,
+                server: SocketAddr::new(address, 0),
+                query: None,
+                size: Some(SMALL_ECHO),
+                ..failed.clone()
+            });
+        let resolvers = node
+            .host
+            .resolv_conf
+            .iter()
+            .flat_map(|file| &file.nameservers);
+        let query = resolvers.copied().find(is_outside).map(|resolver| Plan {
+            role: Role::WayBack,
+            protocol: Protocol::Udp,
+            server: SocketAddr::new(resolver, DNS_PORT),
+            query: Some(Query::any_answer_will_do("localhost.".to_owned())),
+            ..failed.clone()
+        });
+        self.send(echoes.chain(query).collect(), Pace::Together)
             .await
             .map(drop)
+    }
+
+    /// kube-proxy keeps a flow to a backend for as long as that serves, so the rules alone cannot
+    /// say that the flow is stuck. `baseline` is the node as the run began.
+    pub(super) async fn test_former_endpoints(
+        &mut self,
+        baseline: &Node,
+        services: &[IpAddr],
+    ) -> Result<()> {
+        let plan = |(pin, user): (Pin, &Namespace)| {
+            let query = Query::any_answer_will_do(baseline.default_dns_name());
+            Some(Plan {
+                role: Role::FormerEndpoint,
+                source: source::of_pod(&self.survey, user, false)?,
+                protocol: Protocol::Udp,
+                server: pin.backend,
+                query: (pin.service.port() == DNS_PORT).then_some(query),
+                size: None,
+                timeout: self.timeout / 2,
+            })
+        };
+        let in_doubt = flows_in_doubt(baseline, services).into_iter();
+        let plans = in_doubt.filter_map(plan).take(MAX_FORMER_ENDPOINTS);
+        // Twice, so that one lost datagram condemns nothing.
+        let plans = plans.flat_map(|plan| [plan.clone(), plan]).collect();
+        self.send(plans, Pace::Together).await.map(drop)
     }
 
     fn again_from_the_node(&self, plan: &Plan) -> Option<Plan> {

@@ -1,6 +1,7 @@
 //! `nettrace dns`: resolves a name as the pod would, then tries the same over TCP and on each
 //! endpoint.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
@@ -15,13 +16,14 @@ use crate::diagnose::count;
 use crate::journey::Exchange;
 use crate::net::{DNS_PORT, Protocol};
 use crate::node::kubernetes::ResolvConf;
-use crate::node::{Focus, Namespace, Node, Survey};
+use crate::node::{Focus, Namespace, NetnsId, Node, Survey};
 use crate::probe::{Plan, Source, check_name};
 
 pub struct DnsCheck {
     /// As typed, or the absolute default.
     name: String,
     sources: Sources,
+    notes_on_use: HashMap<NetnsId, String>,
     timeout: Duration,
 }
 
@@ -53,16 +55,21 @@ impl DnsCheck {
                 .map_or(cluster_resolv_conf(node).is_some(), uses_the_cluster)
         };
         let mut sources = start.sources(survey, focus, &servers, is_a_client)?;
-        for source in sources.chosen.iter_mut().chain(&mut sources.spares) {
+        let mut notes_on_use = HashMap::new();
+        let others = sources.spares.iter_mut().chain(&mut sources.last_resort);
+        for source in sources.chosen.iter_mut().chain(others) {
             // The node's own resolver is not the cluster's, and is meant only when asked for by name.
             let is_the_node = source.name == node.name() && (source.picked || name.is_none());
             if let Some(stand_in) =
                 cluster_resolv_conf(node).filter(|_| is_the_node || source.resolv_conf.is_none())
             {
-                sources.notes.push(format!(
-                    "{} was given the cluster's resolver settings, with nameserver {}.",
-                    source.name, stand_in.nameservers[0]
-                ));
+                notes_on_use.insert(
+                    source.netns.id,
+                    format!(
+                        "{} was given the cluster's resolver settings, with nameserver {}.",
+                        source.name, stand_in.nameservers[0]
+                    ),
+                );
                 source.resolv_conf = Some(stand_in);
             }
             source.resolv_conf = source
@@ -74,6 +81,7 @@ impl DnsCheck {
         Ok(Self {
             name,
             sources,
+            notes_on_use,
             timeout,
         })
     }
@@ -119,14 +127,19 @@ impl DnsCheck {
             session.follow(Scope {
                 targets: Target::ANY_DNS.to_vec(),
                 origins: Some(servers),
-                name: None,
+                name: Some(self.name.clone()),
+                suffixes: None,
             })?;
         }
         session
             .with_each_source(&self.sources, async |session, source| {
                 self.check(session, source, effort).await
             })
-            .await
+            .await?;
+        let chosen = self.sources.chosen.iter();
+        let first_queries = chosen.filter_map(|source| self.search(source).into_iter().next());
+        let services: Vec<_> = first_queries.map(|plan| plan.server.ip()).collect();
+        session.test_former_endpoints(&node, &services).await
     }
 
     async fn check(
@@ -135,6 +148,9 @@ impl DnsCheck {
         source: &Source,
         effort: Effort,
     ) -> Result<Vec<Exchange>> {
+        if let Some(note) = self.notes_on_use.get(&source.netns.id) {
+            session.note(note);
+        }
         source
             .resolv_conf
             .iter()

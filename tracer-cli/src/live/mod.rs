@@ -6,6 +6,7 @@ mod controls;
 mod deepening;
 mod dns;
 mod flight;
+mod picking;
 mod prober;
 mod rounds;
 mod rule_trace;
@@ -14,6 +15,7 @@ mod service;
 mod session;
 mod size;
 mod source;
+mod spares;
 mod target;
 mod watch;
 

@@ -11,8 +11,10 @@ use tokio::time::{Instant, sleep};
 use super::flight::Flight;
 use super::session::Session;
 use crate::capture::{Probe, ProbeId, Record, Response, Role};
+use crate::diagnose::count;
 use crate::journey::{Exchange, Outcome};
 use crate::kernel::now_ns;
+use crate::net::Protocol;
 use crate::probe::{Opened, Plan};
 
 const POLL: Duration = Duration::from_millis(5);
@@ -23,8 +25,10 @@ const STRAGGLER_WAIT: Duration = Duration::from_millis(100);
 pub enum Pace {
     /// All at once, and no waiting for the rest after a failure.
     UntilFailure,
-    /// This far apart, and each to its end.
-    Every(Duration),
+    /// All at once, and each to its end.
+    Together,
+    /// This far apart, and each to its end. An interrupt cancels those not yet sent.
+    Repeating(Duration),
 }
 
 impl Session {
@@ -42,8 +46,15 @@ impl Session {
         while (!waiting.is_empty() || !flights.is_empty())
             && give_up.is_none_or(|time| Instant::now() < time)
         {
+            if matches!(pace, Pace::Repeating(_))
+                && !waiting.is_empty()
+                && self.interrupt.has_come()
+            {
+                let unsent = count(std::mem::take(&mut waiting).len(), "repeat");
+                self.note(format!("The run was interrupted, with {unsent} not sent."));
+            }
             if !waiting.is_empty() && Instant::now() >= next_launch {
-                let gap = if let Pace::Every(gap) = pace {
+                let gap = if let Pace::Repeating(gap) = pace {
                     gap
                 } else {
                     Duration::ZERO
@@ -117,7 +128,7 @@ impl Session {
             match Opened::for_plan(&plan) {
                 Ok(socket) => opened.push((plan, socket)),
                 // Raw sockets need CAP_NET_RAW; the report then lists full-size packets as untested.
-                Err(_) if plan.role == Role::Size => {}
+                Err(_) if plan.protocol == Protocol::Icmp => {}
                 Err(error) => {
                     return Err(error)
                         .with_context(|| format!("cannot open a socket in {}", plan.source.name));
@@ -196,6 +207,11 @@ impl Session {
                 .add_client(plan.protocol, client, plan.query.is_some())
                 .context("cannot tell the probes what to follow")?;
         }
+        let name = plan
+            .query
+            .as_ref()
+            .map(|query| query.name.to_ascii_lowercase());
+        self.probed_names.extend(name);
         let id = self.next_probe;
         self.next_probe += 1;
         self.record(Record::Probe(Probe {

@@ -10,19 +10,16 @@ use serde::{Deserialize, Serialize};
 use super::prober::Pace;
 use super::session::Session;
 use crate::capture::{Answer, Response, Role};
-use crate::diagnose::{Case, Cause};
 use crate::journey::Exchange;
 use crate::net::Protocol;
 use crate::node::Node;
-use crate::probe::{Plan, Source};
+use crate::probe::Plan;
 
 const MAX_ENDPOINTS: usize = 8;
 /// With this many tries for each, a given endpoint is missed about once in 3,000 runs.
 const TRIES_PER_ENDPOINT: usize = 8;
 /// TCP would hide a lost SYN by sending it again after a second.
 const BEFORE_RETRANSMISSION: Duration = Duration::from_millis(900);
-/// How many pods are tried when a policy denies the picked one.
-const MAX_PICKS: usize = 4;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Effort {
@@ -140,11 +137,18 @@ pub fn has_failed(exchange: &Exchange, node: &Node) -> bool {
 }
 
 impl Session {
-    pub(super) fn first_failure<'a>(&self, exchanges: &'a [Exchange]) -> Option<&'a Exchange> {
-        let failed = exchanges
+    /// Those through the Service come first.
+    pub(super) fn failures<'a>(&self, exchanges: &'a [Exchange]) -> Vec<&'a Exchange> {
+        let mut failed: Vec<_> = exchanges
             .iter()
-            .filter(|exchange| has_failed(exchange, &self.survey.node));
-        failed.min_by_key(|exchange| exchange.role() != Some(Role::Main))
+            .filter(|exchange| has_failed(exchange, &self.survey.node))
+            .collect();
+        failed.sort_by_key(|exchange| exchange.role() != Some(Role::Main));
+        failed
+    }
+
+    pub(super) fn first_failure<'a>(&self, exchanges: &'a [Exchange]) -> Option<&'a Exchange> {
+        self.failures(exchanges).first().copied()
     }
 
     /// Everything after the first probes, which `seen` holds. Adds to `seen`.
@@ -178,7 +182,7 @@ impl Session {
                 .flat_map(|_| mains.iter().map(impatient))
                 .collect();
             seen.extend(
-                self.send(plans, Pace::Every(interval / mains.len().max(1) as u32))
+                self.send(plans, Pace::Repeating(interval / mains.len().max(1) as u32))
                     .await?,
             );
         }
@@ -228,31 +232,5 @@ impl Session {
             seen.extend(sent);
             tries += batch;
         }
-    }
-
-    /// Runs `check` from each source. When a policy denies a picked one, a spare takes its place.
-    pub(super) async fn with_each_source(
-        &mut self,
-        sources: &super::source::Sources,
-        mut check: impl AsyncFnMut(&mut Self, &Source) -> Result<Vec<Exchange>>,
-    ) -> Result<()> {
-        let mut spares = sources.spares.iter().take(MAX_PICKS - 1);
-        let mut queue: Vec<_> = sources.chosen.iter().rev().collect();
-        while let Some(source) = queue.pop() {
-            let seen = check(self, source).await?;
-            let Some(failure) = self.first_failure(&seen) else {
-                continue;
-            };
-            let baseline = self.survey.node.clone();
-            self.survey_again()?;
-            let finding = Case::new(failure, &self.survey.node, &baseline, &[]).diagnose();
-            if !source.picked
-                || finding.is_none_or(|finding| finding.cause != Cause::NetworkPolicyDrop)
-            {
-                break;
-            }
-            queue.extend(spares.next());
-        }
-        Ok(())
     }
 }

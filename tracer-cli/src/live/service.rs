@@ -12,7 +12,7 @@ use super::source::{Sources, Start};
 use super::target::{Host, Resolved, ServiceTarget};
 use crate::capture::{Query, Response, Role, Target};
 use crate::net::{DNS_PORT, Protocol};
-use crate::node::{Focus, Node, Survey};
+use crate::node::{Focus, Namespace, Node, Survey};
 use crate::probe::{Opened, Plan, Source};
 
 /// A Service can have any number of ports, and each brings its own rounds of probes.
@@ -52,7 +52,7 @@ impl ServiceCheck {
         let endpoints = ports.iter().flat_map(|(protocol, server)| {
             node.endpoints(*protocol, *server).iter().chain([server])
         });
-        let has_the_family = |pod: &crate::node::Namespace| {
+        let has_the_family = |pod: &Namespace| {
             ports
                 .iter()
                 .any(|(_, server)| can_reach(node, pod.id, server.ip()))
@@ -184,7 +184,10 @@ impl ServiceCheck {
             session.be_thorough(&mains, effort, &mut seen).await?;
             Ok(seen)
         };
-        session.with_each_source(&self.sources, check).await
+        let baseline = session.survey.node.clone();
+        session.with_each_source(&self.sources, check).await?;
+        let services: Vec<_> = self.ports.iter().map(|(_, server)| server.ip()).collect();
+        session.test_former_endpoints(&baseline, &services).await
     }
 
     fn plans(&self, node: &Node, source: &Source, effort: Effort) -> Vec<Plan> {
@@ -231,11 +234,11 @@ impl ServiceCheck {
 }
 
 fn can_reach(node: &Node, netns: crate::node::NetnsId, server: IpAddr) -> bool {
-    let is_usable = |own: IpAddr| {
-        own.is_ipv4() == server.is_ipv4() && !own.is_loopback() && !crate::net::is_link_local(own)
-    };
-    node.namespace(netns)
-        .is_some_and(|namespace| namespace.addresses().any(is_usable))
+    let mut addresses = node
+        .namespace(netns)
+        .into_iter()
+        .flat_map(Namespace::routable_addresses);
+    addresses.any(|own| own.is_ipv4() == server.is_ipv4())
 }
 
 fn label(node: &Node, ports: &[(Protocol, SocketAddr)]) -> String {

@@ -1,5 +1,7 @@
 //! Ties the probes, the node and the capture together for one run.
 
+use std::collections::HashSet;
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,12 +10,15 @@ use anyhow::{Context, Result};
 use super::allowance::Allowance;
 use super::rule_trace::RuleTracer;
 use crate::analysis::Analysis;
-use crate::capture::{Missed, Question, Record, Rotation, RuleTrace, Scope, Visibility, Writer};
+use crate::capture::{
+    Content, Headers, Missed, Question, Record, Rotation, RuleTrace, Scope, Visibility, Writer,
+};
 use crate::diagnose::Finding;
+use crate::interrupt::Interrupt;
 use crate::kernel::{Depth, Tracer, now_ns};
 use crate::node::{Focus, Survey};
 use crate::redact;
-use crate::report::Report;
+use crate::report::{Report, printable};
 
 const MAX_WAITING_MESSAGES: usize = 50_000;
 
@@ -54,6 +59,9 @@ pub struct Session {
     pub(super) tracer: Option<Tracer>,
     pub(super) rules: RuleTracer,
     pub(super) next_probe: u32,
+    pub(super) probed_names: HashSet<String>,
+    pub(super) interrupt: Interrupt,
+    pub(super) latest_event_ns: u64,
     scope: Scope,
     pub(super) depth: Depth,
     read_only: bool,
@@ -112,6 +120,9 @@ impl Session {
             tracer,
             allowance: Allowance::of(usize::MAX),
             next_probe: 0,
+            probed_names: HashSet::new(),
+            interrupt: Interrupt::never(),
+            latest_event_ns: 0,
             scope: Scope::default(),
             depth: settings.depth,
             read_only: settings.read_only,
@@ -138,6 +149,8 @@ impl Session {
     pub fn record(&mut self, record: Record) -> Vec<Finding> {
         // A full disk must not cost the operator the verdict as well.
         if let Some(Err(error)) = self.writer.as_mut().map(|writer| writer.write(&record)) {
+            let warning = printable(&format!("{error:#}; going on without saving")).to_string();
+            let _ = writeln!(std::io::stderr(), "nettrace: {warning}");
             (self.writer, self.write_error) = (None, Some(error));
         }
         self.analysis.feed(record)
@@ -147,7 +160,8 @@ impl Session {
         self.record(Record::Note(note.into()));
     }
 
-    pub(super) fn follow(&mut self, scope: Scope) -> Result<()> {
+    pub(super) fn follow(&mut self, mut scope: Scope) -> Result<()> {
+        scope.learn_suffixes(&self.survey.node);
         self.record(Record::Scope(scope.clone()));
         self.scope = scope;
         self.update_filter()
@@ -156,6 +170,9 @@ impl Session {
     pub(super) fn adopt(&mut self, survey: Survey) -> Result<()> {
         self.record(Record::Node(survey.node.clone()));
         self.survey = survey;
+        if self.scope.learn_suffixes(&self.survey.node) {
+            self.record(Record::Scope(self.scope.clone()));
+        }
         if self.tracer.as_ref().is_some_and(Tracer::is_outdated) {
             self.drain();
             self.tracer = Some(Tracer::start(self.depth, self.buffer_bytes)?);
@@ -186,15 +203,39 @@ impl Session {
         missed.events += overruns;
         self.record_loss(missed);
         for event in events {
-            self.record(Record::Event(event));
+            self.latest_event_ns = event.time_ns;
+            if self.is_asked_for(&event.headers) {
+                self.record(Record::Event(event));
+            }
         }
         self.messages.extend(messages);
         if is_complete || self.messages.len() > MAX_WAITING_MESSAGES {
             for message in std::mem::take(&mut self.messages) {
-                self.record(message);
+                let is_anothers = matches!(&message, Record::Rule { headers, .. }
+                    if self.scope.name.is_some() && !self.analysis.has_flow(headers));
+                if !is_anothers {
+                    self.record(message);
+                }
             }
         }
         is_complete
+    }
+
+    /// The kernel reports every query. With a name, the others are nobody's business.
+    fn is_asked_for(&self, headers: &Headers) -> bool {
+        let question = headers
+            .content
+            .dns()
+            .and_then(|dns| dns.question.as_deref());
+        match (question, &headers.content) {
+            _ if self.scope.name.is_none() => true,
+            (Some((name, _)), _) => {
+                self.scope.has_name(Some(name))
+                    || self.probed_names.contains(&name.to_ascii_lowercase())
+            }
+            (None, Content::Error { .. }) => self.analysis.has_flow(headers),
+            (None, _) => true,
+        }
     }
 
     pub(super) fn record_loss(&mut self, missed: Missed) {

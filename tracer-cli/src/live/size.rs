@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
 
 use anyhow::Result;
 
@@ -15,7 +14,6 @@ use crate::probe::{Plan, SMALL_ECHO, Source};
 
 /// Sizes tried at once while narrowing down, so that three or four rounds find the exact one.
 const STEPS: u32 = 12;
-const AT_ONCE: Pace = Pace::Every(Duration::ZERO);
 
 impl Session {
     /// Only Service endpoints are echoed: outside hosts treat large pings as they please.
@@ -34,7 +32,7 @@ impl Session {
         let pairs = sizes
             .iter()
             .flat_map(|(address, full)| [echo(*address, SMALL_ECHO), echo(*address, *full)]);
-        let echoes = self.send(pairs.collect(), AT_ONCE).await?;
+        let echoes = self.send(pairs.collect(), Pace::Together).await?;
         let is_silent_at_full_size = |(address, full): &(&IpAddr, &u32)| {
             response(&echoes, **address, SMALL_ECHO) == Some(&Response::Replied)
                 && response(&echoes, **address, **full) == Some(&Response::Silence)
@@ -51,7 +49,7 @@ impl Session {
             let echoes = self
                 .send(
                     tried.iter().map(|size| echo(address, *size)).collect(),
-                    AT_ONCE,
+                    Pace::Together,
                 )
                 .await?;
             passes = tried

@@ -5,14 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use crate::analysis::PICKED_NOTE_END;
+use super::picking::pick;
 use crate::diagnose::list;
 use crate::node::kubernetes::ResolvConf;
-use crate::node::{Focus, Namespace, Netns, Node, Process, Survey};
+use crate::node::{Focus, Namespace, Netns, Process, Survey};
 use crate::probe::Source;
-
-/// Two are enough to cover a bridged and a routed path, or two bridges.
-const MAX_PICKED: usize = 2;
 
 pub enum Start {
     Pod(String),
@@ -25,8 +22,10 @@ pub enum Start {
 #[derive(Default)]
 pub struct Sources {
     pub chosen: Vec<Source>,
-    /// To take the place of a picked pod that a policy denies.
+    /// To take the place of a picked pod that ends or is isolated.
     pub spares: Vec<Source>,
+    /// The node, for when every pod has ended.
+    pub last_resort: Option<Source>,
     pub notes: Vec<String>,
 }
 
@@ -102,8 +101,8 @@ impl Start {
         let note = is_detached.then(|| format!("{} is not behind one of this node's veths, so its packets are followed only until they leave it.", source.name));
         Ok(Sources {
             chosen: vec![source],
-            spares: Vec::new(),
             notes: note.into_iter().collect(),
+            ..Sources::default()
         })
     }
 }
@@ -191,68 +190,4 @@ fn by_name(survey: &Survey, wanted: &str) -> Result<Source> {
             list(several.iter().map(|source| &source.name))
         ),
     }
-}
-
-fn pick(survey: &Survey, servers: &[SocketAddr], suits: impl Fn(&Namespace) -> bool) -> Sources {
-    let node = &survey.node;
-    let is_a_server = |pod: &Namespace| servers.iter().any(|server| pod.owns(server.ip()));
-    let mut pods: Vec<_> = node
-        .pods
-        .iter()
-        .filter(|pod| pod.sandbox.is_none() && !is_a_server(pod) && suits(pod))
-        .collect();
-    // Beside a backend is where a bridge can go wrong, and a mesh would answer in the Service's place.
-    let is_beside_a_server = |pod: &Namespace| {
-        node.pods
-            .iter()
-            .any(|other| is_a_server(other) && wiring(node, other) == wiring(node, pod))
-    };
-    pods.sort_by_cached_key(|pod| {
-        (
-            pod.rules.redirects().is_some(),
-            !is_beside_a_server(pod),
-            pod.resolv_conf.is_none(),
-        )
-    });
-
-    let mut sources = Sources::default();
-    let mut wirings = Vec::new();
-    for (pod, source) in pods
-        .into_iter()
-        .filter_map(|pod| Some((pod, of_pod(survey, pod, true)?)))
-    {
-        let is_wanted = wirings.is_empty()
-            || (!wirings.contains(&wiring(node, pod)) && pod.rules.redirects().is_none());
-        if is_wanted && wirings.len() < MAX_PICKED {
-            wirings.push(wiring(node, pod));
-            sources.chosen.push(source);
-        } else {
-            sources.spares.push(source);
-        }
-    }
-    // Policies go by Kubernetes namespace, so a spare from another one stands the better chance.
-    let namespace_of = |source: &Source| source.name.split('/').next().map(str::to_owned);
-    let mut tried: Vec<_> = sources.chosen.iter().map(namespace_of).collect();
-    let (fresh, stale): (Vec<_>, Vec<_>) = sources.spares.drain(..).partition(|spare| {
-        let is_fresh = !tried.contains(&namespace_of(spare));
-        tried.push(namespace_of(spare));
-        is_fresh
-    });
-    sources.spares = [fresh, stale].concat();
-    sources.notes.push(match &sources.chosen[..] {
-        [] => "No client pod runs here, so the probes were sent from the node itself.".to_owned(),
-        chosen => format!(
-            "Picked {} {PICKED_NOTE_END}",
-            list(chosen.iter().map(|source| &source.name))
-        ),
-    });
-    if sources.chosen.is_empty() {
-        sources.chosen.extend(of_node(survey, true));
-    }
-    sources
-}
-
-/// The pod's bridge, or `None` if it is routed.
-fn wiring(node: &Node, pod: &Namespace) -> Option<u32> {
-    node.bridge_of_pod(pod.id).map(|bridge| bridge.index)
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
@@ -12,6 +11,7 @@ use super::sampling::Sampling;
 use super::session::Session;
 use crate::capture::{Record, Scope};
 use crate::diagnose::Finding;
+use crate::interrupt::Interrupt;
 use crate::kernel::now_ns;
 use crate::netlink::Connection;
 use crate::node::Survey;
@@ -33,10 +33,7 @@ pub async fn watch(
     on_ready: impl FnOnce(),
     mut on_finding: impl FnMut(&Finding) -> bool,
 ) -> Result<()> {
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
+    let interrupt = Interrupt::on_signals()?;
     let mut resurvey = Resurvey::new().context("cannot listen for new pods")?;
     trace_rules(session, &scope);
     session.follow(scope.clone())?;
@@ -60,8 +57,7 @@ pub async fn watch(
         };
         let is_tick = tokio::select! {
             biased;
-            _ = interrupt.recv() => break,
-            _ = terminate.recv() => break,
+            () = interrupt.wait() => break,
             () = &mut end => break,
             _ = ticks.tick() => true,
             () = events => false,
@@ -80,7 +76,7 @@ pub async fn watch(
         }
         adjust_sampling(session, &mut sampling)?;
         let time_ns = if is_behind {
-            session.analysis.latest_event_ns()
+            session.latest_event_ns
         } else {
             time_ns
         };
@@ -94,7 +90,7 @@ pub async fn watch(
     }
     let time_ns = now_ns();
     // Under a flood the ring never empties, but it does get past this moment.
-    while !session.drain() && session.analysis.latest_event_ns() < time_ns {}
+    while !session.drain() && session.latest_event_ns < time_ns {}
     session
         .record(Record::Clock { time_ns })
         .iter()

@@ -119,15 +119,25 @@ const IPVS: &[Feature] = &[
     feature("iptables set match", "xt_set", "NETFILTER_XT_SET"),
 ];
 
-/// Reports a feature only on positive evidence that it is missing.
-pub fn missing_features(mode: ProxyMode) -> Vec<MissingFeature> {
+/// Reports a feature only on positive evidence that it is missing. `modes` are those that
+/// kube-proxy may be trying, and nothing is reported if one of them can work.
+pub fn missing_features(modes: &[ProxyMode]) -> Vec<MissingFeature> {
     let is_loaded = |module: &str| Path::new("/sys/module").join(module).exists();
-    judge(
-        mode,
-        build_options().as_ref(),
-        kernel_has_expression,
-        is_loaded,
-    )
+    let options = build_options();
+    let of_mode =
+        |mode: &ProxyMode| judge(*mode, options.as_ref(), kernel_has_expression, is_loaded);
+    in_the_way_of_all(modes.iter().map(of_mode).collect())
+}
+
+/// What every one of the modes lacks, or else what each of them does.
+pub(super) fn in_the_way_of_all(by_mode: Vec<Vec<MissingFeature>>) -> Vec<MissingFeature> {
+    let is_common = |feature: &&MissingFeature| by_mode.iter().all(|own| own.contains(feature));
+    let first = by_mode.first().into_iter().flatten();
+    let common: Vec<_> = first.filter(is_common).cloned().collect();
+    match common.is_empty() && !by_mode.iter().any(Vec::is_empty) {
+        true => by_mode.concat(),
+        false => common,
+    }
 }
 
 pub(super) struct BuildOptions {

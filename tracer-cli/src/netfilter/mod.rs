@@ -19,6 +19,7 @@ mod services;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod vicinity;
 mod walk;
 mod wire;
 mod xtables;
@@ -30,6 +31,7 @@ pub use rule::{Backend, Rule, Verdict};
 pub use ruleset::Ruleset;
 pub use services::{API_SERVICE, Interest, NodePort, ProxyMode, Refusal, ServicePort, Services};
 pub use trace::{Selection, TraceSwitch, TraceTables};
+pub use vicinity::NearbyRule;
 pub use walk::{ConntrackState, PacketFacts, Stop};
 
 /// Keeps default values out of captures.

@@ -6,6 +6,7 @@ use super::model::{Step, Table};
 use super::piece::Names;
 use super::rule::{Backend, ChainInfo, Rule};
 use super::services::Interest;
+use super::vicinity::{self, NearbyRule};
 use super::walk::{self, PacketFacts, Walk};
 use super::{is_default, nft, presence, xtables};
 use crate::net::{Family, Hook};
@@ -58,11 +59,7 @@ impl Ruleset {
 
     /// The counter, in this reading, of a rule from another.
     pub fn counter_of(&self, rule: &Rule) -> Option<u64> {
-        let table = self.table(
-            rule.family,
-            &rule.table,
-            rule.backend == Backend::IptablesLegacy,
-        )?;
+        let table = self.table_of(rule)?;
         let same = match (rule.handle, rule.position) {
             (Some(handle), _) => table.rule_with_handle(handle)?,
             (None, None) => table.policy(&rule.chain)?,
@@ -118,9 +115,21 @@ impl Ruleset {
             })
     }
 
+    /// The rules under the same base chains as `rule`, but for those in the chains passed over.
+    pub fn around(&self, rule: &Rule, is_passed_over: impl Fn(&str) -> bool) -> Vec<NearbyRule> {
+        self.table_of(rule).map_or_else(Vec::new, |table| {
+            vicinity::around(table, rule, is_passed_over)
+        })
+    }
+
     /// Works out what the chains on `hook` do to a packet that enters it like this.
     pub fn walk(&self, hook: Hook, packet: &PacketFacts) -> Walk {
         walk::walk(&self.tables, hook, packet)
+    }
+
+    fn table_of(&self, rule: &Rule) -> Option<&Table> {
+        let is_legacy = rule.backend == Backend::IptablesLegacy;
+        self.table(rule.family, &rule.table, is_legacy)
     }
 
     fn table(&self, family: Family, name: &str, legacy: bool) -> Option<&Table> {

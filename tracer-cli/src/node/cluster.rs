@@ -20,6 +20,9 @@ pub const DNS_SERVICES: [&str; 4] = [
     "dns-default",
 ];
 
+/// Where they put it. Anywhere else, a Service of such a name is a tenant's.
+const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
+
 impl Node {
     pub fn service_port(&self, protocol: Protocol, address: SocketAddr) -> Option<&ServicePort> {
         self.service_ports_at(address.ip())
@@ -72,26 +75,35 @@ impl Node {
         of_service.or_else(of_node_port).map_or(&[], Vec::as_slice)
     }
 
-    /// The DNS Service's addresses, as kube-proxy's rules have them.
+    /// The DNS Service's addresses, as kube-proxy's rules have them. The one that kubelet gives to
+    /// pods comes first.
     pub fn dns_service(&self) -> Vec<IpAddr> {
-        let is_dns = |port: &&ServicePort| match port
-            .name
-            .as_deref()
-            .and_then(|name| name.split_once('/'))
-        {
-            Some((_, name)) => DNS_SERVICES.contains(&name),
-            // IPVS keeps no names.
-            None => {
-                self.kubelet_dns().contains(&port.address.ip())
-                    || self.pods_nameservers().any(|one| one == port.address.ip())
-            }
-        };
         let ports = self.services().ports.iter();
-        let ports = ports
+        let ports: Vec<_> = ports
             .filter(|port| port.is_cluster_ip && port.address.port() == DNS_PORT)
-            .filter(is_dns);
-        let mut addresses: Vec<_> = ports.map(|port| port.address.ip()).collect();
-        addresses.sort();
+            .collect();
+        let is_kubelets = |address: IpAddr| self.kubelet_dns().contains(&address);
+        let has_the_usual_name = |port: &ServicePort| {
+            let name = port.name.as_deref().and_then(|name| name.split_once('/'));
+            name.is_some_and(|(namespace, name)| {
+                DNS_NAMESPACES.contains(&namespace) && DNS_SERVICES.contains(&name)
+            })
+        };
+        let mut found = ports.clone();
+        found.retain(|port| is_kubelets(port.address.ip()) || has_the_usual_name(port));
+        // IPVS keeps no names. A pod can be given any nameserver, so this comes last.
+        if found.is_empty() {
+            found.clone_from(&ports);
+            found.retain(|port| self.pods_nameservers().any(|one| one == port.address.ip()));
+        }
+        let is_its_other_family = |port: &ServicePort| {
+            port.name.is_some() && found.iter().any(|known| known.name == port.name)
+        };
+        let twins = ports.iter().filter(|port| is_its_other_family(port));
+        let mut addresses: Vec<_> = (found.iter().chain(twins))
+            .map(|port| port.address.ip())
+            .collect();
+        addresses.sort_by_key(|address| (!is_kubelets(*address), *address));
         addresses.dedup();
         addresses
     }

@@ -12,11 +12,13 @@ pub mod netns;
 mod pods;
 mod process;
 mod programs;
+mod proxy_needs;
 mod route;
 mod snapshot;
 mod socket;
 mod survey;
 mod sysctl;
+mod wiring;
 
 pub use cluster::DNS_SERVICES;
 pub use link::{Link, TunnelKind};
@@ -28,3 +30,4 @@ pub use route::Route;
 pub use snapshot::{BridgeNetfilter, Node};
 pub use socket::Socket;
 pub use survey::{Focus, Survey};
+pub use wiring::MissingWiring;

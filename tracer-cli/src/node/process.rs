@@ -2,6 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use nix::unistd::{SysconfVar, sysconf};
 
 use super::files::Root;
 use super::netns::NetnsId;
@@ -43,6 +46,15 @@ impl Process {
         let line = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
         let line = String::from_utf8_lossy(&line);
         line.split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    pub fn uptime(&self) -> Option<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid)).ok()?;
+        // The name can hold spaces, so count from its end: `starttime` is the twentieth field after.
+        let ticks = stat.rsplit_once(") ")?.1.split(' ').nth(19)?;
+        let per_second = u32::try_from(sysconf(SysconfVar::CLK_TCK).ok()??).ok()?;
+        let started = Duration::from_secs(ticks.parse().ok()?).checked_div(per_second)?;
+        Some(crate::platform::since_boot().ok()?.saturating_sub(started))
     }
 
     /// The UID of the pod that it runs in, from the directories that kubelet made for it.
@@ -88,6 +100,20 @@ mod tests {
         assert_eq!(uid_in_cgroups(&cgroupfs).as_deref(), Some(UID));
         assert_eq!(uid_in_cgroups(&systemd).as_deref(), Some(UID));
         assert_eq!(uid_in_cgroups("0::/system.slice/podman.service\n"), None);
+    }
+
+    #[test]
+    fn a_child_is_younger_than_its_parent() {
+        let uptime = |pid| {
+            let process = Process {
+                pid,
+                name: String::new(),
+                netns: 0,
+            };
+            process.uptime().unwrap()
+        };
+        let own = uptime(std::process::id());
+        assert!(own <= uptime(std::os::unix::process::parent_id()));
     }
 
     #[test]

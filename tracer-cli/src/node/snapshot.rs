@@ -29,6 +29,8 @@ pub struct Node {
     pub kubernetes: Kubernetes,
     /// What kube-proxy's mode needs and the kernel lacks.
     pub missing_features: Vec<MissingFeature>,
+    /// The kernel lacks something for the mode that kube-proxy could switch to as well.
+    pub lacks_the_other_mode: bool,
     /// The nodes' pod ranges from the API, in a fleet run.
     pub assigned_pod_ranges: Vec<IpNet>,
     /// A sentence for each thing that could not be read.

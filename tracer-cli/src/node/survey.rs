@@ -16,7 +16,7 @@ use super::process::Process;
 use super::route::NeighbourTable;
 use super::snapshot::Node;
 use crate::net::Protocol;
-use crate::netfilter::{Conntrack, Interest, Ipvs, ProxyMode, Ruleset, missing_features};
+use crate::netfilter::{Conntrack, Interest, Ipvs, Ruleset};
 use crate::netlink::Connection;
 use crate::platform::abi::NETLINK_ROUTE;
 
@@ -105,7 +105,7 @@ impl Survey {
         if node.has_its_pods_in(&focus.pod_ranges) {
             node.assigned_pod_ranges.clone_from(&focus.pod_ranges);
         }
-        node.missing_features = wanted_mode(&node).map(missing_features).unwrap_or_default();
+        node.add_missing_features();
         add_conntrack(&mut node, focus);
         Ok(Self {
             node: Arc::new(node),
@@ -196,23 +196,4 @@ fn add_pods(
     }
     node.pods.sort_by(|one, other| one.name.cmp(&other.name));
     handles
-}
-
-/// The mode that kube-proxy is trying to run in. Rules that it did write prove that mode to work.
-fn wanted_mode(node: &Node) -> Option<ProxyMode> {
-    let has_endpoints = node
-        .services()
-        .ports
-        .iter()
-        .any(|port| !port.endpoints.is_empty());
-    let wanted = match node.kubernetes.kube_proxy.as_ref()?.mode.as_deref()? {
-        "nftables" => ProxyMode::Nftables,
-        "ipvs" => ProxyMode::Ipvs,
-        _ => node
-            .services()
-            .mode
-            .filter(|mode| *mode == ProxyMode::IptablesLegacy)
-            .unwrap_or(ProxyMode::IptablesNft),
-    };
-    (!has_endpoints || node.services().mode != Some(wanted)).then_some(wanted)
 }

@@ -17,6 +17,7 @@ impl Sysctls {
             "net/bridge/bridge-nf-call-ip6tables",
             "net/ipv4/ip_forward",
             "net/ipv4/conf/all/rp_filter",
+            "net/ipv4/vs/expire_nodest_conn",
             "net/ipv6/conf/all/forwarding",
             "net/netfilter/nf_conntrack_tcp_be_liberal",
         ];

@@ -11,7 +11,7 @@ mod here;
 
 pub use here::{
     NetlinkSocket, enter_hostname_namespace, enter_network_namespace, enter_new_network_namespace,
-    forbid_fragments, force_receive_buffer, force_send_buffer, is_namespace, locate_in_root,
-    open_netlink, program_name, receive_icmp_errors, segment_room, since_boot, sockets,
-    tcx_programs,
+    forbid_fragments, force_receive_buffer, force_send_buffer, is_namespace, leave_half_open,
+    locate_in_root, open_netlink, program_name, receive_icmp_errors, segment_room, since_boot,
+    sockets, tcx_programs,
 };

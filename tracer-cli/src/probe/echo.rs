@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use bytes::BufMut;
 use tokio::net::UdpSocket;
 
-use super::socket::ip_header_len;
 use crate::capture::{Content, Headers, Response};
+use crate::net::ip_header_len;
 
 pub const SMALL_ECHO: u32 = 84;
 

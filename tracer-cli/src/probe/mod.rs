@@ -16,7 +16,7 @@ use tokio::io::Interest;
 use tokio::net::{TcpSocket, UdpSocket};
 
 use crate::capture::{Query, Response, Role};
-use crate::net::Protocol;
+use crate::net::{Protocol, ip_header_len};
 use crate::node::Netns;
 use crate::node::kubernetes::ResolvConf;
 
@@ -56,12 +56,11 @@ impl Opened {
         let stream = TcpSocket::from_std_stream(self.socket.into())
             .connect(plan.server)
             .await?;
-        let headers =
-            socket::ip_header_len(plan.server.ip()) + network_types::tcp::TcpHdr::LEN as u32;
+        let headers = ip_header_len(plan.server.ip()) + network_types::tcp::TcpHdr::LEN as u32;
         let largest_packet = crate::platform::segment_room(&stream).map(|room| room + headers);
         match &plan.query {
             Some(query) => dns::over_tcp(stream, query, largest_packet).await,
-            // Whatever this is, it gets no payload from us.
+            // Dropping the stream resets it, before the server's program hears of it.
             None => Ok(Response::Connected { largest_packet }),
         }
     }

@@ -1,13 +1,13 @@
 //! Opens a probe's socket inside its source's namespace.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use socket2::{Domain, Socket, Type};
 
 use super::Plan;
 use crate::net::Protocol;
-use crate::platform::{forbid_fragments, receive_icmp_errors};
+use crate::platform::{forbid_fragments, leave_half_open, receive_icmp_errors};
 
 pub struct Opened {
     pub client: SocketAddr,
@@ -33,7 +33,13 @@ impl Opened {
         let socket = match plan.protocol {
             Protocol::Tcp => {
                 let socket = Socket::new(domain, Type::STREAM, None)?;
-                socket.bind(&SocketAddr::new(client.ip(), 0).into())?;
+                // The pod may have lost its address since.
+                if let Err(error) = socket.bind(&SocketAddr::new(client.ip(), 0).into()) {
+                    return Ok(Err(error));
+                }
+                if plan.query.is_none() {
+                    leave_half_open(&socket)?;
+                }
                 client = local_address(&socket)?;
                 socket
             }
@@ -61,12 +67,4 @@ fn local_address(socket: &Socket) -> io::Result<SocketAddr> {
         .as_socket()
         .ok_or(io::ErrorKind::InvalidData)?;
     Ok(SocketAddr::new(address.ip(), address.port()))
-}
-
-pub fn ip_header_len(address: IpAddr) -> u32 {
-    (if address.is_ipv4() {
-        network_types::ip::Ipv4Hdr::LEN
-    } else {
-        network_types::ip::Ipv6Hdr::LEN
-    }) as u32
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::capture::{Question, Scope};
-use crate::journey::Crossing;
+use crate::journey::{Crossing, Leg};
 use crate::net::{Protocol, is_link_local};
 use crate::node::{Attachment, NetnsId, Node};
 
@@ -119,13 +119,13 @@ impl Station {
     pub fn would_have_seen(
         &self,
         sender: &Self,
-        protocol: Protocol,
+        leg: &Leg,
         sent: &Crossing,
     ) -> Result<Alibi, String> {
         let name = &self.name;
         let is_looking = |watch: &&Watch| {
             watch.scope.origins.is_none()
-                && watch.scope.has_target(protocol, sent.tuple.destination)
+                && watch.scope.has_target(leg.protocol, sent.tuple.destination)
         };
         let Some(watch) = self.watch.as_ref().filter(is_looking) else {
             return Err(format!(
@@ -133,6 +133,9 @@ impl Station {
                 sent.tuple.destination
             ));
         };
+        if leg.protocol == Protocol::Udp && !watch.scope.has_name(leg.name.as_deref()) {
+            return Err(format!("{name} was watching queries for another name."));
+        }
         if watch.has_lost_events {
             return Err(format!(
                 "{name} lost events, so its capture may have missed the request."

@@ -49,12 +49,9 @@ pub(super) fn lost_request(own: &Finding, last: &Stop, atlas: &Atlas) -> Option<
         let why = format!("None of the captures is from the machine that holds {destination}.");
         return Some(so_far.clone().evidence([why]));
     };
-    let asked = captures.iter().map(|to| {
-        (
-            *to,
-            to.would_have_seen(last.station, last.leg.protocol, out),
-        )
-    });
+    let asked = captures
+        .iter()
+        .map(|to| (*to, to.would_have_seen(last.station, last.leg, out)));
     let (to, alibi) = asked.max_by_key(|(to, alibi)| (alibi.is_ok(), to.watch.is_some()))?;
     let trip = Trip {
         from: last,

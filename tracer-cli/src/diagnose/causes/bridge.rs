@@ -92,7 +92,7 @@ pub fn with_the_setting(
     };
     let mut risk = None;
     if let Some(stop) = would_cut_off(node, bridge, client, backend) {
-        let allow = super::firewall_fix::accept_within_bridge(&stop.rule, &bridge.name);
+        let allow = super::firewall_fix::accept_within_bridge(node, &stop.rule, &bridge.name);
         risk = Some(format!(
             "Bridged packets will now meet the forward hook, where `{}` in chain {} would cut off pods \
              that reach each other today. {}",

@@ -44,6 +44,7 @@ pub fn wrong_nameserver(case: &Case, consequence: &Finding) -> Option<Finding> {
             | Cause::UnansweredBeyondNode
             | Cause::NoListener
             | Cause::DnsServerError
+            | Cause::DnsServerSilent
             | Cause::PacketDropped
     );
     let is_for_the_cluster = expects_cluster_dns(case)

@@ -6,9 +6,10 @@ use super::{dns_client, kubelet};
 use crate::capture::{Answer, Response, Role, response_code_name};
 use crate::diagnose::case::Case;
 use crate::diagnose::shell::kubectl;
+use crate::diagnose::words::count;
 use crate::diagnose::{Cause, Confidence, Finding};
 use crate::journey::{Exchange, Outcome};
-use crate::net::DNS_PORT;
+use crate::net::{DNS_PORT, Protocol};
 use crate::node::Namespace;
 
 fn server_pod<'a>(case: &Case<'a>) -> Option<&'a Namespace> {
@@ -22,7 +23,8 @@ fn log_advice(pod: Option<&Namespace>) -> String {
     }
 }
 
-pub fn bad_answer(case: &Case) -> Option<Finding> {
+/// What the server did, if its reply is of no use to the client.
+pub fn what_is_wrong(case: &Case) -> Option<String> {
     let (node, exchange) = (case.node, case.exchange);
     let probe = exchange.probe.as_ref();
     if probe.is_some_and(|probe| probe.query.as_ref().is_none_or(|query| !query.strict)) {
@@ -33,7 +35,7 @@ pub fn bad_answer(case: &Case) -> Option<Finding> {
     let is_of_the_node =
         case.client_name() == node.name() && !dns_client::expects_cluster_dns(case);
     let must_exist = probe.is_some() && name == node.default_dns_name() && !is_of_the_node;
-    let what = match (&exchange.response, exchange.response_code()) {
+    Some(match (&exchange.response, exchange.response_code()) {
         (Some(Response::Garbled { detail }), _) => {
             format!("gave no DNS answer over {} ({detail})", exchange.protocol)
         }
@@ -43,7 +45,11 @@ pub fn bad_answer(case: &Case) -> Option<Finding> {
             format!("answered {} for {name}", response_code_name(code))
         }
         _ => return None,
-    };
+    })
+}
+
+pub fn bad_answer(case: &Case) -> Option<Finding> {
+    let (node, exchange, what) = (case.node, case.exchange, what_is_wrong(case)?);
     let summary = format!(
         "The DNS server at {} {what}, over a working network path.",
         case.describe(exchange.backend())
@@ -82,12 +88,32 @@ pub fn silent(case: &Case) -> Option<Finding> {
     let here = case
         .here()
         .filter(|_| case.fate.outcome == Outcome::Unanswered && case.exchange.is_dns())?;
+    let server = case.last()?.headers.tuple.destination;
+    let socket = here.socket_for(case.exchange.protocol, server);
+    let backlog = socket.filter(|socket| socket.queued > 0).map(|socket| {
+        let waiting = match socket.protocol {
+            Protocol::Tcp => count(socket.queued, "connection"),
+            _ => count(socket.queued, "byte"),
+        };
+        format!(
+            "Its socket on {} holds {waiting} that it has not taken.",
+            socket.local
+        )
+    });
+    let state = match backlog {
+        Some(_) => "is not reading: it is frozen, hung or short of CPU",
+        None => "is hung, overloaded or waiting for its own resolver",
+    };
     let summary = format!("The query reached {}, which sent no answer.", here.name);
     let finding = case
-        .finding(Cause::PacketDropped, summary)
-        .at_most(Confidence::Likely)
-        .about(here.id);
-    Some(finding.fix(format!("The network delivered it, so the server is hung, overloaded or waiting for its own resolver. Next: {}", log_advice(case.node.pod(here.id)))))
+        .finding(Cause::DnsServerSilent, summary)
+        .likely_unless(backlog.is_some())
+        .about(here.id)
+        .evidence(backlog);
+    Some(finding.fix(format!(
+        "The network delivered it, and the server {state}. Next: {}",
+        log_advice(case.node.pod(here.id))
+    )))
 }
 
 /// Follows the chain of causes into the DNS server.
@@ -111,7 +137,10 @@ pub fn behind(case: &Case, consequence: &Finding) -> Option<Finding> {
         Cause::NoListener if is_the_clusters => {
             kubelet::dns_loop(node).filter(|_| kubelet::has_looped(node))
         }
-        Cause::DnsServerError | Cause::PacketDropped | Cause::UnansweredBeyondNode => {
+        Cause::DnsServerError
+        | Cause::DnsServerSilent
+        | Cause::PacketDropped
+        | Cause::UnansweredBeyondNode => {
             let has_arrived = matches!(case.fate.outcome, Outcome::Answered | Outcome::Unanswered);
             match node.is_cluster_name(exchange.question()?.0) {
                 true => cut_off_from_the_api(case).filter(|_| has_arrived),

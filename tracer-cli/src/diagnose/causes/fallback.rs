@@ -254,6 +254,16 @@ fn beyond_the_node(case: &Case) -> Finding {
                 }
             )
         });
+    if let Some(host) = super::routing::way_back(case) {
+        let client = case.exchange.client.ip();
+        let finding = case.finding(Cause::UnansweredBeyondNode, summary);
+        return finding
+            .at_most(Confidence::Possible)
+            .about(backend.ip())
+            .evidence(control)
+            .evidence([format!("It left with the pod's own address, {client}, which {host} does answer, so this network routes to pods.")])
+            .fix(format!("See whether {}, or a firewall on the way to it, admits the pods' addresses on port {}, and whether it has a route to them.", backend.ip(), backend.port()));
+    }
     let finding = case
         .finding(Cause::UnansweredBeyondNode, summary)
         .at_most(Confidence::Possible)

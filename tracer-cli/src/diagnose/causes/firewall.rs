@@ -1,6 +1,6 @@
 //! A rule or a chain's policy dropped or rejected the packet.
 
-use super::firewall_fix;
+use super::{controller, firewall_fix};
 use crate::diagnose::case::Case;
 use crate::diagnose::decision::Decision;
 use crate::diagnose::{Cause, Confidence, Finding};
@@ -159,8 +159,17 @@ pub fn by_decision(case: &Case, here: &Namespace, decision: &Decision) -> Findin
     let finding = finding.evidence(in_the_other_backend(case, rule));
 
     // A pod's own rules, and a controller's, are not ours to edit.
-    let may_edit = here.id == case.node.host.id && in_chain.is_none() && owner != Some(Owner::Ufw);
-    let changes = if may_edit {
+    let is_the_operators =
+        here.id == case.node.host.id && in_chain.is_none() && owner != Some(Owner::Ufw);
+    let sign = controller::sign(case.node, here, rule).filter(|_| is_the_operators);
+    if let Some(sign) = sign {
+        let lasting = advice(case, owner, decision.hook, false);
+        return finding.evidence([sign.sentence]).fix(match sign.is_direct {
+            true => "Software such as a NetworkPolicy engine probably decided this, so no command is offered. Find what writes the chain, and allow the traffic there. Next: `kubectl get networkpolicies -A`".to_owned(),
+            false => format!("No command is offered, as it could overrule a NetworkPolicy engine or other software that has rules beside this one. {lasting}"),
+        });
+    }
+    let changes = if is_the_operators {
         firewall_fix::accept(case, decision)
     } else {
         Vec::new()
@@ -206,8 +215,11 @@ fn advice(case: &Case, owner: Option<Owner>, hook: Option<Hook>, has_commands: b
         .pod_ranges()
         .find(|range| range.addr().is_ipv4() == case.exchange.client.is_ipv4());
     let pods = pods.map_or("POD_RANGE".to_owned(), |range| range.to_string());
+    const NO_DROP: &str = "Docker 28 or later also takes `\"ip-forward-no-drop\": true` in \
+        /etc/docker/daemon.json; an older one will not start with it.";
     let lasting = match owner {
-        Some(Owner::Docker) => "Docker sets this policy when it starts: put `\"ip-forward-no-drop\": true` in /etc/docker/daemon.json, or remove Docker from the node.".to_owned(),
+        Some(Owner::Docker) if case.exchange.client.is_ipv6() => format!("Docker sets this policy when it starts: remove Docker from the node, or turn its ip6tables option off. {NO_DROP}"),
+        Some(Owner::Docker) => format!("Docker sets this policy if it has to turn forwarding on as it starts: put `net.ipv4.ip_forward = 1` in /etc/sysctl.d/k8s.conf, or remove Docker from the node. {NO_DROP}"),
         Some(Owner::Ufw) if hook == Some(Hook::Forward) => format!("Allow the pods through ufw: `ufw route allow from {pods}` and `ufw route allow to {pods}`."),
         Some(Owner::Ufw) => format!("Allow this traffic in ufw; for pods, `ufw allow from {pods}`."),
         Some(Owner::Firewalld) => format!("Allow this traffic in firewalld; for pods, `firewall-cmd --permanent --zone=trusted --add-source={pods}` and `firewall-cmd --reload`."),

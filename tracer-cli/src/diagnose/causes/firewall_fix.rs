@@ -10,6 +10,7 @@ use crate::diagnose::shell::{Change, command};
 use crate::diagnose::words::sorted_set;
 use crate::net::{Direction, Family, Hook, Protocol};
 use crate::netfilter::{Backend, Rule};
+use crate::node::Node;
 
 const COMMENT: &str = "nettrace";
 
@@ -24,21 +25,12 @@ struct Allowance {
     ipv6: bool,
 }
 
+/// The caller has made sure that no controller decided.
 pub fn accept(case: &Case, decision: &Decision) -> Vec<Option<Change>> {
     let (Some(rule), Some(event)) = (&decision.rule, case.last()) else {
         return Vec::new();
     };
     let is_policy = rule.position.is_none();
-    // An accept ends the whole base chain, and with it any NetworkPolicy further down.
-    let mut chains = case
-        .node
-        .host
-        .rules
-        .chains()
-        .filter(|chain| (chain.backend, chain.table) == (rule.backend, &rule.table));
-    if !is_policy && chains.any(|chain| super::policy::is_policy_chain(chain.table, chain.name)) {
-        return Vec::new();
-    }
     let tuple = event.outermost();
     let (client, server) = match (case.direction(), event.tunnel) {
         (Direction::Reply, None) => (tuple.destination, tuple.source),
@@ -113,7 +105,10 @@ pub fn accept(case: &Case, decision: &Decision) -> Vec<Option<Change>> {
 }
 
 /// Accepts what stays on one bridge, just ahead of a dropping policy.
-pub fn accept_within_bridge(policy: &Rule, bridge: &str) -> Option<Change> {
+pub fn accept_within_bridge(node: &Node, policy: &Rule, bridge: &str) -> Option<Change> {
+    if super::controller::sign(node, &node.host, policy).is_some() {
+        return None;
+    }
     let allowance = Allowance {
         bridge: Some(bridge.to_owned()),
         ipv6: policy.family == Family::Ip6,

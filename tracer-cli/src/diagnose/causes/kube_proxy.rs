@@ -29,12 +29,17 @@ pub fn kernel_feature_missing(node: &Node) -> Option<Finding> {
     } else {
         "iptables"
     };
-    let fix = format!(
-        "Run kube-proxy in {other_mode} mode (`mode: {other_mode}` in its configuration), or use a kernel \
-         built with {} in which {} can load.",
+    let kernel = format!(
+        "a kernel built with {} in which {} can load.",
         list(missing.iter().map(|feature| &feature.config)),
         list(missing.iter().map(|feature| &feature.module))
     );
+    let fix = match node.lacks_the_other_mode {
+        true => format!("This kernel cannot run {other_mode} mode either, so use {kernel}"),
+        false => format!(
+            "Run kube-proxy in {other_mode} mode (`mode: {other_mode}` in its configuration), or use {kernel}"
+        ),
+    };
     let finding = Finding::on_node(node, Cause::KernelFeatureMissing, summary).fix(fix);
     Some(
         finding

@@ -1,14 +1,31 @@
-//! The resolv.conf that kubelet hands to pods, and through them to the cluster's DNS server.
+//! kubelet's settings, and the resolv.conf that it hands to pods and so to the cluster's DNS server.
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::diagnose::{Cause, Finding};
-use crate::net::DNS_PORT;
+use crate::diagnose::{Cause, Confidence, Finding};
+use crate::net::{DNS_PORT, Protocol};
 use crate::node::kubernetes::{Forwarder, HandedResolvConf};
 use crate::node::{Namespace, Node};
 
 fn handed(node: &Node) -> Option<&HandedResolvConf> {
     node.kubernetes.kubelet.as_ref()?.resolv_conf.as_ref()
+}
+
+pub fn config_invalid(node: &Node) -> Option<Finding> {
+    let kubelet = node.kubernetes.kubelet.as_ref()?;
+    let flaw = kubelet.flaw.as_ref()?;
+    let (effect, confidence) = match kubelet.running {
+        true => ("will not start again once it stops", Confidence::Possible),
+        false => ("cannot start", Confidence::Likely),
+    };
+    let summary = format!(
+        "{} is not a valid configuration, so kubelet {effect}.",
+        flaw.path
+    );
+    let finding = Finding::on_node(node, Cause::KubeletConfigInvalid, summary)
+        .at_most(confidence)
+        .evidence([format!("{}.", flaw.detail)]);
+    Some(finding.fix("Correct the file before kubelet is next started. With kubeadm, `kubeadm upgrade node phase kubelet-config` writes it anew from the cluster's settings."))
 }
 
 pub fn resolv_conf_missing(node: &Node) -> Option<Finding> {
@@ -39,7 +56,30 @@ fn leads_back(node: &Node, nameserver: IpAddr) -> bool {
     nameserver.is_loopback() || node.dns_service().contains(&nameserver)
 }
 
+/// The server runs elsewhere, and nothing says that it is down: its Corefile may name a resolver.
+fn is_out_of_sight(node: &Node) -> bool {
+    let has_no_endpoints = |service: &IpAddr| {
+        let service = SocketAddr::new(*service, DNS_PORT);
+        node.endpoints(Protocol::Udp, service).is_empty()
+    };
+    node.kubernetes.dns_servers.iter().all(|one| one.node_local)
+        && node.dns_pods().next().is_none()
+        && !node.dns_service().iter().any(has_no_endpoints)
+}
+
 pub fn dns_loop(node: &Node) -> Option<Finding> {
+    apparent_loop(node).filter(|_| !is_out_of_sight(node))
+}
+
+pub fn dns_loop_note(node: &Node) -> Option<String> {
+    apparent_loop(node).filter(|_| is_out_of_sight(node))?;
+    Some(format!(
+        "A nameserver in {} would lead a DNS server's pod on this node back to itself, unless its Corefile names another resolver.",
+        handed(node)?.path
+    ))
+}
+
+fn apparent_loop(node: &Node) -> Option<Finding> {
     let servers: Vec<_> = node
         .kubernetes
         .dns_servers
@@ -106,10 +146,15 @@ pub fn dns_loop(node: &Node) -> Option<Finding> {
     let source = handed(node)
         .filter(|_| is_inherited)
         .map(|file| format!("The DNS pod inherits that file through {}.", file.set_by));
+    let doubt = (forwarders.is_empty() && looped.is_none()).then(|| {
+        "Its Corefile was not found here. If the `forward` line names a resolver, there is no loop."
+            .to_owned()
+    });
     Some(
         Finding::on_node(node, Cause::DnsLoop, summary)
             .evidence(looped)
             .evidence(source)
+            .evidence(doubt)
             .fix(ADVICE),
     )
 }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use crate::capture::LossKind;
 use crate::diagnose::case::Case;
+use crate::diagnose::finding::DecidingRule;
 use crate::diagnose::shell::kubectl;
 use crate::diagnose::words::{list, sorted_set};
 use crate::diagnose::{Cause, Finding};
@@ -48,10 +49,6 @@ pub fn nothing_listens(case: &Case, here: &Namespace, server: SocketAddr) -> Fin
             "Make the server listen on {any}:{port}, or on the pod's own address."
         ));
     }
-    let summary = format!(
-        "The request reached {}, where nothing listens on port {port}/{protocol}.",
-        here.name
-    );
     let open = here.sockets.as_ref().map(|sockets| {
         let servers = sockets.iter().filter(|socket| socket.peer.is_none());
         let ports = sorted_set(servers.map(|socket| (socket.local.port(), socket.protocol)));
@@ -64,6 +61,13 @@ pub fn nothing_listens(case: &Case, here: &Namespace, server: SocketAddr) -> Fin
             )
         )
     });
+    if let Some(finding) = proxy_is_down(case, here, server) {
+        return finding.evidence(open);
+    }
+    let summary = format!(
+        "The request reached {}, where nothing listens on port {port}/{protocol}.",
+        here.name
+    );
     let service = case
         .node
         .service_name(protocol, case.exchange.server)
@@ -83,6 +87,32 @@ pub fn nothing_listens(case: &Case, here: &Namespace, server: SocketAddr) -> Fin
         .about(server)
         .evidence(open)
         .fix(fix)
+}
+
+/// A rule in the pod sent the request to `proxy`, so the Service and its ports are not at fault.
+fn proxy_is_down(case: &Case, here: &Namespace, proxy: SocketAddr) -> Option<Finding> {
+    let pod = case.node.pod(here.id)?;
+    let visit = case.fate.packet?.last_visit();
+    let first = visit.first()?;
+    let wanted = (first.translation())
+        .map_or(first.headers.tuple, |(original, _)| original)
+        .destination;
+    if wanted.port() == proxy.port() {
+        return None;
+    }
+    let summary = format!(
+        "A rule in {} redirects the request for {} to port {}/{}, where nothing listens.",
+        pod.name,
+        case.describe(wanted),
+        proxy.port(),
+        case.exchange.protocol
+    );
+    let mut finding = case.finding(Cause::NoListener, summary).about(proxy);
+    finding.rule = (pod.rules.redirects()).map(|rule| DecidingRule::new(&rule, true));
+    Some(finding.fix(format!(
+        "The pod's proxy, such as a mesh sidecar, is down or has not started. Next: {}",
+        kubectl(&pod.name, &["describe", "pod"], "")
+    )))
 }
 
 pub fn overwhelmed(case: &Case) -> Option<Finding> {

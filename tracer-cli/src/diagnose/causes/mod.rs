@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod bridge;
 pub mod conntrack;
+pub mod controller;
 pub mod dns_client;
 pub mod dns_server;
 pub mod fallback;

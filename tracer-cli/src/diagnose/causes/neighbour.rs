@@ -78,13 +78,7 @@ pub fn unreachable(case: &Case) -> Option<Finding> {
         here.route_to(backend.ip())
             .is_some_and(|route| route.gateway.is_none())
     };
-    let is_vacant = node.gaps.is_empty()
-        && node
-            .namespaces()
-            .all(|namespace| !namespace.owns(backend.ip()))
-        && node
-            .local_pod_subnets()
-            .any(|subnet| subnet.contains(&backend.ip()));
+    let is_vacant = node.is_vacant(backend.ip());
     // With the old neighbour entry still cached, the bridge floods the packet and nobody takes it.
     let fell_off_the_bridge = case.lost_to(LossKind::OtherHost)
         || (case.decision().is_none()

@@ -6,9 +6,15 @@ use crate::diagnose::{Cause, Finding};
 use crate::net::Direction;
 
 /// Chains for what a pod sends, for what it receives, and for either.
-const EGRESS: [&str; 4] = ["cali-fw-", "cali-po-", "cali-pro-", "WEAVE-NPC-EGRESS"];
-const INGRESS: [&str; 3] = ["cali-tw-", "cali-pi-", "cali-pri-"];
-const EITHER: [&str; 3] = ["KUBE-POD-FW-", "KUBE-NWPLCY-", "WEAVE-NPC"];
+const EGRESS: [&str; 5] = [
+    "cali-fw-",
+    "cali-po-",
+    "cali-pro-",
+    "WEAVE-NPC-EGRESS",
+    "AZURE-NPM-EGRESS",
+];
+const INGRESS: [&str; 4] = ["cali-tw-", "cali-pi-", "cali-pri-", "AZURE-NPM-INGRESS"];
+const EITHER: [&str; 4] = ["KUBE-POD-FW-", "KUBE-NWPLCY-", "WEAVE-NPC", "AZURE-NPM"];
 
 fn is_among(prefixes: &[&str], chain: &str) -> bool {
     // Calico's nftables mode puts the old table's name first.

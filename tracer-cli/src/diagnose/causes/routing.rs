@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use crate::capture::{LossKind, Point, Role};
+use crate::capture::{IcmpError, LossKind, Point, Role};
 use crate::diagnose::case::Case;
 use crate::diagnose::shell::{Change, sysctl_name};
 use crate::diagnose::{Cause, Confidence, Finding};
-use crate::journey::Outcome;
-use crate::net::Direction;
+use crate::journey::{Exchange, Outcome};
+use crate::net::{Direction, is_private};
 use crate::node::{Link, Namespace, Node, Route};
 
 pub fn forwarding_off(case: &Case) -> Option<Finding> {
@@ -225,6 +225,28 @@ fn carries_pods(node: &Node, tunnel: &Link) -> bool {
         || has_pod_route(&node.host)
 }
 
+/// A host outside the cluster that does answer the pod's own address, where that speaks for the
+/// way back from the one that failed.
+pub fn way_back(case: &Case) -> Option<IpAddr> {
+    let (node, failed) = (case.node, case.exchange.backend().ip());
+    let is_behind_a_router = node.host.route_to(failed)?.gateway.is_some();
+    let needs_nat =
+        is_private(case.exchange.client.ip()) && !is_private(failed) && is_behind_a_router;
+    let is_answered = |control: &&Exchange| {
+        let other = case.of(control);
+        let has_refused =
+            other.icmp_error() == Some((IcmpError::PortUnreachable, control.server.ip()));
+        control.origin == case.exchange.origin
+            && control.left_unmasqueraded(node)
+            && (other.fate.outcome.is_success() || has_refused)
+    };
+    let hosts = case.with_role(Role::WayBack).filter(is_answered);
+    let hosts = hosts.map(|control| control.server.ip());
+    hosts
+        .filter(|host| *host == failed || !needs_nat)
+        .min_by_key(|host| *host != failed)
+}
+
 pub fn unmasqueraded(case: &Case) -> Option<Finding> {
     let (node, backend, link) = (case.node, case.exchange.backend(), bare_exit(case)?);
     let source = case.exchange.request()?.last().headers.tuple.source.ip();
@@ -234,10 +256,11 @@ pub fn unmasqueraded(case: &Case) -> Option<Finding> {
     // Where pod ranges are not known, a Service's endpoint may well be a pod on another node.
     let may_be_a_pod = node.is_pod_address(backend.ip())
         || (case.exchange.is_translated() && node.services().pod_ranges.is_empty());
-    let is_same = |control: &&crate::journey::Exchange| {
+    let is_same = |control: &&Exchange| {
         (control.protocol, control.server) == (case.exchange.protocol, backend)
     };
     if may_be_a_pod
+        || way_back(case).is_some()
         || !case
             .with_role(Role::FromNode)
             .filter(is_same)

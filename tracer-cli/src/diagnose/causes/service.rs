@@ -53,11 +53,10 @@ pub fn refused_by_kube_proxy(case: &Case) -> Option<Finding> {
     }
     let name = node.service_name(protocol, server);
     let finding = match refusal {
-        Refusal::NoEndpoints => by_kube_proxy(case, Cause::NoEndpoints, format!(
-            "Service {} has no ready endpoints, so kube-proxy rejects it.",
-            case.describe(server)
-        ))
-        .fix(no_endpoints_advice(name)),
+        Refusal::NoEndpoints => {
+            let finding = by_kube_proxy(case, Cause::NoEndpoints, String::new());
+            without_endpoints(finding, node, &case.describe(server), name)
+        }
         Refusal::NoLocalEndpoints => by_kube_proxy(case, Cause::NoLocalEndpoints, format!(
             "Service {} has a Local traffic policy and no ready endpoint on this node, so kube-proxy drops it.",
             case.describe(server)
@@ -75,7 +74,26 @@ pub fn refused_by_kube_proxy(case: &Case) -> Option<Finding> {
     )
 }
 
-pub fn no_endpoints_advice(service: Option<&str>) -> String {
+/// Completes the finding for the Service that is shown as `shown`.
+pub fn without_endpoints(
+    finding: Finding,
+    node: &Node,
+    shown: &str,
+    name: Option<&str>,
+) -> Finding {
+    if node.services().mode != Some(ProxyMode::Ipvs) {
+        let summary = format!("Service {shown} has no ready endpoints, so kube-proxy rejects it.");
+        return Finding { summary, ..finding }.fix(no_endpoints_advice(name));
+    }
+    let summary = format!(
+        "IPVS has no endpoint for Service {shown}: either none is ready, or its traffic policy is Local and none is on this node."
+    );
+    Finding { summary, ..finding }
+        .at_most(Confidence::Likely)
+        .fix("If the Service has ready endpoints, run one of its pods on this node, or set its traffic policy to Cluster. If it has none, find out why its pods are not ready. Next: `kubectl get services,endpointslices -A -o wide`")
+}
+
+fn no_endpoints_advice(service: Option<&str>) -> String {
     format!(
         "The network is not at fault: its pods are missing or not ready, or its selector matches none. Next: {}",
         match service {

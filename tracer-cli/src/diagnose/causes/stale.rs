@@ -2,14 +2,26 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::capture::LossKind;
+use crate::capture::{LossKind, Role};
 use crate::diagnose::case::Case;
 use crate::diagnose::shell::Change;
 use crate::diagnose::words::{count, list, sorted_set};
 use crate::diagnose::{Cause, Finding};
+use crate::journey::{Exchange, Outcome};
 use crate::net::{Direction, Protocol};
 use crate::netfilter::{ConntrackState, Pin, ProxyMode};
 use crate::node::{Namespace, Node};
+
+const EXPIRE: &str = "net/ipv4/vs/expire_nodest_conn";
+
+/// A flow to a backend that this node's rules no longer list.
+struct Flow<'a> {
+    pin: Pin,
+    /// The namespace whose open socket uses it.
+    user: Option<&'a Namespace>,
+    /// `None` where nothing shows whether the backend still serves.
+    is_stuck: Option<bool>,
+}
 
 fn is_stale(node: &Node, service: SocketAddr, backend: SocketAddr) -> bool {
     let endpoints = node.endpoints(Protocol::Udp, service);
@@ -18,11 +30,51 @@ fn is_stale(node: &Node, service: SocketAddr, backend: SocketAddr) -> bool {
     !endpoints.is_empty() && !endpoints.contains(&backend) && !is_cached
 }
 
-/// The stale entries for these Service addresses, each with the namespace whose socket uses it.
-fn stale_pins<'a>(node: &'a Node, services: &[IpAddr]) -> Vec<(Pin, Option<&'a Namespace>)> {
-    let pins = match node.services().mode {
-        Some(ProxyMode::Ipvs) => &node.ipvs.connections[..],
-        _ => node.conntrack.as_ref().map_or(&[][..], |table| &table.udp),
+fn is_ipvs(node: &Node) -> bool {
+    node.services().mode == Some(ProxyMode::Ipvs)
+}
+
+/// IPVS no longer has the server at all, as opposed to keeping it at weight 0.
+fn is_deleted_from_ipvs(node: &Node, pin: &Pin) -> bool {
+    let mut services = node.ipvs.services.iter();
+    is_ipvs(node)
+        && !services.any(|one| {
+            (one.protocol, one.address) == (Protocol::Udp, pin.service)
+                && [&one.active, &one.drained]
+                    .iter()
+                    .any(|list| list.contains(&pin.backend))
+        })
+}
+
+/// kube-proxy keeps a flow to any backend that still serves, even one that is draining or that
+/// topology has taken out of this node's rules.
+fn is_stuck(node: &Node, pin: &Pin, probes: &[Exchange]) -> Option<bool> {
+    let address = pin.backend.ip();
+    if is_deleted_from_ipvs(node, pin) {
+        return Some(node.host.sysctls.get(EXPIRE) == Some(0));
+    }
+    if pin.backend == pin.service || node.is_vacant(address) {
+        return Some(true);
+    }
+    let owner = node.namespaces().find(|here| here.owns(address));
+    if let Some(owner) = owner.filter(|owner| owner.sockets.is_some()) {
+        return Some(owner.socket_for(Protocol::Udp, pin.backend).is_none());
+    }
+    let is_to_it = |probe: &&Exchange| {
+        probe.role() == Some(Role::FormerEndpoint) && probe.server == pin.backend
+    };
+    let verdicts = probes.iter().filter(is_to_it).filter_map(|probe| {
+        let outcome = probe.fate(node).outcome;
+        // Only a DNS server owes a datagram an answer.
+        (probe.is_dns() || outcome.is_final()).then(|| !outcome.is_success())
+    });
+    verdicts.min()
+}
+
+fn flows<'a>(node: &'a Node, services: &[IpAddr], probes: &[Exchange]) -> Vec<Flow<'a>> {
+    let pins = match is_ipvs(node) {
+        true => &node.ipvs.connections[..],
+        false => node.conntrack.as_ref().map_or(&[][..], |table| &table.udp),
     };
     let user_of = |pin: &Pin| {
         let owner = node
@@ -34,24 +86,37 @@ fn stale_pins<'a>(node: &'a Node, services: &[IpAddr]) -> Vec<(Pin, Option<&'a N
             .is_none_or(|peer| peer == pin.service)
             .then_some(owner)
     };
-    // A backend that is being retired but still listens hurts nobody yet.
-    let still_answers = |pin: &Pin| {
-        node.pod_at(pin.backend.ip())
-            .is_some_and(|pod| pod.socket_for(Protocol::Udp, pin.backend).is_some())
-    };
     let stale = pins.iter().filter(|pin| {
         services.contains(&pin.service.ip()) && is_stale(node, pin.service, pin.backend)
     });
-    stale
-        .map(|pin| (*pin, user_of(pin).filter(|_| !still_answers(pin))))
-        .collect()
+    let flow = |pin: &Pin| {
+        let user = user_of(pin);
+        Flow {
+            pin: *pin,
+            user,
+            is_stuck: user.map_or(Some(false), |_| is_stuck(node, pin, probes)),
+        }
+    };
+    stale.map(flow).collect()
 }
 
-pub fn in_use(node: &Node, services: &[IpAddr]) -> Option<Finding> {
-    let pins = stale_pins(node, services);
-    let used: Vec<_> = pins
-        .iter()
-        .filter_map(|(pin, user)| Some((*pin, (*user)?)))
+/// One flow in use for each backend that only a probe can judge.
+pub fn flows_in_doubt<'a>(node: &'a Node, services: &[IpAddr]) -> Vec<(Pin, &'a Namespace)> {
+    let flows = flows(node, services, &[]).into_iter();
+    let in_doubt = flows.filter(|flow| flow.is_stuck.is_none());
+    let mut in_doubt: Vec<_> = in_doubt
+        .filter_map(|flow| Some((flow.pin, flow.user?)))
+        .collect();
+    in_doubt.sort_by_key(|(pin, _)| pin.backend);
+    in_doubt.dedup_by_key(|(pin, _)| pin.backend);
+    in_doubt
+}
+
+pub fn in_use(node: &Node, services: &[IpAddr], probes: &[Exchange]) -> Option<Finding> {
+    let flows = flows(node, services, probes).into_iter();
+    let stuck = flows.filter(|flow| flow.is_stuck == Some(true));
+    let used: Vec<_> = stuck
+        .filter_map(|flow| Some((flow.pin, flow.user?)))
         .collect();
     let (pin, user) = used.first()?;
     let mut finding = complete(
@@ -66,31 +131,56 @@ pub fn in_use(node: &Node, services: &[IpAddr]) -> Option<Finding> {
         count(used.len(), "such flow"),
         list(sorted_set(used.iter().map(|(_, user)| &user.name)))
     );
-    let routes = sorted_set(used.iter().map(|(pin, _)| (pin.service, pin.backend)));
-    Some(
-        finding.evidence([evidence]).changes(
-            routes
-                .into_iter()
-                .map(|(service, backend)| release(node, service, backend)),
-        ),
-    )
+    let mut pins: Vec<_> = used.iter().map(|(pin, _)| *pin).collect();
+    pins.sort_by_key(|pin| (pin.service, pin.backend));
+    pins.dedup_by_key(|pin| (pin.service, pin.backend));
+    Some(finding.evidence([evidence]).changes(release(node, &pins)))
 }
 
-pub fn unused_note(node: &Node, services: &[IpAddr]) -> Option<String> {
-    let unused = stale_pins(node, services)
+pub fn notes(node: &Node, services: &[IpAddr], probes: &[Exchange]) -> Vec<String> {
+    let flows = flows(node, services, probes);
+    let harmless = flows
         .iter()
-        .filter(|(_, user)| user.is_none())
+        .filter(|flow| flow.is_stuck == Some(false))
         .count();
-    (unused > 0).then(|| {
+    let harmless = (harmless > 0).then(|| {
         format!(
             "{} to removed backends remain, but no socket is stuck on them.",
-            count(unused, "UDP flow")
+            count(harmless, "UDP flow")
         )
-    })
+    });
+    let in_doubt = flows.iter().filter(|flow| flow.is_stuck.is_none());
+    let in_doubt = sorted_set(in_doubt.map(|flow| flow.pin.backend));
+    let in_doubt = (!in_doubt.is_empty()).then(|| {
+        format!(
+            "Open UDP sockets still send to {}, which this node's rules no longer list. That is normal while a backend drains; --watch shows whether they are answered.",
+            list(in_doubt)
+        )
+    });
+    harmless.into_iter().chain(in_doubt).collect()
+}
+
+/// IPVS drops a flow's packets, by no rule, once its server is deleted.
+fn dropped_by_ipvs(case: &Case) -> Option<Pin> {
+    let (node, exchange) = (case.node, case.exchange);
+    let mut pins = node.ipvs.connections.iter().filter(|_| {
+        exchange.protocol == Protocol::Udp
+            && case
+                .decision()
+                .is_some_and(|decision| decision.rule.is_none())
+    });
+    let pin = pins.find(|pin| (pin.client, pin.service) == (exchange.client, exchange.server))?;
+    (is_deleted_from_ipvs(node, pin) && is_stuck(node, pin, &[])?).then_some(*pin)
 }
 
 /// A real client's packet, seen following its old entry.
 pub fn pinned_exchange(case: &Case) -> Option<Finding> {
+    let pin = dropped_by_ipvs(case).or_else(|| followed_pin(case))?;
+    let finding = case.finding(Cause::ConntrackStale, String::new());
+    Some(complete(finding, case.node, &case.client_name(), pin).changes(release(case.node, &[pin])))
+}
+
+fn followed_pin(case: &Case) -> Option<Pin> {
     let (node, exchange) = (case.node, case.exchange);
     let pin = Pin {
         client: exchange.client,
@@ -105,7 +195,7 @@ pub fn pinned_exchange(case: &Case) -> Option<Finding> {
             .filter_map(|event| event.conntrack.as_ref())
     };
     let had_an_entry = match node.services().mode? {
-        ProxyMode::Ipvs => exchange.is_translated(),
+        ProxyMode::Ipvs => exchange.is_translated() && !is_deleted_from_ipvs(node, &pin),
         _ => {
             entries()
                 .next()
@@ -123,16 +213,10 @@ pub fn pinned_exchange(case: &Case) -> Option<Finding> {
         && had_an_entry
         && was_stale_then
         && is_stale(node, pin.service, pin.backend);
-    is_pinned
-        .then(|| {
-            complete(
-                case.finding(Cause::ConntrackStale, String::new()),
-                node,
-                &case.client_name(),
-                pin,
-            )
-        })
-        .map(|finding| finding.changes([release(node, pin.service, pin.backend)]))
+    // A backend that is draining may be taking a one-way stream as it should.
+    let may_be_served =
+        case.fate.outcome == Outcome::Left && exchange.is_translated() && !exchange.is_dns();
+    (is_pinned && !may_be_served).then_some(pin)
 }
 
 fn complete(finding: Finding, node: &Node, client: &str, pin: Pin) -> Finding {
@@ -142,10 +226,15 @@ fn complete(finding: Finding, node: &Node, client: &str, pin: Pin) -> Finding {
             format!("{} ({name})", pin.service)
         });
     let (cause, holder, fix) = match node.services().mode {
+        Some(ProxyMode::Ipvs) if is_deleted_from_ipvs(node, &pin) => (
+            Cause::IpvsStaleDestination,
+            "IPVS",
+            "Have IPVS end the flows of a deleted server. kube-proxy turns that on as it starts, so find what set net.ipv4.vs.expire_nodest_conn to 0, such as a file in /etc/sysctl.d.",
+        ),
         Some(ProxyMode::Ipvs) => (
             Cause::IpvsStaleDestination,
             "IPVS",
-            "Remove the drained server, with net.ipv4.vs.expire_nodest_conn at 1 so that its flows end. A lower ipvs.udpTimeout in kube-proxy's configuration shortens this next time.",
+            "The old server is kept at weight 0. kube-proxy deletes a UDP server at once, so either it is stuck and needs a restart, or other software manages IPVS here. Restarting the client also ends the flow.",
         ),
         _ => (
             Cause::ConntrackStale,
@@ -176,10 +265,21 @@ fn complete(finding: Finding, node: &Node, client: &str, pin: Pin) -> Finding {
     .fix(fix)
 }
 
-fn release(node: &Node, service: SocketAddr, backend: SocketAddr) -> Option<Change> {
-    if node.services().mode == Some(ProxyMode::Ipvs) {
-        return None;
+fn release(node: &Node, pins: &[Pin]) -> Vec<Option<Change>> {
+    match is_ipvs(node) {
+        false => pins.iter().map(delete_entries).collect(),
+        true if pins.iter().any(|pin| is_deleted_from_ipvs(node, pin)) => {
+            vec![Change::sysctl(EXPIRE, 1, 0)]
+        }
+        true => Vec::new(),
     }
+}
+
+fn delete_entries(
+    Pin {
+        service, backend, ..
+    }: &Pin,
+) -> Option<Change> {
     let (address, port, old) = (
         service.ip().to_string(),
         service.port().to_string(),

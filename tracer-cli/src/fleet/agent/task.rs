@@ -144,7 +144,7 @@ impl Setting {
         let mut scope = Scope {
             targets: backends,
             origins: source.map(|source| vec![source.netns.id]),
-            name: None,
+            ..Scope::default()
         };
         let (subject, label) = match topic {
             Topic::Dns { name } => {

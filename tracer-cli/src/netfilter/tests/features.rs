@@ -1,5 +1,5 @@
 use crate::netfilter::ProxyMode;
-use crate::netfilter::features::{BuildOptions, judge};
+use crate::netfilter::features::{BuildOptions, in_the_way_of_all, judge};
 
 fn missing(
     mode: ProxyMode,
@@ -49,5 +49,29 @@ fn silence_and_other_modes_needs_are_no_evidence() {
             false
         )
         .is_empty()
+    );
+}
+
+#[test]
+fn iptables_mode_needs_only_one_of_its_backends() {
+    let missing = |unset: &[&str]| {
+        let lines = unset
+            .iter()
+            .map(|name| format!("# CONFIG_{name} is not set\n"));
+        let options = BuildOptions {
+            path: "/proc/config.gz".into(),
+            text: lines.collect(),
+        };
+        let by_mode = [ProxyMode::IptablesNft, ProxyMode::IptablesLegacy]
+            .map(|mode| judge(mode, Some(&options), |_| None, |_| false));
+        let missing = in_the_way_of_all(by_mode.into()).into_iter();
+        missing.map(|feature| feature.module).collect::<Vec<_>>()
+    };
+    assert_eq!(missing(&["NF_TABLES"]), [""; 0]);
+    assert_eq!(missing(&["IP_NF_IPTABLES"]), [""; 0]);
+    assert_eq!(missing(&["NF_TABLES", "NF_NAT"]), ["nf_nat"]);
+    assert_eq!(
+        missing(&["NF_TABLES", "IP_NF_IPTABLES"]),
+        ["nf_tables", "ip_tables"]
     );
 }

@@ -4,8 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::unistd::{SysconfVar, sysconf};
-
 use super::flags::Flags;
 use crate::node::files::Root;
 use crate::node::process::Process;
@@ -28,7 +26,7 @@ impl Program {
             flags: Flags::new(arguments),
             root: process.root(),
             directory: fs::read_link(format!("/proc/{}/cwd", process.pid)).ok(),
-            uptime: uptime(process.pid),
+            uptime: process.uptime(),
             pod_uid: process.pod_uid(),
         })
     }
@@ -38,26 +36,5 @@ impl Program {
         let path = self.flags.get(name).filter(|path| !path.is_empty())?;
         let directory = self.directory.as_deref().unwrap_or(Path::new("/"));
         Some(directory.join(path))
-    }
-}
-
-fn uptime(pid: u32) -> Option<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // The name can hold spaces, so count from its end: `starttime` is the twentieth field after.
-    let ticks = stat.rsplit_once(") ")?.1.split(' ').nth(19)?;
-    let per_second = u32::try_from(sysconf(SysconfVar::CLK_TCK).ok()??).ok()?;
-    let started = Duration::from_secs(ticks.parse().ok()?).checked_div(per_second)?;
-    Some(crate::platform::since_boot().ok()?.saturating_sub(started))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_child_is_younger_than_its_parent() {
-        let parent = std::os::unix::process::parent_id();
-        let own = uptime(std::process::id()).unwrap();
-        assert!(own <= uptime(parent).unwrap());
     }
 }

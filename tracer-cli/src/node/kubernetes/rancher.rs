@@ -26,7 +26,7 @@ pub struct Rancher {
     pub root: Root,
     pub flags: Flags,
     pub config_path: Option<PathBuf>,
-    pub problems: Vec<String>,
+    pub problems: Vec<(PathBuf, yaml::Problem)>,
 }
 
 impl Rancher {
@@ -72,7 +72,7 @@ impl Rancher {
         for path in config_path.clone().into_iter().chain(drop_ins) {
             match yaml::read(&root, &path) {
                 Ok(settings) => merge(&mut words, &settings),
-                Err(problem) => problems.push(problem),
+                Err(problem) => problems.push((path, problem)),
             }
         }
         Self {

@@ -1,5 +1,6 @@
 //! Configuration files, read as leniently as Kubernetes' own loader reads them.
 
+use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
 
@@ -13,17 +14,28 @@ const MAX_LEN: u64 = 1 << 20;
 /// JSON's values, because they let a repeated key replace the earlier one, as kubelet does.
 pub type Settings = Map<String, Value>;
 
-/// The file's first document. The error is a sentence with the path, and the line if there is one.
-pub fn read(root: &Root, path: &Path) -> Result<Settings, String> {
+pub struct Problem {
+    /// With the path, and the line if there is one.
+    pub sentence: String,
+    /// The file was read, and its contents are at fault.
+    pub is_malformed: bool,
+}
+
+/// The file's first document.
+pub fn read(root: &Root, path: &Path) -> Result<Settings, Problem> {
+    let problem = |cause: &dyn Display, is_malformed| Problem {
+        sentence: format!("{} could not be read: {cause}", path.display()),
+        is_malformed,
+    };
     let mut bytes = Vec::new();
-    root.open(path)
+    let len = root
+        .open(path)
         .and_then(|file| file.take(MAX_LEN + 1).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())
-        .and_then(|len| match len as u64 {
-            ..=MAX_LEN => parse(&decode(&bytes)),
-            _ => Err("it is larger than 1 MiB".to_owned()),
-        })
-        .map_err(|cause| format!("{} could not be read: {cause}", path.display()))
+        .map_err(|error| problem(&error, false))?;
+    match len as u64 {
+        ..=MAX_LEN => parse(&decode(&bytes)).map_err(|cause| problem(&cause, true)),
+        _ => Err(problem(&"it is larger than 1 MiB", false)),
+    }
 }
 
 /// A list's items, or a scalar as a list of one.
@@ -69,6 +81,7 @@ mod tests {
             &Files::new().write("/c.yaml", bytes).root,
             "/c.yaml".as_ref(),
         )
+        .map_err(|problem| problem.sentence)
     }
 
     #[test]

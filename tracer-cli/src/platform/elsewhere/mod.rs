@@ -25,6 +25,7 @@ unsupported! {
     fn force_receive_buffer(&impl AsFd, usize) -> ();
     fn force_send_buffer(&impl AsFd, usize) -> ();
     fn is_namespace(&File) -> bool;
+    fn leave_half_open(&Socket) -> ();
     fn locate_in_root(&File, &Path) -> OwnedFd;
     fn open_netlink(isize) -> NetlinkSocket;
     fn receive_icmp_errors(&Socket, IpAddr) -> ();

@@ -26,6 +26,13 @@ pub fn receive_icmp_errors(socket: &Socket, server: IpAddr) -> io::Result<()> {
     }?)
 }
 
+/// Makes `connect` hold back its last ACK, which the kernel does for 200 ms, and `close` reset. A
+/// connection that is closed by then is never accepted, so no server counts it against its client.
+pub fn leave_half_open(socket: &Socket) -> io::Result<()> {
+    socket.set_tcp_quickack(false)?;
+    socket.set_linger(Some(std::time::Duration::ZERO))
+}
+
 pub fn forbid_fragments(socket: &Socket, server: IpAddr) -> io::Result<()> {
     let (level, name, value) = match server {
         IpAddr::V4(_) => (

@@ -44,6 +44,15 @@ pub struct Kubelet {
     pub resolv_conf: Option<HandedResolvConf>,
     /// Files that could not be read, a sentence each.
     pub problems: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flaw: Option<Flaw>,
+}
+
+/// What would make kubelet refuse its configuration.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flaw {
+    pub path: String,
+    pub detail: String,
 }
 
 /// The file from which kubelet makes every pod's resolv.conf. CoreDNS gets its nameservers.
@@ -88,6 +97,7 @@ pub(super) fn read(
         cluster_domain: settings.cluster_domain,
         resolv_conf,
         problems: settings.problems,
+        flaw: settings.flaw,
     };
     let directory = settings.state_directory;
     (Some(kubelet), directory.unwrap_or(STATE_DIRECTORY.into()))
@@ -150,9 +160,8 @@ fn of_rancher(rancher: &Rancher) -> Settings {
         }
     }
     settings.apply_flags(&rancher.kubelet_flags(), None);
-    if !rancher.problems.is_empty() {
-        settings.resolv_conf = ResolvConfSetting::Unknown;
-        settings.problems.extend_from_slice(&rancher.problems);
+    for (path, problem) in &rancher.problems {
+        settings.fail_to_read(&rancher.root, path, problem);
     }
     settings
 }

@@ -8,10 +8,13 @@ use serde_json::Value;
 
 use super::super::flags::{Flags, comma_separated};
 use super::super::yaml;
+use super::Flaw;
 use crate::node::files::Root;
 
 const MAX_DROP_INS: usize = 256;
 const MAX_DROP_IN_DEPTH: u8 = 3;
+/// A kubelet this young may be about to give up on its configuration.
+const START_UP: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub enum ResolvConfSetting {
@@ -48,6 +51,7 @@ pub struct Settings {
     pub resolv_conf: ResolvConfSetting,
     pub state_directory: Option<PathBuf>,
     pub problems: Vec<String>,
+    pub flaw: Option<Flaw>,
     uptime: Option<Duration>,
 }
 
@@ -60,6 +64,7 @@ impl Settings {
             resolv_conf: ResolvConfSetting::Default,
             state_directory: None,
             problems: Vec::new(),
+            flaw: None,
             uptime,
         }
     }
@@ -78,20 +83,23 @@ impl Settings {
     pub fn apply_file(&mut self, root: &Root, path: &Path, base: Option<&Path>) {
         let file = match yaml::read(root, path) {
             Ok(file) => file,
-            Err(problem) => return self.give_up(problem),
+            Err(problem) => return self.fail_to_read(root, path, &problem),
         };
         let name = path.display();
         let is_main = self.config_path.as_deref() == Some(path);
-        if is_main
-            && file
-                .get("kind")
-                .is_none_or(|it| it != "KubeletConfiguration")
-        {
-            return self.give_up(format!(
-                "{name} lacks the line `kind: KubeletConfiguration`"
-            ));
+        let kind = file.get("kind").and_then(Value::as_str);
+        if is_main && kind != Some("KubeletConfiguration") {
+            let problem = format!("{name} lacks the line `kind: KubeletConfiguration`");
+            // One of the usual names is also given to kubeconfigs.
+            if kind != Some("Config") {
+                self.note_flaw(root, path, &problem);
+            }
+            return self.give_up(problem);
         }
         if let Some(value) = file.get("clusterDNS") {
+            if !value.is_array() && !value.is_null() {
+                self.note_flaw(root, path, &format!("clusterDNS in {name} is not a list"));
+            }
             self.set_cluster_dns(&yaml::strings(value), &format!("clusterDNS in {name}"));
         }
         if let Some(value) = file.get("clusterDomain") {
@@ -107,7 +115,11 @@ impl Settings {
                 }
                 self.resolv_conf = ResolvConfSetting::new(value, base, set_by);
             }
-            Some(_) => self.give_up(format!("resolvConf in {name} is not a path")),
+            Some(_) => {
+                let problem = format!("resolvConf in {name} is not a path");
+                self.note_flaw(root, path, &problem);
+                self.give_up(problem);
+            }
         }
     }
 
@@ -149,6 +161,25 @@ impl Settings {
     fn set_cluster_domain(&mut self, domain: &str) {
         let domain = domain.trim().trim_end_matches('.');
         self.cluster_domain = (!domain.is_empty()).then(|| domain.to_owned());
+    }
+
+    pub fn fail_to_read(&mut self, root: &Root, path: &Path, problem: &yaml::Problem) {
+        if problem.is_malformed {
+            self.note_flaw(root, path, &problem.sentence);
+        }
+        self.give_up(problem.sentence.clone());
+    }
+
+    /// A file that kubelet started with is valid, whatever our parser makes of it.
+    fn note_flaw(&mut self, root: &Root, path: &Path, detail: &str) {
+        if self.uptime.is_none_or(|uptime| uptime < START_UP)
+            || self.changed_since_start(root, path)
+        {
+            self.flaw.get_or_insert_with(|| Flaw {
+                path: path.display().to_string(),
+                detail: detail.to_owned(),
+            });
+        }
     }
 
     /// The file might have overridden anything before it.

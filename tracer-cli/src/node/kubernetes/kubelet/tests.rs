@@ -127,3 +127,24 @@ fn k3s_own_choice_of_file_holds_only_while_it_runs() {
     files.write("/etc/rancher/k3s/config.yaml", "resolv-conf: /chosen");
     assert_eq!(handed(stopped(&files)).path, "/chosen");
 }
+
+#[test]
+fn only_a_file_that_kubelet_would_refuse_is_flawed() {
+    let flaw = |text| stopped(&node(CONFIG, text)).flaw.map(|flaw| flaw.path);
+    for refused in [
+        "resolvConf: [",
+        "resolvConf: [/a]",
+        "clusterDNS: 10.96.0.10",
+        "kind: Pod",
+    ] {
+        assert_eq!(flaw(refused).as_deref(), Some(CONFIG), "{refused}");
+    }
+    for taken in [
+        "resolvConf: /a",
+        "clusterDNS: [10.96.0.10]",
+        "clusterDNS:",
+        "kind: Config",
+    ] {
+        assert_eq!(flaw(taken), None, "{taken}");
+    }
+}

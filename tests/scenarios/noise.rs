@@ -1,0 +1,97 @@
+//! Ordinary life on a node, which a watch must not take for a fault, and what it must still see.
+
+use std::net::UdpSocket;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use lab::cluster::{Lab, OUTSIDE_PORT, TARGET_PORT};
+use lab::dns::{API_NAME, OUTSIDE_NAME, PORT, query};
+use lab::judge::CAPTURE;
+use lab::question::Question;
+use lab::scan::scan;
+use lab::scenario::Scenario;
+use lab::server::{Server, exchange};
+
+use crate::overload::{end, watch};
+use crate::turmoil::capture_mentions;
+
+const PORTS: [u16; 5] = [22, PORT, 80, OUTSIDE_PORT, TARGET_PORT];
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        Scenario::healthy(node_and_pods_are_scanned)
+            .resembles("no-listener")
+            .resembles("dns-server-silent"),
+        Scenario::broken("firewall-drop", programs_own_resolver_is_blocked).once(),
+        Scenario::custom(job_ends_with_a_query_in_flight),
+        Scenario::custom(routed_job_ends_with_a_query_in_flight).routed(),
+    ]
+}
+
+fn node_and_pods_are_scanned(lab: &mut Lab) -> Result<()> {
+    let scanner = lab.add_pod("security/scanner", 3)?.host;
+    let of_the_pod = [&lab.node, &lab.peer, &lab.client, &lab.local].map(|host| host.ip());
+    let services = [lab.dns_ip(), lab.web_address().ip()];
+    let (outside, node, dns) = (lab.outside.clone(), lab.node.ip(), lab.dns());
+    let amid_scans = move || {
+        scan(&outside, node, &PORTS).expect("the scan from outside");
+        for target in of_the_pod.into_iter().chain(services) {
+            scan(&scanner, target, &PORTS).expect("the scan from a pod");
+        }
+        // Long enough for silence to count.
+        sleep(Duration::from_millis(1100));
+        dns.works()
+    };
+    let report = lab.diagnose(&Question::new("dns", amid_scans).watched())?;
+    report.mentions("notes", "scan").map(drop)
+}
+
+/// The address is in no resolv.conf, but the query is a real one.
+fn programs_own_resolver_is_blocked(lab: &mut Lab) -> Result<()> {
+    let (client, resolver, family) = (lab.client.clone(), lab.outside.ip(), lab.family());
+    let resolves = move || {
+        let query = query(OUTSIDE_NAME, family);
+        let ask = || Ok(exchange((resolver, PORT).into(), &query)?);
+        client.enter(ask).is_ok()
+    };
+    lab.add_rule(&lab.node, "forward", "oifname eth0 udp dport 53 drop")?;
+    lab.diagnose(&Question::new("dns", resolves).watched())
+        .map(drop)
+}
+
+fn routed_job_ends_with_a_query_in_flight(lab: &mut Lab) -> Result<()> {
+    job_ends_with_a_query_in_flight(lab)
+}
+
+/// nettrace reads the node while the query waits, so that its latest reading still has the Job.
+fn job_ends_with_a_query_in_flight(lab: &mut Lab) -> Result<()> {
+    let job = lab.add_pod("batch/job", 3)?;
+    lab.dns_from(&job).wait_until_it_works()?;
+    let watcher = watch(lab, &format!("--write {CAPTURE}"))?;
+    ensure!(lab.dns().works(), "the node is not healthy");
+
+    let (release, released) = mpsc::channel::<()>();
+    let released = Arc::new(Mutex::new(released));
+    let zones = lab.cluster_zones(lab.outside.ip());
+    drop(lab.servers.local_dns.remove(0));
+    let _slow = Server::udp(&lab.local, lab.any(PORT), move |query| {
+        released.lock().ok()?.recv().ok()?;
+        zones.answer(query)
+    })?;
+    let (any, server, query) = (
+        lab.any(0),
+        (lab.dns_ip(), PORT),
+        query(API_NAME, lab.family()),
+    );
+    job.enter(|| Ok(UdpSocket::bind(any)?.send_to(&query, server)?))?;
+    let bystander = lab.add_pod("default/bystander", 4)?;
+    capture_mentions(&bystander.name)?;
+    lab.delete_pod(&job)?;
+    release.send(())?;
+    sleep(Duration::from_millis(1200));
+    let report = end(watcher)?;
+    report.has("status", "healthy")?;
+    report.mentions("notes", "came or went").map(drop)
+}
