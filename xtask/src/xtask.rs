@@ -10,6 +10,7 @@ mod image;
 mod lint;
 mod macos;
 mod platform;
+mod soak;
 mod system;
 mod testing;
 mod toolchain;
@@ -72,6 +73,14 @@ enum Task {
         /// How long each of the two floods lasts
         #[arg(long, default_value_t = 600)]
         flood_seconds: u64,
+    },
+    /// Look for false alarms on a healthy node where pods come and go
+    Soak {
+        /// Chooses the proxy mode, IP family, wiring, names and timing
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        #[arg(long, default_value_t = 600)]
+        seconds: u64,
     },
     /// Fuzz the parsers with libFuzzer
     Fuzz {
@@ -139,6 +148,7 @@ fn run(task: Task) -> Result<()> {
             kernel,
             flood_seconds,
         } => bench::run(&sh, &parts, kernel, flood_seconds),
+        Task::Soak { seed, seconds } => soak::run(&sh, seed, seconds),
         Task::Fuzz { parsers, seconds } => fuzz::run(&sh, &parsers, seconds),
         Task::Lint => lint::run(&sh),
         Task::Macos => macos::check(&sh),
