@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use anyhow::{Result, ensure};
 use lab::cluster::Lab;
 use lab::judge::CAPTURE;
+use lab::machine::eventually;
 use lab::nettrace::Nettrace;
 use lab::scenario::Scenario;
 use lab::server::{connect, exchange};
@@ -25,6 +26,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken("firewall-drop", live_runs_are_redacted),
         Scenario::custom(files_are_private_and_hold_no_payload).once(),
         Scenario::custom(a_bad_path_costs_nothing).once(),
+        Scenario::custom(a_gzipped_watch_survives_being_killed).once(),
     ]
 }
 
@@ -123,6 +125,7 @@ fn files_are_private_and_hold_no_payload(lab: &mut Lab) -> Result<()> {
 fn a_bad_path_costs_nothing(lab: &mut Lab) -> Result<()> {
     lab.observe(&lab.dns())?;
     let before = fs::read(CAPTURE)?;
+    fs::write(format!("{CAPTURE}.1"), "somebody's notes")?;
     for (arguments, subject) in [
         (
             "dns --watch --html /nowhere/report.html".to_owned(),
@@ -147,6 +150,13 @@ fn a_bad_path_costs_nothing(lab: &mut Lab) -> Result<()> {
             format!("replay {CAPTURE} --redact --write /run/lab"),
             "not an empty directory",
         ),
+        (format!("dns --html {CAPTURE}"), "holds a capture"),
+        (format!("doctor --pcapng {CAPTURE}"), "holds a capture"),
+        (
+            format!("dns --watch --write {CAPTURE} --html {CAPTURE}.1"),
+            "named twice",
+        ),
+        (format!("dns --watch --write {CAPTURE}"), "is no capture"),
         ("dns --dry-run --redact".to_owned(), "no report"),
     ] {
         Nettrace::on(&lab.node, &arguments)
@@ -168,6 +178,24 @@ fn a_bad_path_costs_nothing(lab: &mut Lab) -> Result<()> {
     ensure!(
         full.stdout.contains("DNS works") && fs::exists(PCAPNG)?,
         "a full disk cost the other outputs"
+    );
+    Ok(())
+}
+
+fn a_gzipped_watch_survives_being_killed(lab: &mut Lab) -> Result<()> {
+    let path = format!("{CAPTURE}.gz");
+    let watcher = Nettrace::on(&lab.node, &format!("dns --watch --write {path}")).watch()?;
+    let report = || last_json(&replay(&[&path], &[&"--json"])?);
+    lab.dns().wait_until_it_works()?;
+    eventually("the query is in the capture", || {
+        report().is_ok_and(|report| report["status"] == "healthy")
+    })?;
+    watcher.finish(Some(Signal::SIGKILL))?;
+    ensure!(fs::read(&path)?.starts_with(&[0x1f, 0x8b]), "not gzip");
+    let report = report()?;
+    ensure!(
+        report["status"] == "healthy" && report["notes"].to_string().contains("cut short"),
+        "{report}"
     );
     Ok(())
 }

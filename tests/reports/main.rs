@@ -6,6 +6,7 @@ mod hostile;
 mod originals;
 mod page;
 mod recorded;
+mod replaying;
 mod run;
 mod tarball;
 
@@ -19,5 +20,6 @@ fn main() -> anyhow::Result<ExitCode> {
         tarball::scenarios(),
     ];
     let scenarios: Vec<_> = groups.into_iter().flatten().collect();
-    lab::harness::run(&scenarios, recorded::tests())
+    let others = [recorded::tests(), replaying::tests()];
+    lab::harness::run(&scenarios, others.into_iter().flatten().collect())
 }

@@ -5,18 +5,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::header::Part;
+use super::reader::holds_a_capture;
 use super::{Record, Writer};
 
-const ENDED: &str = "This capture reached its size limit, and went on in another file.";
-const CONTINUED: &str =
+pub(super) const ENDED: &str = "This capture reached its size limit, and went on in another file.";
+pub(super) const CONTINUED: &str =
     "This capture continues an earlier file, so it holds only the latest part of the watch.";
 /// Kept free for the records that end a file.
 const ENDING_LEN: u64 = 1024;
 
 pub struct Rotation {
     path: PathBuf,
-    create: fn(&Path) -> Result<Writer>,
+    prepare: fn(Writer) -> Result<Writer>,
     writer: Writer,
+    part: Option<Part>,
     /// Of one file. A pipe or a device has none.
     limit: Option<u64>,
     /// What makes each file replay alone.
@@ -25,20 +28,29 @@ pub struct Rotation {
 }
 
 impl Rotation {
+    /// The only way to replace a capture. Each file's writer goes through `prepare`.
     pub fn new(
         path: &Path,
-        create: fn(&Path) -> Result<Writer>,
+        prepare: fn(Writer) -> Result<Writer>,
         total: Option<u64>,
     ) -> Result<Self> {
-        let writer = create(path)?;
-        let is_a_file = path.symlink_metadata().is_ok_and(|found| found.is_file());
+        let is_a_file = path
+            .symlink_metadata()
+            .ok()
+            .is_none_or(|found| found.is_file());
+        let limit = total
+            .filter(|_| is_a_file)
+            .map(|total| (total / 2).saturating_sub(ENDING_LEN));
+        if limit.is_some() {
+            require_older_file_free(path)?;
+        }
+        let part = limit.map(|_| Part::first());
         Ok(Self {
             path: path.to_owned(),
-            create,
-            writer,
-            limit: total
-                .filter(|_| is_a_file)
-                .map(|total| (total / 2).saturating_sub(ENDING_LEN)),
+            prepare,
+            writer: prepare(Writer::replace(path, part)?)?,
+            part,
+            limit,
             preamble: Vec::new(),
             clock_ns: 0,
         })
@@ -48,18 +60,12 @@ impl Rotation {
         if !self.writer.write_within(record, self.limit)? {
             self.rotate(record)?;
         }
-        match record {
-            Record::Clock { time_ns } => self.clock_ns = *time_ns,
-            Record::Question(_)
-            | Record::Visibility(_)
-            | Record::Node(_)
-            | Record::Scope(_)
-            | Record::Sampling { .. } => {
-                self.preamble
-                    .retain(|old| discriminant(old) != discriminant(record));
-                self.preamble.push(record.clone());
-            }
-            _ => {}
+        if let Record::Clock { time_ns } = record {
+            self.clock_ns = *time_ns;
+        } else if describes_the_run(record) {
+            self.preamble
+                .retain(|old| discriminant(old) != discriminant(record));
+            self.preamble.push(record.clone());
         }
         Ok(())
     }
@@ -72,14 +78,16 @@ impl Rotation {
             )
         };
         ensure!(self.clock_ns > 0, too_small());
+        require_older_file_free(&self.path)?;
         self.writer.write(&Record::Note(ENDED.to_owned()))?;
         self.writer.write(&Record::End {
             time_ns: self.clock_ns,
         })?;
-        let older = self.path.with_added_extension("1");
+        let older = older_file(&self.path);
         std::fs::rename(&self.path, &older)
             .with_context(|| format!("cannot create {}", older.display()))?;
-        self.writer = (self.create)(&self.path)?;
+        self.part = self.part.map(Part::next);
+        self.writer = (self.prepare)(Writer::create_part(&self.path, self.part)?)?;
         let note = Record::Note(CONTINUED.to_owned());
         let kept = self
             .preamble
@@ -95,4 +103,32 @@ impl Rotation {
         }
         Ok(())
     }
+}
+
+pub fn older_file(path: &Path) -> PathBuf {
+    path.with_added_extension("1")
+}
+
+fn require_older_file_free(path: &Path) -> Result<()> {
+    let older = older_file(path);
+    let is_a_capture =
+        holds_a_capture(&older).with_context(|| format!("cannot read {}", older.display()))?;
+    ensure!(
+        is_a_capture || older.symlink_metadata().is_err(),
+        "{} is no capture, and a long watch would put its older part there; move it, or give \
+         --write another name",
+        older.display()
+    );
+    Ok(())
+}
+
+pub(super) fn describes_the_run(record: &Record) -> bool {
+    matches!(
+        record,
+        Record::Question(_)
+            | Record::Visibility(_)
+            | Record::Node(_)
+            | Record::Scope(_)
+            | Record::Sampling { .. }
+    )
 }

@@ -7,8 +7,11 @@ use anyhow::{Context, Result, ensure};
 use clap::ArgMatches;
 use nix::unistd::{AccessFlags, access};
 
+use crate::capture::{older_file, refuse_a_capture};
+
 /// Every command gives its options these ids.
 const READ: &str = "files";
+const WATCH: &str = "watch";
 const WRITTEN_AS_IT_RUNS: &str = "write";
 const WRITTEN_AT_THE_END: [&str; 2] = ["html", "pcapng"];
 
@@ -31,6 +34,9 @@ pub fn check(matches: &ArgMatches) -> Result<()> {
             .flatten()
     };
     let mut taken: Vec<_> = paths(READ).filter_map(|path| identity(path)).collect();
+    if matches!(matches.try_get_one(WATCH), Ok(Some(true))) {
+        taken.extend(paths(WRITTEN_AS_IT_RUNS).filter_map(|path| identity(&older_file(path))));
+    }
     let at_the_end = || WRITTEN_AT_THE_END.into_iter().flat_map(paths);
     for path in paths(WRITTEN_AS_IT_RUNS).chain(at_the_end()) {
         let Some(identity) = identity(path) else {
@@ -43,7 +49,10 @@ pub fn check(matches: &ArgMatches) -> Result<()> {
         );
         taken.push(identity);
     }
-    at_the_end().try_for_each(|path| {
+    // A command that reads captures is no live run, and saves its copies last.
+    let is_replay = paths(READ).next().is_some();
+    let copies = paths(WRITTEN_AS_IT_RUNS).filter(|path| is_replay && !path.is_dir());
+    at_the_end().chain(copies).try_for_each(|path| {
         writable(path).with_context(|| format!("cannot create {}", path.display()))
     })
 }
@@ -63,6 +72,7 @@ fn identity(path: &Path) -> Option<Identity> {
 
 fn writable(path: &Path) -> Result<()> {
     ensure!(!path.is_dir(), "it is a directory");
+    refuse_a_capture(path)?;
     let changed = if path.exists() { path } else { directory(path) };
     Ok(access(changed, AccessFlags::W_OK).map_err(std::io::Error::from)?)
 }

@@ -3,9 +3,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::output::Output;
+use super::output::{Output, say_on_stderr};
 use crate::analysis::{Analysis, join};
-use crate::capture::Reader;
+use crate::capture::{Input, Recording, Run};
 use crate::diagnose::Finding;
 use crate::redact;
 use crate::report::Report;
@@ -15,9 +15,11 @@ use crate::report::Report;
 #[command(after_help = "Examples:
   nettrace replay dns.capture --markdown
   nettrace replay client.capture server.capture --html report.html
+  nettrace replay captures/
+  ssh node sudo cat dns.capture.gz | nettrace replay -
   nettrace replay dns.capture --redact --write public.capture")]
 pub struct Replay {
-    /// Files made with --write
+    /// Files made with --write, gzipped or not; directories of them; or - for standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// With --redact, also save a redacted copy; give it once for each capture, or name a directory
@@ -31,8 +33,11 @@ impl Replay {
             files,
             write: copies,
         } = self;
+        let inputs = Input::all(&files, !copies.is_empty(), |stranger| {
+            say_on_stderr(&format!("skipping {}: not a capture", stranger.display()))
+        })?;
         let copies = match &copies[..] {
-            [directory] if directory.is_dir() => numbered_in(directory, files.len())?,
+            [directory] if directory.is_dir() => numbered_in(directory, inputs.len())?,
             _ => copies,
         };
         if !copies.is_empty() {
@@ -41,24 +46,14 @@ impl Replay {
                 "here --write saves a redacted copy, so it needs --redact"
             );
             ensure!(
-                copies.len() == files.len(),
+                copies.len() == inputs.len(),
                 "give --write once for each capture, or name an empty directory"
             );
         }
-        for file in files
-            .iter()
-            .filter(|file| !copies.is_empty() && file.exists())
-        {
-            ensure!(
-                file.is_file(),
-                "{} has to be read twice, so it must be a file",
-                file.display()
-            );
-        }
-        let report = replay(&files, |finding| output.finding(finding))?;
+        let report = replay(&inputs, |finding| output.finding(finding))?;
         let status = output.report(&report)?;
-        for (file, copy) in files.iter().zip(&copies) {
-            redact::copy(file, copy).with_context(|| format!("cannot copy {}", file.display()))?;
+        for (input, copy) in inputs.iter().zip(&copies) {
+            redact::copy(input, copy).with_context(|| format!("cannot copy {}", input.name))?;
         }
         check_redacted(&report, &copies)?;
         Ok(status)
@@ -85,21 +80,23 @@ pub fn check_redacted(real: &Report, copies: &[PathBuf]) -> Result<()> {
     if copies.is_empty() || !copies.iter().all(|copy| copy.is_file()) {
         return Ok(());
     }
-    redact::check(real, &replay(copies, |_| true)?)
+    let copies: Vec<_> = copies.iter().map(|copy| Input::file(copy)).collect();
+    redact::check(real, &replay(&copies, |_| true)?)
 }
 
-fn replay(files: &[PathBuf], on_finding: impl Fn(&Finding) -> bool) -> Result<Report> {
-    let [path] = files else { return join(files) };
-    analyse(path, on_finding).with_context(|| format!("cannot replay {}", path.display()))
+fn replay(inputs: &[Input], on_finding: impl Fn(&Finding) -> bool) -> Result<Report> {
+    let runs = Run::all(inputs)?;
+    let [run] = &runs[..] else { return join(&runs) };
+    analyse(run, on_finding).with_context(|| format!("cannot replay {}", run.name()))
 }
 
-fn analyse(path: &Path, on_finding: impl Fn(&Finding) -> bool) -> Result<Report> {
-    let (mut reader, mut analysis) = (Reader::open(path)?, Analysis::default());
-    while let Some(record) = reader.next()? {
+fn analyse(run: &Run, on_finding: impl Fn(&Finding) -> bool) -> Result<Report> {
+    let mut analysis = Analysis::default();
+    run.play(|record| {
         for finding in analysis.feed(record) {
             on_finding(&finding);
         }
-    }
+    })?;
     analysis.require_node()?;
     Ok(analysis.finish())
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::allowance::Allowance;
 use super::rule_trace::RuleTracer;
 use crate::analysis::Analysis;
-use crate::capture::{Missed, Question, Record, Rotation, RuleTrace, Scope, Visibility, Writer};
+use crate::capture::{Missed, Question, Record, Rotation, RuleTrace, Scope, Visibility};
 use crate::diagnose::Finding;
 use crate::kernel::{Depth, Tracer, now_ns};
 use crate::node::{Focus, Survey};
@@ -94,11 +94,7 @@ impl Session {
             }
         };
         let may_trace_rules = tracer.is_some() && settings.depth == Depth::Full;
-        let create = if settings.redact {
-            redact::writer
-        } else {
-            Writer::create
-        };
+        let prepare = if settings.redact { redact::writer } else { Ok };
         let mut session = Self {
             analysis: Analysis::default(),
             rules: RuleTracer::new(
@@ -121,7 +117,7 @@ impl Session {
             writer: settings
                 .write
                 .as_deref()
-                .map(|path| Rotation::new(path, create, settings.limits.capture_bytes))
+                .map(|path| Rotation::new(path, prepare, settings.limits.capture_bytes))
                 .transpose()?,
             redacted_capture: settings.write.clone().filter(|_| settings.redact),
             write_error: None,

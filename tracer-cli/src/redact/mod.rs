@@ -21,7 +21,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::capture::{Reader, Record, Writer};
+use crate::capture::{Input, Record, Writer};
 use crate::diagnose::Finding;
 use crate::report::{Hop, Report};
 use addresses::Addresses;
@@ -87,8 +87,7 @@ impl Redactor {
 }
 
 /// A capture that is redacted as it is written, so that no original ever reaches the file.
-pub fn writer(path: &Path) -> Result<Writer> {
-    let mut writer = Writer::create(path)?;
+pub fn writer(mut writer: Writer) -> Result<Writer> {
     writer.write(&Record::Note(NOTICE.to_owned()))?;
     writer.rewrite = Some(|record| match record {
         Record::Node(_) => Redactor::shared().value(record),
@@ -97,8 +96,9 @@ pub fn writer(path: &Path) -> Result<Writer> {
     Ok(writer)
 }
 
-pub fn copy(from: &Path, to: &Path) -> Result<()> {
-    let (mut reader, mut writer) = (Reader::open(from)?, writer(to)?);
+pub fn copy(from: &Input, to: &Path) -> Result<()> {
+    let mut reader = from.read()?;
+    let mut writer = writer(Writer::create_part(to, reader.part)?)?;
     while let Some(record) = reader.next()? {
         writer.write(&record)?;
     }

@@ -1,17 +1,14 @@
 //! The first reading of a capture: its own node's report, and the legs that others may complete.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result};
 
 use super::passage::{Passage, Sample};
 use crate::analysis::Analysis;
-use crate::capture::{Missed, Reader, Record};
+use crate::capture::{Missed, Record, Recording};
 use crate::diagnose::{Station, Watch};
 use crate::report::Report;
 
 pub struct Account {
-    pub path: PathBuf,
     pub station: Station,
     pub report: Report,
     pub passages: Vec<Passage>,
@@ -19,20 +16,22 @@ pub struct Account {
 
 impl Account {
     /// Keeps at most `limit` of the exchanges that failed.
-    pub fn read(path: &Path, limit: usize) -> Result<Self> {
-        Self::fold(path, limit).with_context(|| format!("cannot replay {}", path.display()))
+    pub fn read(capture: &impl Recording, limit: usize) -> Result<Self> {
+        Self::fold(capture, limit).with_context(|| format!("cannot replay {}", capture.name()))
     }
 
-    fn fold(path: &Path, limit: usize) -> Result<Self> {
-        let (mut reader, mut analysis) = (Reader::open(path)?, Analysis::default());
-        analysis.sample = Some(Sample::new(limit));
+    fn fold(capture: &impl Recording, limit: usize) -> Result<Self> {
+        let mut analysis = Analysis {
+            sample: Some(Sample::new(limit)),
+            ..Analysis::default()
+        };
         let mut span = None;
-        while let Some(record) = reader.next()? {
+        capture.play(|record| {
             if let Record::Clock { time_ns } = record {
                 span.get_or_insert((time_ns, time_ns)).1 = time_ns;
             }
             analysis.feed(record);
-        }
+        })?;
         analysis.require_node()?;
         let watch = span.map(|(from_ns, until_ns)| Watch {
             scope: analysis.assembler.scope.clone(),
@@ -45,7 +44,6 @@ impl Account {
         let mut report = analysis.conclude();
         report.keep_only_telling_exchanges();
         Ok(Self {
-            path: path.to_owned(),
             station,
             report,
             passages: analysis.sample.map(Sample::finish).unwrap_or_default(),

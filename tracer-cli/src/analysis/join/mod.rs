@@ -11,7 +11,6 @@ mod trail;
 mod witness;
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -19,6 +18,7 @@ pub(super) use passage::Sample;
 use rayon::prelude::{IntoParallelRefIterator, ParallelIterator};
 pub(super) use witness::Witness;
 
+use crate::capture::Recording;
 use crate::diagnose::{Atlas, Finding, explain_across, explain_duplicate};
 use crate::report::{ExchangeReport, Report};
 use account::Account;
@@ -36,22 +36,27 @@ struct Met {
 }
 
 /// Probes and checks are judged, and watches bear witness. With only watches, those are judged.
-pub fn join(captures: &[PathBuf]) -> Result<Report> {
+pub fn join(captures: &[impl Recording]) -> Result<Report> {
     ensure!(!captures.is_empty(), "there is no capture to join");
     let limit = (SAMPLE / captures.len()).max(MIN_SAMPLE);
     let accounts: Vec<_> = captures
         .par_iter()
-        .map(|path| Account::read(path, limit))
+        .map(|capture| Ok((capture, Account::read(capture, limit)?)))
         .collect();
     let mut accounts = accounts.into_iter().collect::<Result<Vec<_>>>()?;
     let mut seen = HashSet::new();
-    accounts.retain(|account| seen.insert(account.station.capture_id()));
+    // The files of one watch can share their reading of the node, and differ only in their times.
+    accounts.retain(|(_, Account { station, .. })| {
+        let from_ns = station.watch.as_ref().map(|watch| watch.from_ns);
+        seen.insert((station.capture_id(), from_ns))
+    });
+    let (captures, mut accounts): (Vec<_>, Vec<_>) = accounts.into_iter().unzip();
     let has_probes = accounts.iter().any(|one| !one.station.question.watch);
     let judged: Vec<_> = (0..accounts.len())
         .filter(|&index| accounts[index].station.question.watch != has_probes)
         .collect();
 
-    let witnesses = hear_witnesses(&mut accounts, &judged)?;
+    let witnesses = hear_witnesses(&captures, &mut accounts, &judged)?;
     let atlas = Atlas::new(accounts.iter().map(|account| &account.station));
     let sighting = |account: usize, passage| Sighting {
         account,
@@ -82,7 +87,11 @@ pub fn join(captures: &[PathBuf]) -> Result<Report> {
     Ok(summary::of(&accounts, &judged, met, example, &atlas))
 }
 
-fn hear_witnesses(accounts: &mut [Account], judged: &[usize]) -> Result<Vec<(usize, Witness)>> {
+fn hear_witnesses(
+    captures: &[&impl Recording],
+    accounts: &mut [Account],
+    judged: &[usize],
+) -> Result<Vec<(usize, Witness)>> {
     let passages = judged.iter().flat_map(|&index| &accounts[index].passages);
     let wanted: Arc<HashSet<_>> = Arc::new(
         passages
@@ -93,11 +102,11 @@ fn hear_witnesses(accounts: &mut [Account], judged: &[usize]) -> Result<Vec<(usi
         .filter(|&index| accounts[index].station.watch.is_some() && !wanted.is_empty())
         .collect();
     let read = |&index: &usize| {
-        let path = &accounts[index].path;
-        let witness = Witness::read(path, wanted.clone());
+        let capture = captures[index];
+        let witness = Witness::read(capture, wanted.clone());
         Ok((
             index,
-            witness.with_context(|| format!("cannot read {} a second time", path.display()))?,
+            witness.with_context(|| format!("cannot read {} a second time", capture.name()))?,
         ))
     };
     let witnesses: Vec<_> = watches.par_iter().map(read).collect::<Result<_>>()?;

@@ -1,14 +1,13 @@
 //! The second reading of a watch: its part of the exchanges that other nodes ask about.
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 use super::passage::Passage;
 use crate::analysis::Analysis;
-use crate::capture::Reader;
+use crate::capture::Recording;
 use crate::diagnose::Case;
 use crate::journey::{Exchange, Mark};
 use crate::node::Node;
@@ -23,7 +22,7 @@ pub struct Witness {
 }
 
 impl Witness {
-    pub(super) fn read(path: &Path, wanted: Arc<HashSet<Mark>>) -> Result<Self> {
+    pub(super) fn read(capture: &impl Recording, wanted: Arc<HashSet<Mark>>) -> Result<Self> {
         let mut analysis = Analysis {
             witness: Some(Self {
                 wanted,
@@ -32,10 +31,7 @@ impl Witness {
             }),
             ..Analysis::default()
         };
-        let mut reader = Reader::open(path)?;
-        while let Some(record) = reader.next()? {
-            analysis.feed(record);
-        }
+        capture.play(|record| drop(analysis.feed(record)))?;
         let (node, baseline) = (analysis.node.clone(), analysis.baseline());
         let mut witness = analysis
             .witness
