@@ -3,9 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::machine::{Machine, Register};
-use super::uapi::{masq, nat, redir, tproxy};
+use super::operand::Operand;
+use super::sets::Member;
+use super::uapi::{masq, nat, redir, set, tproxy};
 use crate::net::{Family, address_from};
-use crate::netfilter::condition::Condition;
+use crate::netfilter::condition::{Condition, Field};
 use crate::netfilter::model::Step;
 use crate::netfilter::piece::{Piece, flag_names};
 use crate::netfilter::wire::{Attributes, big_endian};
@@ -13,17 +15,17 @@ use crate::netfilter::wire::{Attributes, big_endian};
 const MAPS_PREFIX: u32 = 0x40;
 
 impl Machine<'_, '_> {
-    pub fn nat(&self, data: Attributes) -> Option<Piece> {
+    pub fn nat(&mut self, data: Attributes) -> Option<Piece> {
         let is_dnat = data.number(nat::TYPE)? == 1;
         let family = Family::from_number(data.number(nat::FAMILY)? as u8)?;
         let flags = data.number(nat::FLAGS).unwrap_or(0);
         let (address, port) = (data.number(nat::ADDRESS), data.number(nat::PORT));
         let mut text = String::from(if is_dnat { "dnat" } else { "snat" });
         let targets = if let Some(Register::Mapped { key, set }) =
-            address.and_then(|register| self.register(register))
+            address.and_then(|register| self.register(register).cloned())
         {
             let address_len = if family == Family::Ip6 { 16 } else { 4 };
-            let members = &self.sets.get(set)?.members;
+            let members = &self.sets.get(&set)?.members;
             let has_ports = members
                 .iter()
                 .any(|member| member.value.is_some_and(|value| value.len() > address_len));
@@ -31,17 +33,17 @@ impl Machine<'_, '_> {
                 text += &format!(" {family}");
             }
             text += " to ";
-            text += &self.map_text(key, set, |value| match mapped_target(value, address_len) {
-                Some(target) if has_ports => format!("{} . {}", target.ip(), target.port()),
-                Some(target) => target.ip().to_string(),
-                None => "<range>".into(),
+            text += &self.map_text(&key, &set, |value| {
+                match mapped_target(value, address_len) {
+                    Some(target) if has_ports => format!("{} . {}", target.ip(), target.port()),
+                    Some(target) => target.ip().to_string(),
+                    None => "<range>".into(),
+                }
             });
-            let targets = members
-                .iter()
-                .map(|member| mapped_target(member.value?, address_len));
-            targets
-                .collect::<Option<Vec<_>>>()
-                .filter(|_| has_ports == port.is_some())
+            let is_plain = is_dnat && has_ports == port.is_some() && flags & MAPS_PREFIX == 0;
+            is_plain
+                .then(|| self.targets_in_map(&key, &set, address_len))
+                .flatten()
         } else {
             if address.is_some() && self.family == Family::Inet {
                 text += &format!(" {family}");
@@ -66,6 +68,40 @@ impl Machine<'_, '_> {
                 Step::Snat
             }],
         ))
+    }
+
+    /// `None` where that depends on the Service, since others may share the map. Each of its
+    /// elements is then given its own target.
+    fn targets_in_map(
+        &mut self,
+        key: &[Operand],
+        name: &str,
+        address_len: usize,
+    ) -> Option<Vec<SocketAddr>> {
+        let map = self.sets.get(name)?;
+        let target = |member: &Member| mapped_target(member.value?, address_len);
+        if let [
+            number @ Operand {
+                choices: Some(choices),
+                ..
+            },
+        ] = key
+        {
+            let is_drawn = |member: &&Member| {
+                let ends = number.number(member.first).zip(number.number(&member.last));
+                ends.is_none_or(|(first, last)| first < choices.end && last >= choices.start)
+            };
+            return map.members.iter().filter(is_drawn).map(target).collect();
+        }
+        let names_a_service =
+            |part: &Operand| matches!(part.field, Field::Destination | Field::DestinationPort);
+        if map.flags & set::IS_ANONYMOUS != 0 && !key.iter().any(names_a_service) {
+            return map.members.iter().map(target).collect();
+        }
+        self.sets.give_verdicts(name, |member| {
+            Step::Dnat(target(member).into_iter().collect())
+        });
+        None
     }
 
     pub fn masquerade(&self, data: Attributes) -> Piece {

@@ -93,6 +93,17 @@ impl<'a> Sets<'a> {
         true
     }
 
+    /// Says what each value of a kept map does to a packet, unless another rule has.
+    pub fn give_verdicts(&mut self, name: &str, verdict: impl Fn(&Member) -> Step) {
+        let Some((elements, raw)) = self.used.get_mut(name).zip(self.raw.get(name)) else {
+            return;
+        };
+        let pairs = elements.iter_mut().zip(&raw.members);
+        for (element, member) in pairs.take_while(|(element, _)| element.verdict.is_none()) {
+            element.verdict = Some(verdict(member));
+        }
+    }
+
     pub fn into_used(self) -> BTreeMap<String, Vec<Element>> {
         self.used
     }

@@ -4,6 +4,7 @@
 //! optional. Only names come from comments and chain names. kube-proxy's entry chains are known
 //! by name, so another Service proxy is not seen at all.
 
+mod endpoints;
 mod interest;
 mod iptables;
 mod nftables;

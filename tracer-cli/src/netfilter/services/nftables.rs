@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::ProxyMode;
+use super::endpoints::Endpoints;
 use super::reading::{Key, Port, Reading};
 use super::shape::{self, Label, NodePortScope};
 use crate::netfilter::condition::{Field, Pattern};
@@ -24,6 +25,7 @@ pub fn read(table: &Table) -> Option<Reading> {
         .flat_map(Pattern::networks)
         .map(|host| host.addr())
         .collect();
+    let mut endpoints = Endpoints::in_table(table);
     for map in [
         "service-ips",
         NODE_PORTS,
@@ -42,7 +44,7 @@ pub fn read(table: &Table) -> Option<Reading> {
                 Port {
                     label: label(element),
                     is_external: is_unlisted || chain.starts_with("external-"),
-                    endpoints: shape::endpoints(table, verdict),
+                    endpoints: endpoints.of(key, verdict),
                     refusal: shape::refusal(table, verdict),
                 },
             );

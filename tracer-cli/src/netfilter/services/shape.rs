@@ -68,23 +68,14 @@ pub fn refusal(table: &Table, verdict: &Step) -> Option<Refusal> {
     }
 }
 
-/// Every DNAT target that `verdict` can lead to.
+/// Every DNAT target that `verdict` can lead to in iptables, which has no maps.
 pub fn endpoints(table: &Table, verdict: &Step) -> Vec<SocketAddr> {
     let (mut found, mut visited) = (Vec::new(), HashSet::new());
     let mut pending = vec![verdict];
     while let Some(step) = pending.pop() {
         match step {
             Step::Dnat(targets) => found.extend(targets),
-            Step::OneOf(verdicts) => pending.extend(verdicts),
-            Step::VerdictMap(_, set) if visited.insert(("set", set)) => {
-                pending.extend(
-                    table
-                        .elements_of(set)
-                        .iter()
-                        .filter_map(|element| element.verdict.as_ref()),
-                );
-            }
-            Step::Jump(chain) | Step::Goto(chain) if visited.insert(("chain", chain)) => {
+            Step::Jump(chain) | Step::Goto(chain) if visited.insert(chain) => {
                 pending.extend(table.rules_of(chain).iter().flat_map(|entry| &entry.steps));
             }
             _ => {}

@@ -183,3 +183,21 @@ fn ipvs_beside_another_mode_is_not_kube_proxys() {
         services("kube-proxy.nft")
     );
 }
+
+#[test]
+fn a_shared_map_gives_each_service_its_own_endpoints_or_none() {
+    assert_eq!(
+        listing(&services("shared-maps.nft")),
+        [
+            "-:- cluster 10.96.0.10:53/udp [10.244.1.2:53] None",
+            "-:- cluster 10.96.0.10:53/tcp [10.244.1.3:53] None",
+            "-:- cluster 10.96.0.20:80/tcp [10.244.1.5:8080, 10.244.2.5:8080] None",
+            "-:- cluster 10.96.0.21:80/tcp [10.244.1.6:8080] None",
+            "-:- cluster 10.96.0.22:80/tcp [10.244.3.2:80, 10.244.3.3:80] None",
+            "-:- cluster 10.96.0.23:80/tcp [] None",
+            "-:- cluster 10.96.0.24:80/tcp [10.244.5.1:80] None",
+            "-:- cluster 10.96.0.25:80/tcp [10.244.5.2:80] None",
+            "- ip 30080/tcp [] None",
+        ]
+    );
+}
