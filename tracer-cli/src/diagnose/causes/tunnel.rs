@@ -3,6 +3,7 @@
 use crate::capture::LossKind;
 use crate::diagnose::case::Case;
 use crate::diagnose::{Cause, Confidence, Finding};
+use crate::net::Protocol;
 
 pub const ANNOUNCE_AGAIN: &str = "The CNI's agents tell each other their tunnels' addresses. \
     Restart the agent on both nodes, so that it announces and learns them again.";
@@ -59,18 +60,41 @@ pub fn other_hosts_frame(case: &Case) -> Option<Finding> {
 
 pub fn bad_checksum(case: &Case) -> Option<Finding> {
     let outer = case.last()?.tunnel?;
-    case.loss()
-        .filter(|loss| loss.reason.as_deref() == Some("UDP_CSUM"))?;
+    let (loss, name, direction) = (case.loss()?, case.node.name(), case.direction());
+    let was_told = loss.reason.as_deref() == Some("UDP_CSUM");
+    // With no reason, UDP's drops pass for a full or a missing socket. But this one is there, and
+    // a tunnel's socket queues nothing.
+    let here = case.here()?;
+    let mut tunnels = here.links.iter().filter_map(|link| link.tunnel);
+    let is_inferred = loss.reason.is_none()
+        && matches!(loss.kind(), LossKind::SocketFull | LossKind::NoSocket)
+        && tunnels.any(|tunnel| tunnel.port == outer.destination.port())
+        && here.socket_for(Protocol::Udp, outer.destination).is_some();
+    if !was_told && !is_inferred {
+        return None;
+    }
     let sender = outer.source.ip();
+    let because = if was_told {
+        "because"
+    } else {
+        "most likely because"
+    };
     let summary = format!(
-        "{} dropped the tunnel packet carrying the {}, because its outer UDP checksum was wrong.",
-        case.node.name(),
-        case.direction()
+        "{name} dropped the tunnel packet carrying the {direction}, {because} its outer UDP \
+         checksum was wrong."
     );
+    let inference = is_inferred.then(|| {
+        format!(
+            "It was dropped {loss}, with no reason given. Little but a checksum or an IPsec policy \
+             stops a tunnel packet there; `nstat -az | grep InCsumErrors` on {name} counts the first."
+        )
+    });
     let finding = case
         .finding(Cause::TunnelBadChecksum, summary)
+        .likely_unless(was_told)
         .about(sender)
-        .evidence([format!("The packet was {outer}.")]);
+        .evidence([format!("The packet was {outer}.")])
+        .evidence(inference);
     Some(finding.fix(format!(
         "This is usually checksum offload on the sender. On the node at {sender}, run \
          `ethtool -K DEVICE tx-checksum-ip-generic off` for its tunnel device. If that does not \
