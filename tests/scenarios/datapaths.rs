@@ -23,6 +23,10 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::broken(BPF_DROP, tc_program_drops_the_request).routed(),
         Scenario::broken(BPF_DROP, xdp_program_drops_the_reply).remote_backend(),
+        Scenario::broken(BPF_DROP, netkit_program_drops_the_request)
+            .routed()
+            .once()
+            .only_on_linux("6.12"),
         Scenario::broken("firewall-drop", tc_program_passes_and_a_rule_drops).resembles(BPF_DROP),
         Scenario::healthy(socket_balancer_replaces_kube_proxy)
             .once()
@@ -80,6 +84,34 @@ fn xdp_program_drops_the_reply(lab: &mut Lab) -> Result<()> {
     let report = lab.diagnose(&lab.dns())?;
     report.finding_has(&[("place.interface", UPLINK), ("place.direction", "reply")])?;
     report.finding_mentions(name)
+}
+
+/// As under Cilium. Both ends' programs are attached through the node's end.
+fn netkit_program_drops_the_request(lab: &mut Lab) -> Result<()> {
+    let (device, pid, address) = (&lab.client.veth, lab.client.pid, lab.client.ip());
+    lab.node.configure(&format!(
+        "link delete {device}
+         link add {device} up type netkit
+         link set nk0 netns {pid}
+         route add {address} dev {device}"
+    ))?;
+    lab.client.configure(&format!(
+        "link set nk0 up\naddress add {address} dev nk0\nroute add default dev nk0"
+    ))?;
+    let attach = |kind, name, verdict| {
+        let program = Program::load(
+            kind,
+            name,
+            &[Instruction::set(0, verdict), Instruction::EXIT],
+        )?;
+        lab.node.enter(|| program.attach_to_device(device))
+    };
+    let _passing = attach(Kind::NETKIT_PRIMARY, "to_pod", TC_PASS)?;
+    lab.dns().wait_until_it_works()?;
+    let _dropping = attach(Kind::NETKIT_PEER, "from_pod", TC_DROP)?;
+    let report = lab.diagnose(&lab.dns())?;
+    report.finding_has(&[("place.interface", device), ("confidence", "proven")])?;
+    report.finding_mentions("The netkit/peer program from_pod")
 }
 
 fn tc_program_passes_and_a_rule_drops(lab: &mut Lab) -> Result<()> {

@@ -1,16 +1,21 @@
 //! Kernels that offer less: each facility is withheld in turn.
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use lab::cluster::{Lab, WEB};
+use lab::host::Host;
 use lab::judge::CAPTURE;
 use lab::nettrace::Nettrace;
 use lab::report::Report;
 use lab::sandbox::{bind, mount_new};
 use lab::scenario::Scenario;
 use lab::wiring::UPLINK;
+use nix::mount::umount;
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::personality::{self, Persona};
+use nix::sys::resource::Resource;
 
 use crate::overload::{end, watch};
 use crate::turmoil::capture_mentions;
@@ -29,12 +34,16 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken("firewall-drop", no_drop_reasons_and_a_rule),
         Scenario::broken("no-listener", no_drop_reasons_and_no_listener),
         Scenario::broken("firewall-drop", no_symbols_and_a_rule),
+        Scenario::healthy(far_end_of_a_veth_is_out_of_reach).once(),
         Scenario::healthy(release_is_oddly_named).once(),
         Scenario::broken("firewall-drop", no_module_btf_and_a_rule).in_guests_only(),
         Scenario::custom(conntrack_btf_comes_during_a_watch).once(),
         Scenario::healthy(no_jit_compiler)
             .in_each_guest_too()
             .with_the_guest_as_node(),
+        Scenario::custom(locked_memory_is_limited)
+            .once()
+            .only_on_linux("5.10"),
         Scenario::broken("no-endpoints", lockdown_and_no_endpoints).in_guests_only(),
     ]
 }
@@ -84,12 +93,16 @@ fn btf_without(name: &str) -> Result<Vec<u8>> {
 }
 
 /// The kernel's BTF then reads as Linux 5.10's does.
-fn diagnose_without_drop_reasons(lab: &Lab) -> Result<Report> {
+pub fn withhold_drop_reasons(node: &Host) -> Result<()> {
     let btf = btf_without("skb_drop_reason")?;
-    lab.node.enter(|| {
+    node.enter(|| {
         fs::write("/var/lib/vmlinux", &btf)?;
         bind("/var/lib/vmlinux", BTF)
-    })?;
+    })
+}
+
+fn diagnose_without_drop_reasons(lab: &Lab) -> Result<Report> {
+    withhold_drop_reasons(&lab.node)?;
     let report = lab.diagnose(&lab.dns())?;
     report.has("visibility.tracepoints", true)?;
     report.mentions("visibility.gaps", "reason")?;
@@ -124,6 +137,28 @@ fn no_symbols_and_a_rule(lab: &mut Lab) -> Result<()> {
         "tracepoints need no symbols"
     );
     report.finding_has(&[("rule.chain", &chain), ("place.direction", "reply")])
+}
+
+/// Only an open file holds its namespace, so no privilege would help.
+fn far_end_of_a_veth_is_out_of_reach(lab: &mut Lab) -> Result<()> {
+    let _held = lab.node.enter(|| {
+        unshare(CloneFlags::CLONE_NEWNET)?;
+        let pair = format!(
+            "link add far type veth peer name near netns {}",
+            lab.node.pid
+        );
+        ensure!(Command::new("ip").args(pair.split(' ')).status()?.success());
+        Ok(fs::File::open("/proc/thread-self/ns/net")?)
+    })?;
+    let report = lab.diagnose(&lab.dns())?;
+    report.mentions("notes", "such as near")?;
+    ensure!(
+        ["hostPID", "CAP_"]
+            .iter()
+            .all(|word| report.mentions("notes", word).is_err()),
+        "a privilege is blamed"
+    );
+    Ok(())
 }
 
 /// This personality makes the kernel call itself 2.6.
@@ -181,14 +216,23 @@ fn no_jit_compiler(lab: &mut Lab) -> Result<()> {
     report.mentions("visibility.gaps", "JIT").map(drop)
 }
 
+/// As in a pod under stock containerd.
+fn locked_memory_is_limited(lab: &mut Lab) -> Result<()> {
+    const CAP_SYS_RESOURCE: u64 = 24;
+    Nettrace::on(&lab.node, "dns --watch --duration 1s")
+        .limited(Resource::RLIMIT_MEMLOCK, 64 << 10, 64 << 10)
+        .without_capability(CAP_SYS_RESOURCE)
+        .run()?
+        .refused_about("CAP_SYS_RESOURCE")
+}
+
 fn lockdown_and_no_endpoints(lab: &mut Lab) -> Result<()> {
     lab.edit_service(WEB, |service| service.endpoints.clear())?;
     lab.node.enter(|| {
         mount_new("securityfs", "/sys/kernel/security")?;
-        Ok(fs::write(
-            "/sys/kernel/security/lockdown",
-            "confidentiality",
-        )?)
+        fs::write("/sys/kernel/security/lockdown", "confidentiality")?;
+        // The agent's pod has no securityfs to say so.
+        Ok(umount("/sys/kernel/security")?)
     })?;
     diagnose_without_ebpf(lab, "lockdown")?.finding_mentions(WEB)
 }

@@ -6,6 +6,7 @@ use lab::scenario::Scenario;
 use lab::wiring::{TUNNEL, TUNNEL_PORT, UPLINK, tunnel_mac};
 
 use crate::across::{UNDERLAY, check_round_trip};
+use crate::restricted::withhold_drop_reasons;
 
 const STALE_MAC: &str = "tunnel-stale-mac";
 const BAD_CHECKSUM: &str = "tunnel-bad-checksum";
@@ -19,8 +20,11 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken(STALE_MAC, peer_changed_its_mac).resembles(UNDERLAY),
         Scenario::broken(STALE_MAC, node_changed_its_mac),
         Scenario::broken(BAD_CHECKSUM, checksum_is_damaged_on_the_way),
+        Scenario::broken(BAD_CHECKSUM, checksum_is_damaged_and_no_reason_given),
         Scenario::broken(WRONG_PEER, tunnel_leads_to_another_machine).resembles(UNDERLAY),
         Scenario::broken("packet-dropped", peer_has_no_tunnel).resembles(UNDERLAY),
+        Scenario::broken("packet-dropped", peers_tunnel_is_down_and_no_reason_given)
+            .resembles(BAD_CHECKSUM),
         Scenario::broken("route-missing", peer_has_no_route_back).resembles(UNDERLAY),
     ];
     let others = [
@@ -87,6 +91,12 @@ fn checksum_is_damaged_on_the_way(lab: &mut Lab) -> Result<()> {
     report.finding_has(&[("place.node", &lab.peer.hostname)])
 }
 
+fn checksum_is_damaged_and_no_reason_given(lab: &mut Lab) -> Result<()> {
+    withhold_drop_reasons(&lab.peer)?;
+    checksum_is_damaged_on_the_way(lab)?;
+    lab.join()?.finding_has(&[("confidence", "likely")])
+}
+
 /// The switch floods the unknown MAC address, so the peer overhears a packet that is not for it.
 fn tunnel_leads_to_another_machine(lab: &mut Lab) -> Result<()> {
     let (mac, wrong) = (tunnel_mac(PEER), lab.plan.lan(lab.family(), 0, 77));
@@ -107,6 +117,12 @@ fn peer_has_no_tunnel(lab: &mut Lab) -> Result<()> {
     let report = lab.diagnose_across(&lab.dns(), "dns")?;
     report.mentions("findings.0.summary", TUNNEL_PORT)?;
     report.finding_has(&[("place.node", &lab.peer.hostname)])
+}
+
+fn peers_tunnel_is_down_and_no_reason_given(lab: &mut Lab) -> Result<()> {
+    withhold_drop_reasons(&lab.peer)?;
+    lab.peer.configure(&format!("link set {TUNNEL} down"))?;
+    lab.diagnose_across(&lab.dns(), "dns").map(drop)
 }
 
 fn peer_has_no_route_back(lab: &mut Lab) -> Result<()> {

@@ -19,6 +19,8 @@ pub struct Kind(u32, u32);
 impl Kind {
     pub const TC: Self = Self(3, 0);
     pub const XDP: Self = Self(6, 0);
+    pub const NETKIT_PRIMARY: Self = Self(3, 54);
+    pub const NETKIT_PEER: Self = Self(3, 55);
     pub const CONNECT4: Self = Self(18, 10);
 }
 
@@ -95,13 +97,20 @@ impl Program {
 
     /// The program stays attached until the result is dropped, or this process dies.
     pub fn attach_to_cgroup(&self, cgroup: &File) -> Result<OwnedFd> {
+        self.attach(cgroup.as_raw_fd().to_ne_bytes())
+    }
+
+    /// The same, for a device in the calling thread's namespace.
+    pub fn attach_to_device(&self, name: &str) -> Result<OwnedFd> {
+        self.attach(nix::net::if_::if_nametoindex(name)?.to_ne_bytes())
+    }
+
+    fn attach(&self, target: [u8; 4]) -> Result<OwnedFd> {
         let attributes = Attributes::new()
             .put(0, &self.descriptor.as_raw_fd().to_ne_bytes())
-            .put(4, &cgroup.as_raw_fd().to_ne_bytes())
+            .put(4, &target)
             .put(8, &self.kind.1.to_ne_bytes());
-        attributes
-            .open(LINK_CREATE)
-            .context("attaching to a cgroup")
+        attributes.open(LINK_CREATE).context("attaching a program")
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use libtest_mimic::{Arguments, Failed, Trial};
 
-use crate::machine::{is_guest, is_old_guest};
+use crate::machine::{is_guest, is_linux, is_old_guest};
 use crate::plan::{Family, hash};
 use crate::proxy::Mode;
 use crate::sandbox;
@@ -89,7 +89,7 @@ fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
         (true, false) => full || (*venue != Venue::Native && !is_the_other_guests),
         (true, true) => full || scenario.in_old_guests,
     };
-    if !runs_here {
+    if !runs_here || !scenario.guest_series.is_none_or(is_linux) {
         return Vec::new();
     }
     let variant = |mode, family| Variant {

@@ -54,6 +54,11 @@ pub fn is_old_guest() -> bool {
     is_guest() && !Path::new("/sys/kernel/btf/overlay").exists()
 }
 
+pub fn is_linux(series: &str) -> bool {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    release.starts_with(&format!("{series}."))
+}
+
 pub fn has_bridge_netfilter() -> bool {
     Path::new("/proc/sys/net/bridge").exists()
 }

@@ -6,6 +6,8 @@ use std::process::{Child, Command, Output, Stdio};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -59,6 +61,23 @@ impl Nettrace {
 
     pub fn as_nobody(self) -> Self {
         self.adjusted(|command| command.uid(NOBODY).gid(NOBODY))
+    }
+
+    pub fn limited(self, resource: Resource, soft: u64, hard: u64) -> Self {
+        let limit = move || Ok(setrlimit(resource, soft, hard)?);
+        // SAFETY: `setrlimit` is one system call, which is safe between fork and exec.
+        self.adjusted(|command| unsafe { command.pre_exec(limit) })
+    }
+
+    /// Takes away the capability with this number, as a pod's `securityContext` does.
+    pub fn without_capability(self, number: libc::c_ulong) -> Self {
+        // SAFETY: this `prctl` takes no pointer, and is safe between fork and exec.
+        self.adjusted(|command| unsafe {
+            command.pre_exec(move || {
+                Errno::result(libc::prctl(libc::PR_CAPBSET_DROP, number))?;
+                Ok(())
+            })
+        })
     }
 
     pub fn adjusted(mut self, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {

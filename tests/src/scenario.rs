@@ -44,6 +44,7 @@ pub struct Scenario {
     pub(crate) exhaustive: bool,
     pub(crate) in_old_guests: bool,
     pub(crate) in_each_guest: bool,
+    pub(crate) guest_series: Option<&'static str>,
     shape: Shape,
     body: Box<dyn Body>,
 }
@@ -61,6 +62,7 @@ impl Scenario {
             exhaustive: false,
             in_old_guests: false,
             in_each_guest: false,
+            guest_series: None,
             shape: Shape::default(),
             body: Box::new(body),
         }
@@ -165,6 +167,12 @@ impl Scenario {
     pub fn in_guests_only(mut self) -> Self {
         self.venue = Venue::Guests;
         self
+    }
+
+    /// For what only one of the guests' kernels has, such as `6.12`.
+    pub fn only_on_linux(mut self, series: &'static str) -> Self {
+        self.guest_series = Some(series);
+        self.in_old_guests_too().in_guests_only()
     }
 
     fn with_status(mut self, statuses: &'static [&'static str]) -> Self {

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use nix::sys::resource::Resource;
 use output::Output;
 
 const EXAMPLES: &str = "Examples:
@@ -64,6 +65,7 @@ pub fn run() -> ExitCode {
             .filter_level(log::LevelFilter::Debug)
             .init();
     }
+    crate::platform::raise_to_the_hard_limit(Resource::RLIMIT_NOFILE);
     execute(command, &output).unwrap_or_else(|error| output::fail(&error))
 }
 

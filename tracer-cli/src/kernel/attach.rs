@@ -69,26 +69,29 @@ pub fn has_function_probes() -> bool {
     std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists()
 }
 
-/// Where there are no function probes, one more tracepoint stands in for those on sockets.
+/// Where there are no function probes, one more tracepoint stands in for those on sockets. An
+/// error says why a kernel that has them did not take them.
 pub fn deep_probes(
     probes: &mut Ebpf,
     types: Option<&Btf>,
     known: FunctionProbes,
-) -> FunctionProbes {
-    if !has_function_probes() || !attempt(RELAY, || relay(probes)) || !hooks(probes, types) {
+) -> Result<FunctionProbes> {
+    let outcome = has_function_probes().then(|| relay(probes).and_then(|()| hooks(probes, types)));
+    if !matches!(outcome, Some(Ok(()))) {
         attempt("nt_consume", || {
             raw_tracepoint(probes, "nt_consume", "consume_skb")
         });
-        return FunctionProbes::default();
+        let outcome = outcome.transpose().map(|_| FunctionProbes::default());
+        return outcome.inspect_err(|error| log::debug!("no function probes: {error:?}"));
     }
     for (program, functions) in FUNCTIONS {
         kprobes(probes, program, functions);
     }
-    FunctionProbes {
+    Ok(FunctionProbes {
         hooks: true,
         legacy_tables: known.legacy_tables && kprobes(probes, "nt_legacy_table", &LEGACY_FUNCTIONS),
         rules: known.rules && kprobes(probes, "nt_rule", &["__nft_trace_packet"]),
-    }
+    })
 }
 
 /// Unloads every program but those in `kept`. Each waits for the kernel, so they do it together.
@@ -134,13 +137,16 @@ fn relay(probes: &mut Ebpf) -> Result<()> {
     }
     // In Linux 6.12's interpreter, a tail call to a program with a larger stack crashes the kernel.
     // Once this one is in its slot, the kernel refuses any caller that is not compiled too.
-    ensure!(program.info()?.size_jitted() > 0, "the JIT compiler is off");
+    ensure!(
+        program.info()?.size_jitted() > 0,
+        "the eBPF JIT compiler is off"
+    );
     let descriptor = program.fd()?.try_clone()?;
     let slot = probes.map_mut("RELAY").context("no map RELAY")?;
     Ok(ProgramArray::try_from(slot)?.set(0, &descriptor, 0)?)
 }
 
-fn hooks(probes: &mut Ebpf, types: Option<&Btf>) -> bool {
+fn hooks(probes: &mut Ebpf, types: Option<&Btf>) -> Result<()> {
     let types = || types.context("aya cannot read this kernel's BTF");
     let has_entry = attempt("nt_hook_enter", || {
         let program: &mut FEntry = program(probes, "nt_hook_enter")?;
@@ -148,14 +154,17 @@ fn hooks(probes: &mut Ebpf, types: Option<&Btf>) -> bool {
         Ok(program.attach()?)
     });
     if !has_entry {
-        return kprobes(probes, "nt_hook_kprobe", &[HOOKS]);
+        let program: &mut KProbe = program(probes, "nt_hook_kprobe")?;
+        program.load()?;
+        program.attach(HOOKS, 0)?;
+        return Ok(());
     }
     attempt("nt_hook_exit", || {
         let program: &mut FExit = program(probes, "nt_hook_exit")?;
         program.load(HOOKS, types()?)?;
         Ok(program.attach()?)
     });
-    true
+    Ok(())
 }
 
 fn program<'a, P>(probes: &'a mut Ebpf, name: &str) -> Result<&'a mut P>

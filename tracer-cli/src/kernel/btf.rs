@@ -122,10 +122,22 @@ impl<'base> Btf<'base> {
     }
 
     pub fn enum_names(&self, name: &str) -> Option<HashMap<u32, String>> {
-        let variants = self.find(kind::ENUM, name)?.items.chunks_exact(8);
-        variants
-            .map(|variant| Some((word(variant, 1)?, self.text(word(variant, 0)?)?.into())))
-            .collect()
+        let variants = self.variants(self.find(kind::ENUM, name)?);
+        Some(variants.map(|(value, name)| (value, name.into())).collect())
+    }
+
+    /// Of a module, only its own.
+    pub fn variants_of_enums_ending(&self, ending: &str) -> impl Iterator<Item = (u32, &str)> {
+        let types = self.starts.iter().filter_map(|start| self.at(*start));
+        types
+            .filter(|found| found.kind() == kind::ENUM)
+            .filter(move |found| self.text(found.name).is_some_and(|it| it.ends_with(ending)))
+            .flat_map(|found| self.variants(found))
+    }
+
+    fn variants<'a>(&'a self, of: Type<'a>) -> impl Iterator<Item = (u32, &'a str)> {
+        let variants = of.items.chunks_exact(8);
+        variants.filter_map(|variant| Some((word(variant, 1)?, self.text(word(variant, 0)?)?)))
     }
 
     /// The index of the function's first argument that points to the named struct.
@@ -251,7 +263,7 @@ impl Structure<'_> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
     fn blob(types: &[u32], strings: &str) -> Bytes {
@@ -262,6 +274,23 @@ mod tests {
             .chain(types)
             .flat_map(|word| word.to_ne_bytes());
         words.chain(strings.bytes()).collect()
+    }
+
+    pub fn enums(enums: &[(&str, &[(&str, u32)])]) -> Btf<'static> {
+        let (mut types, mut strings) = (Vec::new(), String::from("\0"));
+        let mut place = |name: &str| {
+            strings += &format!("{name}\0");
+            (strings.len() - name.len() - 1) as u32
+        };
+        for (name, variants) in enums {
+            types.extend([place(name), kind::ENUM << 24 | variants.len() as u32, 4]);
+            types.extend(
+                variants
+                    .iter()
+                    .flat_map(|(name, value)| [place(name), *value]),
+            );
+        }
+        Btf::parse(blob(&types, &strings), None).unwrap()
     }
 
     /// `struct outer { int a; union { int b; }; }`

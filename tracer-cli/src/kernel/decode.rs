@@ -1,11 +1,11 @@
 //! Turns the probes' raw events into ones that mean the same on any machine.
 
-use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use tracer_common::event::{self as raw, point};
 use tracer_common::filter::Endpoint;
 
+use super::drop_reasons::DropReasons;
 use super::symbols::Symbols;
 use crate::capture::{Event, Headers, Loss, Point, RuleStep, Tracking};
 use crate::net::{Direction, Family, Hook, Tuple};
@@ -13,7 +13,7 @@ use crate::netfilter::{ConntrackState, Verdict};
 use crate::netlink::c_string;
 
 pub struct Decoder {
-    pub drop_reasons: HashMap<u32, String>,
+    pub drop_reasons: DropReasons,
     pub symbols: Symbols,
 }
 
@@ -91,12 +91,8 @@ impl Decoder {
     }
 
     fn loss(&self, raw: &raw::Event) -> Loss {
-        let reason = self.drop_reasons.get(&raw.code);
-        let reason = reason.map(|name| name.trim_start_matches("SKB_DROP_REASON_"));
         Loss {
-            reason: reason
-                .filter(|name| *name != "NOT_SPECIFIED")
-                .map(str::to_owned),
+            reason: self.drop_reasons.name(raw.code),
             function: self.function(raw),
             route_device: raw.route_device,
             mark: raw.mark,

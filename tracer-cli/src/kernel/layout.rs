@@ -1,12 +1,17 @@
 //! Fills in the probes' [`Layout`] from the running kernel and its modules.
 
-use std::collections::HashMap;
+use std::path::Path;
+use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 use bytemuck::Zeroable;
 use tracer_common::layout::{ABSENT, Layout};
 
 use super::btf::Btf;
+use super::drop_reasons::DropReasons;
+use crate::platform::{shortage, unless_short};
+
+const TYPES: &str = "/sys/kernel/btf";
 
 /// Where `pt_regs` keeps the first five arguments.
 #[cfg(target_arch = "x86_64")]
@@ -16,8 +21,10 @@ const REGISTERS: [u32; 5] = [0, 8, 16, 24, 32];
 
 pub struct Kernel {
     pub layout: Layout,
-    /// Drop reasons are renumbered between releases, so only their names are stored.
-    pub drop_reasons: Option<HashMap<u32, String>>,
+    pub drop_reasons: DropReasons,
+    pub has_ring_buffers: bool,
+    /// Maps count against RLIMIT_MEMLOCK, as they did before Linux 5.11.
+    pub charges_locked_memory: bool,
     /// The id of `bpf_rdonly_cast`, which lets the probes read a packet with no helper call.
     pub cast_function: Option<u32>,
     pub knows_conntrack: bool,
@@ -27,10 +34,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn read() -> Result<Self> {
-        let vmlinux = read("vmlinux", None).context(
-            "this kernel has no usable BTF in /sys/kernel/btf/vmlinux; tracing needs one built \
-             with CONFIG_DEBUG_INFO_BTF",
-        )?;
+        let vmlinux = read_vmlinux()?;
         let mut layout = Layout {
             registers: REGISTERS,
             ..Layout::zeroed()
@@ -38,8 +42,13 @@ impl Kernel {
         packets(&vmlinux, &mut layout).context(
             "this kernel's BTF lacks a field of sk_buff or net_device that tracing needs",
         )?;
-        let drop_reasons = vmlinux.enum_names("skb_drop_reason");
-        layout.drop_reason_argument = if drop_reasons.is_some() { 2 } else { ABSENT };
+        let mut drop_reasons = DropReasons::of(&vmlinux);
+        for name in drop_reasons.modules() {
+            if let Some(module) = read_module(&name, &vmlinux)? {
+                drop_reasons.add_subsystems_in(&module);
+            }
+        }
+        layout.drop_reason_argument = if drop_reasons.are_given() { 2 } else { ABSENT };
 
         let helpers = vmlinux.enum_names("bpf_func_id").unwrap_or_default();
         layout.names_functions = helpers
@@ -54,19 +63,23 @@ impl Kernel {
         layout.bytes_type = cast.map_or(0, |(_, bytes_type)| bytes_type);
 
         let mut fill = |module, part: fn(&Btf, &mut Layout) -> Option<()>| {
-            let module = read(module, Some(&vmlinux)).ok();
-            part(module.as_ref().unwrap_or(&vmlinux), &mut layout).is_some()
+            let module = read_module(module, &vmlinux)?;
+            anyhow::Ok(part(module.as_ref().unwrap_or(&vmlinux), &mut layout).is_some())
         };
-        let knows_conntrack = fill("nf_conntrack", conntrack);
-        let knows_rules = fill("nf_tables", rules);
+        let knows_conntrack = fill("nf_conntrack", conntrack)?;
+        let knows_rules = fill("nf_tables", rules)?;
         let knows_legacy_tables =
-            fill("ip_tables", legacy_tables) || fill("ip6_tables", legacy_tables);
+            fill("ip_tables", legacy_tables)? || fill("ip6_tables", legacy_tables)?;
         if !knows_conntrack || layout.skb_nfct == ABSENT {
             layout.ct_status = ABSENT;
         }
         Ok(Self {
             layout,
             drop_reasons,
+            has_ring_buffers: helpers
+                .values()
+                .any(|name| name == "BPF_FUNC_ringbuf_output"),
+            charges_locked_memory: vmlinux.structure("bpf_map_memory").is_some(),
             cast_function: cast.map(|(function, _)| function),
             knows_conntrack,
             knows_rules,
@@ -81,11 +94,26 @@ impl Kernel {
     }
 }
 
-fn read<'base>(name: &str, base: Option<&'base Btf<'base>>) -> Result<Btf<'base>> {
-    Btf::parse(
-        std::fs::read(format!("/sys/kernel/btf/{name}"))?.into(),
-        base,
-    )
+fn read_vmlinux() -> Result<Btf<'static>> {
+    let path = format!("{TYPES}/vmlinux");
+    match fs::read(&path) {
+        Ok(bytes) => Btf::parse(bytes.into(), None)
+            .map_err(|error| anyhow!("nettrace cannot parse the BTF in {path}: {error}")),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            bail!(shortage(&error).unwrap_or(format!("cannot read the BTF in {path}: {error}")))
+        }
+        Err(_) if !Path::new("/sys/kernel").exists() => {
+            bail!("/sys is not mounted here, and tracing needs the BTF in {path}; mount it")
+        }
+        Err(_) => bail!(
+            "there is no BTF in {path}; tracing needs a kernel built with CONFIG_DEBUG_INFO_BTF"
+        ),
+    }
+}
+
+fn read_module<'base>(name: &str, vmlinux: &'base Btf<'base>) -> Result<Option<Btf<'base>>> {
+    let bytes = unless_short(fs::read(format!("{TYPES}/{name}")))?;
+    Ok(bytes.and_then(|bytes| Btf::parse(bytes.into(), Some(vmlinux)).ok()))
 }
 
 fn packets(btf: &Btf, layout: &mut Layout) -> Option<()> {

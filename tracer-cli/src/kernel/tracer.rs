@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use aya::maps::{Array, MapData, RingBuf};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
@@ -14,13 +14,16 @@ use super::counts::Counts;
 use super::decode::Decoder;
 use super::filter::{Following, Shared, take_map};
 use super::layout::Kernel;
-use super::object;
-use super::support::{explain_refusal, release_freed_memory};
+use super::support::release_freed_memory;
 use super::symbols::Symbols;
+use super::{object, refusal};
 use crate::capture::{Event, Missed, RuleTrace, Visibility};
+use crate::platform::{raise_to_the_hard_limit, require_spare_files};
 
 /// Under a flood the ring never empties, and signals and deadlines must still get their turn.
 const MAX_EVENTS_PER_READ: usize = 4096;
+/// For every map, program and link, with room to spare.
+const FILES_NEEDED: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -60,14 +63,25 @@ impl Programs {
         let types = attach::has_function_probes()
             .then(|| Btf::from_sys_fs().ok())
             .flatten();
-        offered(attach::deep_probes(&mut probes, types.as_ref(), self.known))
+        offered(attach::deep_probes(&mut probes, types.as_ref(), self.known).unwrap_or_default())
     }
 }
 
 impl Tracer {
     /// An error is one sentence with the cause and what to do.
     pub fn start(depth: Depth, ring_bytes: u32) -> Result<Self> {
+        // aya takes a feature that it could not test to be missing.
+        require_spare_files(FILES_NEEDED)?;
         let mut kernel = Kernel::read()?;
+        if kernel.charges_locked_memory {
+            raise_to_the_hard_limit(Resource::RLIMIT_MEMLOCK);
+            // If this fails and the limit matters, the refusal says so.
+            let _ = setrlimit(
+                Resource::RLIMIT_MEMLOCK,
+                libc::RLIM_INFINITY,
+                libc::RLIM_INFINITY,
+            );
+        }
         let mut loaded = Self::load(&kernel, depth, ring_bytes);
         // A kernel that has the cast may still refuse it, as it does with the JIT compiler off.
         if let Err(error) = &loaded
@@ -76,16 +90,10 @@ impl Tracer {
             log::debug!("the kernel refused the probes with casts: {error:?}");
             loaded = Self::load(&kernel, depth, ring_bytes);
         }
-        loaded.map_err(|error| explain_refusal(&error))
+        loaded.map_err(|error| anyhow!(refusal::explain(&error, &kernel)))
     }
 
     fn load(kernel: &Kernel, depth: Depth, ring_bytes: u32) -> Result<Self> {
-        // Before Linux 5.11 maps count against this limit. Later kernels load them regardless.
-        let _ = setrlimit(
-            Resource::RLIMIT_MEMLOCK,
-            libc::RLIM_INFINITY,
-            libc::RLIM_INFINITY,
-        );
         let had_types = has_conntrack_types();
         let is_debugging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_debugging { u8::MAX } else { 0 };
@@ -106,10 +114,11 @@ impl Tracer {
             rules: kernel.knows_rules,
             legacy_tables: kernel.knows_legacy_tables,
         };
-        let (function_probes, rule_trace) = offered(match depth {
+        let deep = match depth {
             Depth::Full => attach::deep_probes(&mut probes, types.as_ref(), known),
-            Depth::Tracepoints => FunctionProbes::default(),
-        });
+            Depth::Tracepoints => Ok(FunctionProbes::default()),
+        };
+        let (function_probes, rule_trace) = offered(deep.as_ref().copied().unwrap_or_default());
         drop(types);
         release_freed_memory();
         let ring = take_map(&mut probes, "EVENTS")?;
@@ -121,14 +130,14 @@ impl Tracer {
                 tracepoints: true,
                 function_probes,
                 rule_trace,
-                gaps: gaps(kernel, depth, function_probes),
+                gaps: gaps(kernel, function_probes, deep.err()),
             },
             events,
             counts: Counts::take(&mut probes, &essential)?,
             sampling: take_map(&mut probes, "SAMPLING")?,
             had_conntrack: kernel.knows_conntrack || had_types,
             decoder: Decoder {
-                drop_reasons: kernel.drop_reasons.clone().unwrap_or_default(),
+                drop_reasons: kernel.drop_reasons.clone(),
                 symbols: Symbols::default(),
             },
             logger: is_debugging
@@ -200,21 +209,19 @@ fn offered(attached: FunctionProbes) -> (bool, RuleTrace) {
     (attached.hooks, rule_trace)
 }
 
-fn gaps(kernel: &Kernel, depth: Depth, has_function_probes: bool) -> Vec<String> {
+fn gaps(kernel: &Kernel, has_function_probes: bool, refusal: Option<anyhow::Error>) -> Vec<String> {
+    let refusal = refusal.map(|error| {
+        format!(
+            "Function probes could not be used: {} (-vv shows more).",
+            error.root_cause()
+        )
+    });
     let gaps = [
-        (
-            depth == Depth::Full && attach::has_function_probes() && !has_function_probes,
-            "Function probes could not be used, as when the eBPF JIT compiler is off (-vv shows why).",
-        ),
         (
             has_function_probes
                 && !kernel.knows_rules
                 && std::path::Path::new("/sys/module/nf_tables").exists(),
             "There is no BTF for nf_tables, so function probes cannot trace its rules.",
-        ),
-        (
-            kernel.drop_reasons.is_none(),
-            "This kernel gives no drop reasons, so drops are told apart by function.",
         ),
         (
             kernel.layout.names_functions == 0 && !Symbols::are_visible(),
@@ -225,8 +232,9 @@ fn gaps(kernel: &Kernel, depth: Depth, has_function_probes: bool) -> Vec<String>
             "There is no BTF for conntrack, so a packet is not followed past masquerading.",
         ),
     ];
-    gaps.into_iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, gap)| gap.to_owned())
-        .collect()
+    let gaps = gaps
+        .into_iter()
+        .filter_map(|(applies, gap)| applies.then_some(gap));
+    let gaps = kernel.drop_reasons.gap().into_iter().chain(gaps);
+    refusal.into_iter().chain(gaps.map(str::to_owned)).collect()
 }

@@ -83,7 +83,7 @@ impl RuleTracer {
         if let Err(error) = outcome {
             self.may_add_tables = !self.tables.is_empty();
             self.problem = Some(format!(
-                "The kernel refused a temporary trace table ({error}), so some rules are inferred."
+                "A temporary trace table could not be added ({error}), so some rules are inferred."
             ));
         }
     }

@@ -150,6 +150,7 @@ fn trace_rules(session: &mut Session, scope: &Scope) {
 struct Resurvey {
     link_changes: Connection,
     is_wanted: bool,
+    has_failed: bool,
     allowed_from: Instant,
     running: Option<(Instant, JoinHandle<Result<Survey>>)>,
 }
@@ -161,12 +162,13 @@ impl Resurvey {
         Ok(Self {
             link_changes,
             is_wanted: false,
+            has_failed: false,
             allowed_from: Instant::now(),
             running: None,
         })
     }
 
-    async fn poll(&mut self, session: &Session) -> Option<Survey> {
+    async fn poll(&mut self, session: &mut Session) -> Option<Survey> {
         let mut have_links_changed = false;
         while let change = self.link_changes.receive(libc::MSG_DONTWAIT)
             && change.map_or_else(
@@ -184,11 +186,15 @@ impl Resurvey {
         if let Some((started, task)) = self.running.take_if(|(_, task)| task.is_finished()) {
             self.allowed_from = Instant::now()
                 + MIN_SURVEY_GAP.max(started.elapsed().saturating_sub(TICK) * SURVEY_SHARE);
-            return task
-                .await
-                .ok()?
-                .inspect_err(|error| log::debug!("{error:#}"))
-                .ok();
+            let outcome = task.await.ok()?;
+            if let Err(error) = &outcome
+                && !std::mem::replace(&mut self.has_failed, true)
+            {
+                session.note(format!(
+                    "Pods that came during the watch may be left out: {error:#}."
+                ));
+            }
+            return outcome.ok();
         }
         if self.running.is_none()
             && (self.is_wanted || session.analysis.wants_survey())

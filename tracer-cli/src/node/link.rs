@@ -14,6 +14,7 @@ use netlink_packet_route::link::{
 use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
 use serde::{Deserialize, Serialize};
 
+use super::netkit::Netkit;
 use super::netns::NetnsId;
 use super::programs::{Attachment, Program};
 use crate::netlink::Connection;
@@ -52,6 +53,9 @@ pub struct Link {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub peer_macs: BTreeMap<IpAddr, String>,
     pub programs: Vec<Program>,
+    /// On the primary end of a netkit pair.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub netkit: Option<Netkit>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -175,6 +179,9 @@ impl Link {
             LinkInfo::Data(InfoData::Bridge(settings)) => {
                 self.calls_iptables = settings.contains(&InfoBridge::NfCallIpTables(true));
                 self.calls_ip6tables = settings.contains(&InfoBridge::NfCallIp6Tables(true));
+            }
+            LinkInfo::Data(InfoData::Netkit(settings)) => {
+                self.netkit = Netkit::from_settings(&settings);
             }
             LinkInfo::Data(InfoData::Vxlan(settings)) => {
                 self.tunnel = settings.iter().find_map(|setting| match *setting {

@@ -8,6 +8,7 @@ pub mod kubernetes;
 mod link;
 pub mod modules;
 mod namespace;
+mod netkit;
 pub mod netns;
 mod pods;
 mod process;

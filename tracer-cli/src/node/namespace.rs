@@ -55,6 +55,9 @@ impl Namespace {
         for link in &mut self.links {
             link.programs
                 .extend(Program::in_traffic_control(&route, link));
+            if let Some(netkit) = &mut link.netkit {
+                netkit.list_programs(link.index);
+            }
         }
         self.sockets = crate::platform::sockets()
             .inspect_err(|error| log::debug!("sock_diag: {error}"))

@@ -1,11 +1,12 @@
 //! Handles on network namespaces. Only short-lived threads ever enter one.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crate::platform;
 
@@ -31,10 +32,17 @@ impl Netns {
         if !platform::is_namespace(&file)? {
             return Err(io::Error::other("it is not a namespace"));
         }
-        Ok(Self {
-            id: file.metadata()?.ino() as NetnsId,
-            file: Arc::new(file),
-        })
+        // Reading the node again must not take a second open file for each pod. The kernel reuses
+        // numbers, though never while the namespace is held, so this stays small and right.
+        static HELD: Mutex<BTreeMap<NetnsId, Weak<File>>> = Mutex::new(BTreeMap::new());
+        let id = file.metadata()?.ino() as NetnsId;
+        let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
+        let file = held
+            .get(&id)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| Arc::new(file));
+        held.insert(id, Arc::downgrade(&file));
+        Ok(Self { id, file })
     }
 
     /// A new, empty namespace, which ends with the last handle or socket on it.
@@ -68,4 +76,11 @@ pub fn on_a_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+#[cfg(all(test, target_os = "linux"))]
+#[test]
+fn handles_on_one_namespace_share_an_open_file() {
+    let [one, other] = [(); 2].map(|()| Netns::current().unwrap());
+    assert!(Arc::ptr_eq(&one.file, &other.file));
 }

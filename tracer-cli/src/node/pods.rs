@@ -9,17 +9,18 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use netlink_packet_core::{Emitable, Parseable};
 use netlink_packet_route::nsid::{NsidAttribute, NsidMessage};
 
 use super::files::Root;
-use super::kubernetes::{PodDirectory, ResolvConf};
+use super::kubernetes::{PodDirectory, ResolvConf, is_a_pods};
 use super::link::Link;
 use super::namespace::Namespace;
 use super::netns::{Netns, NetnsId, on_a_thread};
 use super::process::Process;
 use crate::netlink::Connection;
-use crate::platform::{self, abi};
+use crate::platform::{self, abi, unless_short};
 
 const NAMED_NAMESPACES: [&str; 4] = [
     "/run/netns",
@@ -36,30 +37,36 @@ pub struct Candidate<'a> {
     processes: Vec<&'a Process>,
 }
 
+/// Fails rather than leave one out for want of open files.
 pub fn candidates<'a>(
     processes: &'a [Process],
     extra: Option<&Netns>,
-) -> BTreeMap<NetnsId, Candidate<'a>> {
+) -> Result<BTreeMap<NetnsId, Candidate<'a>>> {
     let mut found = BTreeMap::new();
-    let files = NAMED_NAMESPACES
-        .iter()
-        .filter_map(|directory| fs::read_dir(directory).ok());
-    let named = files.flatten().flatten().filter_map(|file| {
-        Some((
-            Netns::open(&file.path()).ok()?,
-            file.file_name().into_string().ok(),
-        ))
-    });
-    for (netns, file_name) in named.chain(extra.map(|netns| (netns.clone(), None))) {
+    let mut add = |netns: Netns, file_name| {
         found.entry(netns.id).or_insert(Candidate {
             netns,
             file_name,
             processes: Vec::new(),
         });
+    };
+    for directory in NAMED_NAMESPACES {
+        let files = unless_short(fs::read_dir(directory))?;
+        for file in files.into_iter().flatten().flatten() {
+            if let Some(netns) = unless_short(Netns::open(&file.path()))? {
+                add(netns, file.file_name().into_string().ok());
+            }
+        }
+    }
+    if let Some(netns) = extra {
+        add(netns.clone(), None);
     }
     for process in processes {
         if !found.contains_key(&process.netns)
-            && let Ok(netns) = Netns::open(&PathBuf::from(format!("/proc/{}/ns/net", process.pid)))
+            && let Some(netns) = unless_short(Netns::open(&PathBuf::from(format!(
+                "/proc/{}/ns/net",
+                process.pid
+            ))))?
         {
             found.insert(
                 netns.id,
@@ -74,7 +81,17 @@ pub fn candidates<'a>(
             candidate.processes.push(process);
         }
     }
-    found
+    Ok(found)
+}
+
+/// What keeps this process from other processes' namespaces, if anything is seen to.
+pub fn obstacle() -> Option<&'static str> {
+    match fs::metadata("/proc/1/ns/net") {
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            Some("nettrace may not open other processes' namespaces, which takes CAP_SYS_PTRACE.")
+        }
+        _ => is_a_pods(&Root::of_process(1)).then_some("In a pod, nettrace needs hostPID."),
+    }
 }
 
 /// The number by which the connection's namespace knows `netns`, if it does.

@@ -19,6 +19,10 @@ use crate::net::Protocol;
 use crate::netfilter::{Conntrack, Interest, Ipvs, ProxyMode, Ruleset, missing_features};
 use crate::netlink::Connection;
 use crate::platform::abi::NETLINK_ROUTE;
+use crate::platform::require_spare_files;
+
+/// Many a reader takes what it cannot open to be absent, so none may run short of open files.
+const FILES_FOR_READING: usize = 16;
 
 /// What a run needs beyond the usual.
 #[derive(Clone, Default)]
@@ -61,6 +65,7 @@ impl Survey {
     }
 
     fn read(focus: &Focus) -> Result<Self> {
+        require_spare_files(FILES_FOR_READING)?;
         let (taken_ns, own) = (crate::kernel::now_ns(), Netns::current()?);
         // On a large node the rules take as long as all the rest.
         let interest = focus.interest.clone();
@@ -92,8 +97,8 @@ impl Survey {
             .ok()
             .map(|text| ResolvConf::parse(&text));
 
-        let pod_directories = pod_directories(&root);
-        let mut handles = add_pods(&mut node, &route, &processes, &pod_directories, focus);
+        let pod_directories = pod_directories(&root, node.kubernetes.kubelet.as_ref());
+        let mut handles = add_pods(&mut node, &route, &processes, &pod_directories, focus)?;
         handles.insert(own.id, own);
         let rules = rules
             .join()
@@ -142,7 +147,7 @@ fn add_pods(
     processes: &[Process],
     directories: &[PodDirectory],
     focus: &Focus,
-) -> HashMap<NetnsId, Netns> {
+) -> Result<HashMap<NetnsId, Netns>> {
     let mut handles = HashMap::new();
     let links = node
         .host
@@ -150,7 +155,9 @@ fn add_pods(
         .iter()
         .filter(|link| pods::may_lead_to_a_pod(&node.host, link));
     let mut unexplored: Vec<_> = links.cloned().collect();
-    for (id, candidate) in pods::candidates(processes, focus.netns.as_ref()) {
+    let candidates = pods::candidates(processes, focus.netns.as_ref())?;
+    require_spare_files(FILES_FOR_READING)?;
+    for (id, candidate) in candidates {
         let number = pods::local_number(route, &candidate.netns);
         let links: Vec<_> = unexplored
             .extract_if(.., |link| link.peer_namespace == number)
@@ -188,14 +195,14 @@ fn add_pods(
     }
     if let Some(first) = unexplored.first() {
         node.gaps.push(format!(
-            "Packets are not followed past {}, such as {}, whose other end cannot be opened from here. \
-             In a pod, nettrace needs hostPID.",
+            "Packets are not followed past {}, such as {}, whose other end cannot be opened from here.{}",
             crate::diagnose::count(unexplored.len(), "veth"),
-            first.name
+            first.name,
+            pods::obstacle().map(|why| format!(" {why}")).unwrap_or_default()
         ));
     }
     node.pods.sort_by(|one, other| one.name.cmp(&other.name));
-    handles
+    Ok(handles)
 }
 
 /// The mode that kube-proxy is trying to run in. Rules that it did write prove that mode to work.

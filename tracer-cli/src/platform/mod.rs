@@ -8,10 +8,12 @@ pub mod abi;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere/mod.rs")]
 mod here;
+mod resources;
 
 pub use here::{
     NetlinkSocket, enter_hostname_namespace, enter_network_namespace, enter_new_network_namespace,
     forbid_fragments, force_receive_buffer, force_send_buffer, is_namespace, locate_in_root,
-    open_netlink, program_name, receive_icmp_errors, segment_room, since_boot, sockets,
-    tcx_programs,
+    netkit_programs, open_netlink, program_name, receive_icmp_errors, segment_room, since_boot,
+    sockets, tcx_programs,
 };
+pub use resources::{raise_to_the_hard_limit, require_spare_files, shortage, unless_short};

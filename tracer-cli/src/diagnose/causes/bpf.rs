@@ -8,29 +8,78 @@ use crate::journey::Outcome;
 use crate::node::{Attachment, Link, Namespace};
 
 pub fn dropped(case: &Case) -> Option<Finding> {
+    in_netkit(case).or_else(|| on_a_device(case))
+}
+
+fn on_a_device(case: &Case) -> Option<Finding> {
     let (here, link, attachment, was_seen) = suspect(case)?;
-    let programs: Vec<_> = link
-        .programs
-        .iter()
-        .filter(|program| program.attachment == attachment)
-        .collect();
+    let programs = link.programs.iter();
     let names = programs
-        .iter()
-        .map(|program| match (&program.name, program.id) {
-            (Some(name), Some(id)) => format!("{name} (id {id})"),
-            (None, Some(id)) => format!("id {id}"),
-            _ => "a classic BPF filter".to_owned(),
-        });
+        .filter(|program| program.attachment == attachment)
+        .map(|program| label(program.name.as_deref(), program.id));
     let stage = match attachment {
         Attachment::Xdp => "XDP",
         Attachment::TcIngress => "tc ingress",
         Attachment::TcEgress => "tc egress",
     };
-    let subject = match programs.len() {
-        0 => return None,
-        1 => format!("The {stage} program {}", list(names)),
-        _ => format!("One of the {stage} programs {}", list(names)),
+    let subject = subject(stage, names.collect())?;
+    Some(blame(case, &subject, here, link).likely_unless(was_seen))
+}
+
+/// netkit gives no reason. It hands a packet to the other end before it runs the sender's
+/// programs, so only they or the sender's policy can have dropped it there.
+fn in_netkit(case: &Case) -> Option<Finding> {
+    case.loss()
+        .filter(|loss| loss.function.as_deref() == Some("netkit_xmit"))?;
+    let events = case.fate.packet?.events();
+    let sent = events.iter().rfind(|it| it.point == Point::Transmit)?;
+    let sender = case.node.namespace(sent.netns)?;
+    let (near, far) = (sender.link(sent.device)?, case.link()?);
+    if std::ptr::eq(near, far) {
+        return None;
+    }
+    let (here, link, stage, end) = match (&near.netkit, &far.netkit) {
+        (Some(pair), _) => (sender, near, "netkit/primary", &pair.primary),
+        (_, Some(pair)) => (case.here()?, far, "netkit/peer", &pair.peer),
+        _ => return None,
     };
+    let programs = end.programs.as_ref()?.iter();
+    let names = programs.map(|program| label(program.name.as_deref(), Some(program.id)));
+    if let Some(subject) = subject(stage, names.collect()) {
+        return Some(blame(case, &subject, here, link));
+    }
+    end.drops_by_default.then(|| {
+        let summary = format!(
+            "{} dropped the {}: it has no {stage} program, and its policy is to drop without one.",
+            link.name,
+            case.direction()
+        );
+        let mut finding = case.finding(Cause::PacketDropped, summary);
+        finding.place.pod = case.node.pod(here.id).map(|pod| pod.name.clone());
+        finding.on_interface(&link.name).fix(
+            "The CNI's agent attaches that program. See whether it runs on this node, and what \
+             its log says of this pod.",
+        )
+    })
+}
+
+fn label(name: Option<&str>, id: Option<u32>) -> String {
+    match (name, id) {
+        (Some(name), Some(id)) => format!("{name} (id {id})"),
+        (None, Some(id)) => format!("id {id}"),
+        _ => "a classic BPF filter".to_owned(),
+    }
+}
+
+fn subject(stage: &str, names: Vec<String>) -> Option<String> {
+    match names.len() {
+        0 => None,
+        1 => Some(format!("The {stage} program {}", list(names))),
+        _ => Some(format!("One of the {stage} programs {}", list(names))),
+    }
+}
+
+fn blame(case: &Case, subject: &str, here: &Namespace, link: &Link) -> Finding {
     let inside = case.node.pod(here.id).map(|pod| pod.name.clone());
     let device = inside
         .as_ref()
@@ -44,10 +93,9 @@ pub fn dropped(case: &Case) -> Option<Finding> {
     };
     let mut finding = case
         .finding(Cause::BpfProgramDrop, summary)
-        .likely_unless(was_seen)
         .on_interface(&link.name);
     finding.place.pod = inside;
-    Some(finding.fix(format!("nettrace cannot see into the program, and it may be enforcing a policy: ask the software that attached it. {next}")))
+    finding.fix(format!("nettrace cannot see into the program, and it may be enforcing a policy: ask the software that attached it. {next}"))
 }
 
 fn suspect<'a>(case: &Case<'a>) -> Option<(&'a Namespace, &'a Link, Attachment, bool)> {

@@ -6,7 +6,7 @@ use crate::diagnose::{Cause, Confidence, Finding};
 use crate::journey::Outcome;
 use crate::net::{Direction, Protocol};
 
-const MEANINGS: [(&str, &str); 22] = [
+const MEANINGS: [(&str, &str); 28] = [
     (
         "NETFILTER_DROP",
         "netfilter dropped it, though by no rule that could be found",
@@ -56,6 +56,18 @@ const MEANINGS: [(&str, &str); 22] = [
         "there was no port or tunnel peer to send it to",
     ),
     ("DEV_READY", "the device was not ready"),
+    ("QDISC_DROP_OVERLIMIT", "the device's queue was full"),
+    ("OVS_DROP_EXPLICIT", "an Open vSwitch flow says to drop it"),
+    (
+        "OVS_DROP_LAST_ACTION",
+        "its Open vSwitch flow sends it nowhere",
+    ),
+    ("OVS_DROP_METER", "it was over an Open vSwitch meter's rate"),
+    (
+        "OVS_DROP_CONNTRACK",
+        "Open vSwitch's conntrack action failed",
+    ),
+    ("OVS_DROP_IP_TTL", "its TTL ran out in Open vSwitch"),
 ];
 
 fn meaning(loss: &Loss) -> Option<&'static str> {

@@ -42,7 +42,7 @@ impl Files {
     }
 
     pub fn pods(&self) -> Pods<'_> {
-        Pods::read(&self.root, "/var/lib/kubelet".as_ref())
+        Pods::read(&self.root, "/var/lib/kubelet".as_ref(), None)
     }
 
     /// A program that has run on these files for an hour.

@@ -26,7 +26,7 @@ pub use self::dns_server::{DnsServer, Forwarder};
 pub use self::kube_proxy::KubeProxy;
 pub use self::kubelet::{HandedResolvConf, Kubelet};
 use self::pods::Pods;
-pub use self::pods::{PodDirectory, node_root, pod_directories};
+pub use self::pods::{PodDirectory, is_a_pods, node_root, pod_directories};
 use self::program::Program;
 use self::rancher::Rancher;
 pub use self::resolv_conf::ResolvConf;
@@ -61,7 +61,7 @@ impl Kubernetes {
 
         let rancher = Rancher::find(root, &on_node);
         let (kubelet, kubelet_directory) = kubelet::read(root, running("kubelet"), &rancher);
-        let pods = Pods::read(root, &kubelet_directory);
+        let pods = Pods::read(root, &kubelet_directory, kubelet.as_ref());
         let service_ranges = match (running("kube-apiserver"), &rancher) {
             (Some(server), _) => server.flags.list("service-cluster-ip-range"),
             (None, Some(rancher)) if rancher.running => rancher.flags.list("service-cidr"),

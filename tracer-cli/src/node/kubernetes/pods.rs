@@ -1,9 +1,11 @@
 //! The pods on a node, from the directories that kubelet keeps for them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::kubelet::Kubelet;
 use super::logs::ContainerLog;
 use crate::node::files::Root;
 use crate::node::netns::NetnsId;
@@ -42,10 +44,17 @@ impl PodDirectory {
 }
 
 /// Every pod that has logs here. A deleted pod's logs outlast it by a minute or so.
-pub fn pod_directories(root: &Root) -> Vec<PodDirectory> {
-    let names = root.list(LOGS);
+pub fn pod_directories(root: &Root, kubelet: Option<&Kubelet>) -> Vec<PodDirectory> {
+    let directories = log_directories(kubelet).into_iter();
+    let names: BTreeSet<_> = directories.flat_map(|logs| root.list(logs)).collect();
     let pods = names.iter().filter_map(|name| PodDirectory::parse(name));
     pods.collect()
+}
+
+/// Containers from before `podLogsDir` was set go on writing to the usual place.
+fn log_directories(kubelet: Option<&Kubelet>) -> Vec<String> {
+    let configured = kubelet.and_then(|kubelet| kubelet.pod_logs_dir.clone());
+    configured.into_iter().chain([LOGS.to_owned()]).collect()
 }
 
 /// Where the node's files are: under PID 1's root if nettrace runs in a pod with `hostPID`.
@@ -66,7 +75,7 @@ fn choose_root(own: Root, init: Option<Root>) -> Root {
     }
 }
 
-pub(super) fn is_a_pods(root: &Root) -> bool {
+pub fn is_a_pods(root: &Root) -> bool {
     let hosts = root.read("/etc/hosts").unwrap_or_default();
     hosts.starts_with("# Kubernetes-managed hosts file")
 }
@@ -74,14 +83,15 @@ pub(super) fn is_a_pods(root: &Root) -> bool {
 pub(super) struct Pods<'a> {
     root: &'a Root,
     state: PathBuf,
+    logs: Vec<String>,
     /// Without those that kubelet has deleted.
     pub existing: Vec<PodDirectory>,
 }
 
 impl<'a> Pods<'a> {
-    pub fn read(root: &'a Root, kubelet_directory: &Path) -> Self {
+    pub fn read(root: &'a Root, kubelet_directory: &Path, kubelet: Option<&Kubelet>) -> Self {
         let state = kubelet_directory.join("pods");
-        let mut existing = pod_directories(root);
+        let mut existing = pod_directories(root, kubelet);
         if root.exists(&state) {
             let uids = root.list(&state);
             existing.retain(|pod| uids.contains(&pod.uid));
@@ -89,6 +99,7 @@ impl<'a> Pods<'a> {
         Self {
             root,
             state,
+            logs: log_directories(kubelet),
             existing,
         }
     }
@@ -99,8 +110,10 @@ impl<'a> Pods<'a> {
             name,
             uid,
         } = pod;
-        let directory = format!("{LOGS}/{namespace}_{name}_{uid}/{container}");
-        ContainerLog::open(self.root, directory)
+        self.logs.iter().find_map(|logs| {
+            let directory = format!("{logs}/{namespace}_{name}_{uid}/{container}");
+            ContainerLog::open(self.root, directory)
+        })
     }
 
     /// The path of `file` in one of the pod's ConfigMap volumes.
@@ -145,10 +158,27 @@ mod tests {
             files.log(&format!("{directory}/c/0.log"), 0, "");
         }
         let names = |pods: &[PodDirectory]| pods.iter().map(PodDirectory::full_name).collect();
-        let all: Vec<_> = names(&pod_directories(&files.root));
+        let all: Vec<_> = names(&pod_directories(&files.root, None));
         assert_eq!(all, ["default/gone", "default/web.a-1"]);
         files.write("/var/lib/kubelet/pods/u1/etc-hosts", "");
         assert_eq!(names(&files.pods().existing), ["default/web.a-1"]);
+    }
+
+    #[test]
+    fn finds_logs_where_kubelet_is_told_to_keep_them() {
+        let files = Files::new();
+        let config = "kind: KubeletConfiguration\npodLogsDir: /data/logs/\n";
+        let line = "2026-12-25T08:03:05Z stdout F since the move\n";
+        files
+            .write("/var/lib/kubelet/config.yaml", config)
+            .write("/data/logs/default_moved_u1/c/1.log", line)
+            .log("default_moved_u1/c/0.log", 0, "before the move")
+            .log("default_stayed_u2/c/0.log", 0, "never restarted");
+        let (kubelet, state) = super::super::kubelet::read(&files.root, None, &None);
+        let pods = Pods::read(&files.root, &state, kubelet.as_ref());
+        let last_line = |pod| pods.log(pod, "c").unwrap().latest().remove(0).text;
+        let lines: Vec<_> = pods.existing.iter().map(last_line).collect();
+        assert_eq!(lines, ["since the move", "never restarted"]);
     }
 
     #[test]

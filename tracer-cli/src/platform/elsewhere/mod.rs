@@ -26,6 +26,7 @@ unsupported! {
     fn force_send_buffer(&impl AsFd, usize) -> ();
     fn is_namespace(&File) -> bool;
     fn locate_in_root(&File, &Path) -> OwnedFd;
+    fn netkit_programs(u32, bool) -> Vec<u32>;
     fn open_netlink(isize) -> NetlinkSocket;
     fn receive_icmp_errors(&Socket, IpAddr) -> ();
     fn since_boot() -> Duration;

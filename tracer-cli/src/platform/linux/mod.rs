@@ -4,7 +4,7 @@ mod socket_options;
 mod system;
 
 pub use netlink_sys::Socket as NetlinkSocket;
-pub use programs::{program_name, tcx_programs};
+pub use programs::{netkit_programs, program_name, tcx_programs};
 pub use sock_diag::sockets;
 pub use socket_options::{
     forbid_fragments, force_receive_buffer, force_send_buffer, receive_icmp_errors, segment_room,

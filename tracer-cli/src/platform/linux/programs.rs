@@ -1,5 +1,7 @@
 //! Asks the kernel about other software's eBPF programs.
 
+use std::io;
+
 use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType, loaded_programs};
 
 pub fn program_name(id: u32) -> Option<String> {
@@ -18,6 +20,51 @@ pub fn tcx_programs(device: &str, ingress: bool) -> Vec<(u32, Option<String>)> {
         .iter()
         .map(|info| (info.id(), name_of(info)))
         .collect()
+}
+
+/// The ids of the programs on one end of the netkit pair with this primary. aya has no call for it.
+pub fn netkit_programs(primary_index: u32, is_peer: bool) -> io::Result<Vec<u32>> {
+    const BPF_PROG_QUERY: libc::c_int = 16;
+    const BPF_NETKIT_PRIMARY: u32 = 54;
+    const BPF_NETKIT_PEER: u32 = 55;
+    const BPF_MPROG_MAX: usize = 64;
+
+    /// The `query` part of `union bpf_attr`, up to `revision`, which the kernel always writes.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Query {
+        device: u32,
+        attach_type: u32,
+        flags: [u32; 2],
+        ids: u64,
+        count: u32,
+        rest: [u32; 9],
+    }
+
+    let mut ids = vec![0u32; BPF_MPROG_MAX];
+    let mut query = Query {
+        device: primary_index,
+        attach_type: if is_peer {
+            BPF_NETKIT_PEER
+        } else {
+            BPF_NETKIT_PRIMARY
+        },
+        ids: ids.as_mut_ptr().expose_provenance() as u64,
+        count: BPF_MPROG_MAX as u32,
+        ..Query::default()
+    };
+    // SAFETY: the kernel writes within `query` and to at most `count` ids, and both outlive the call.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            BPF_PROG_QUERY,
+            &raw mut query,
+            size_of::<Query>(),
+        )
+    };
+    nix::errno::Errno::result(result)?;
+    ids.truncate(query.count as usize);
+    Ok(ids)
 }
 
 fn name_of(info: &ProgramInfo) -> Option<String> {

@@ -42,6 +42,8 @@ pub struct Kubelet {
     pub cluster_domain: Option<String>,
     /// None if it is set to nothing, or cannot be known.
     pub resolv_conf: Option<HandedResolvConf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_logs_dir: Option<String>,
     /// Files that could not be read, a sentence each.
     pub problems: Vec<String>,
 }
@@ -87,6 +89,7 @@ pub(super) fn read(
         cluster_dns: settings.cluster_dns,
         cluster_domain: settings.cluster_domain,
         resolv_conf,
+        pod_logs_dir: settings.pod_logs_dir,
         problems: settings.problems,
     };
     let directory = settings.state_directory;

@@ -47,6 +47,7 @@ pub struct Settings {
     pub cluster_domain: Option<String>,
     pub resolv_conf: ResolvConfSetting,
     pub state_directory: Option<PathBuf>,
+    pub pod_logs_dir: Option<String>,
     pub problems: Vec<String>,
     uptime: Option<Duration>,
 }
@@ -59,6 +60,7 @@ impl Settings {
             cluster_domain: None,
             resolv_conf: ResolvConfSetting::Default,
             state_directory: None,
+            pod_logs_dir: None,
             problems: Vec::new(),
             uptime,
         }
@@ -96,6 +98,9 @@ impl Settings {
         }
         if let Some(value) = file.get("clusterDomain") {
             self.set_cluster_domain(value.as_str().unwrap_or_default());
+        }
+        if let Some(value) = file.get("podLogsDir") {
+            self.pod_logs_dir = value.as_str().filter(|it| !it.is_empty()).map(Into::into);
         }
         match file.get("resolvConf") {
             None => {}
