@@ -11,7 +11,7 @@ use super::allowance::Allowance;
 use super::rule_trace::RuleTracer;
 use crate::analysis::Analysis;
 use crate::capture::{
-    Content, Headers, Missed, Question, Record, Rotation, RuleTrace, Scope, Visibility, Writer,
+    Content, Headers, Missed, Question, Record, Rotation, RuleTrace, Scope, Visibility,
 };
 use crate::diagnose::Finding;
 use crate::interrupt::Interrupt;
@@ -102,11 +102,7 @@ impl Session {
             }
         };
         let may_trace_rules = tracer.is_some() && settings.depth == Depth::Full;
-        let create = if settings.redact {
-            redact::writer
-        } else {
-            Writer::create
-        };
+        let prepare = if settings.redact { redact::writer } else { Ok };
         let mut session = Self {
             analysis: Analysis::default(),
             rules: RuleTracer::new(
@@ -132,7 +128,7 @@ impl Session {
             writer: settings
                 .write
                 .as_deref()
-                .map(|path| Rotation::new(path, create, settings.limits.capture_bytes))
+                .map(|path| Rotation::new(path, prepare, settings.limits.capture_bytes))
                 .transpose()?,
             redacted_capture: settings.write.clone().filter(|_| settings.redact),
             write_error: None,

@@ -27,6 +27,7 @@ unsupported! {
     fn is_namespace(&File) -> bool;
     fn leave_half_open(&Socket) -> ();
     fn locate_in_root(&File, &Path) -> OwnedFd;
+    fn netkit_programs(u32, bool) -> Vec<u32>;
     fn open_netlink(isize) -> NetlinkSocket;
     fn receive_icmp_errors(&Socket, IpAddr) -> ();
     fn since_boot() -> Duration;
