@@ -15,7 +15,9 @@ use lab::scenario::Scenario;
 use lab::server::Server;
 
 use crate::datapaths::{TC_DROP, pin_program};
+use crate::overload::{end, watch};
 use crate::probing::start_repeating;
+use crate::turmoil::capture_mentions;
 
 const ENDED: &str = "pod-ended";
 
@@ -24,6 +26,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::custom(picked_pod_ends).once(),
         Scenario::custom(only_pod_ends).once(),
         Scenario::inconclusive(ENDED, named_pod_ends).routed(),
+        Scenario::custom(watched_pod_ends).once(),
         Scenario::healthy(picked_pod_is_being_wired)
             .routed()
             .resembles(ENDED),
@@ -88,6 +91,16 @@ fn named_pod_ends(lab: &mut Lab) -> Result<()> {
     let report = finish(child)?;
     report.mentions("headline", format!("{} ended", job.name))?;
     lab.judge_finished(&report)
+}
+
+fn watched_pod_ends(lab: &mut Lab) -> Result<()> {
+    let watcher = watch(lab, &format!("--pod {} --write {CAPTURE}", lab.client.name))?;
+    ensure!(lab.dns().works(), "the node is not healthy");
+    lab.delete_pod(&lab.client)?;
+    capture_mentions(&first_pick(lab)?.name)?;
+    end(watcher)?
+        .mentions("notes", format!("{} ended", lab.client.name))
+        .map(drop)
 }
 
 fn passes_over(lab: &Lab, pod: &Pod) -> Result<()> {

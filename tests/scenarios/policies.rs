@@ -1,8 +1,12 @@
 //! NetworkPolicy engines. A denial is somebody's intent, so no command may get around it.
 
+use std::io::Write;
+use std::process::{Command, Stdio};
+
 use anyhow::{Context, Result, ensure};
 use lab::cluster::Lab;
 use lab::kubelet::Pod;
+use lab::machine::eventually;
 use lab::scenario::Scenario;
 
 const DENIED: &str = "network-policy-drop";
@@ -17,6 +21,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken(DENIED, azure_denies_egress),
         Scenario::broken("firewall-drop", unknown_engines_get_no_command).routed(),
         Scenario::broken("firewall-drop", unknown_engine_in_nftables_gets_no_command).routed(),
+        Scenario::broken("firewall-drop", table_that_a_program_holds_gets_no_command).once(),
         Scenario::broken("bridge-netfilter-off", bridge_fix_opens_no_engines_chain).once(),
         Scenario::healthy(policy_denies_another_pod)
             .routed()
@@ -149,6 +154,18 @@ fn unknown_engine_in_nftables_gets_no_command(lab: &mut Lab) -> Result<()> {
             .context(way_in)?;
     }
     Ok(())
+}
+
+fn table_that_a_program_holds_gets_no_command(lab: &mut Lab) -> Result<()> {
+    let mut nft = Command::new("nft");
+    nft.arg("--interactive")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null());
+    let holder = lab.node.enter(move || Ok(nft.spawn()?))?;
+    let table = "table inet acme { flags owner; chain enter { type filter hook forward priority 0; tcp dport 8080 drop; }; }";
+    writeln!(holder.stdin.as_ref().context("no stdin")?, "{table}")?;
+    eventually("the table is there", || !lab.web().works())?;
+    lab.diagnose(&lab.web())?.offers_no_command()
 }
 
 fn bridge_fix_opens_no_engines_chain(lab: &mut Lab) -> Result<()> {

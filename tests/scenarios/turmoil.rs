@@ -215,6 +215,9 @@ fn disk_fills_up(lab: &mut Lab) -> Result<()> {
         run.stdout.contains(r#""status":"healthy""#),
         "the verdict was lost with the capture"
     );
+    Nettrace::on(&lab.node, "dns --watch --html /var/log/page")
+        .run()?
+        .refused_about("No space left")?;
     let replayed = Report::of(&Nettrace::on(&lab.node, "replay /var/log/capture --json").run()?)?;
     replayed
         .has("status", "healthy")?

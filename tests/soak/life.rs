@@ -67,9 +67,10 @@ fn start_pod(lab: &Lab, random: &mut Rng, workload: &str, host: u8) -> Result<Po
 fn jobs(lab: &Lab, random: &mut Rng, goes_on: &(dyn Fn() -> bool + Sync)) -> Result<usize> {
     repeat(goes_on, |number| {
         let job = start_pod(lab, random, "a-batch/job", 100 + (number % 100) as u8)?;
-        let socket = job.enter(|| Ok(UdpSocket::bind(lab.any(0))?))?;
+        let mut sockets = Vec::new();
         for _ in 0..random.usize(1..20) {
             pause(random, 0..150);
+            let socket = sockets.push_mut(job.enter(|| Ok(UdpSocket::bind(lab.any(0))?))?);
             socket.send_to(&query(API_NAME, lab.family()), (lab.dns_ip(), PORT))?;
         }
         lab.delete_pod(&job)
@@ -103,11 +104,11 @@ fn rollouts(lab: &Lab, random: &mut Rng, goes_on: &(dyn Fn() -> bool + Sync)) ->
         let Some((old, old_servers)) = current.replace((pod, servers)) else {
             return Ok(());
         };
-        // As kube-proxy does. It fails if there are none.
-        let forget = format!("conntrack -D -p udp --reply-src {} || true", old.ip());
-        lab.node.shell(&forget)?;
         pause(random, 500..1500);
         drop(old_servers);
+        // As kube-proxy does once the pod no longer serves. It fails if there are none.
+        let forget = format!("conntrack -D -p udp --reply-src {} || true", old.ip());
+        lab.node.shell(&forget)?;
         lab.delete_pod(&old)
     })?;
     // The watches are still running.

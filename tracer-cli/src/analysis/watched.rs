@@ -149,6 +149,13 @@ impl Analysis {
                 count(tally.strays.count, "failed request")
             )
         }));
+        let baseline = self.baseline();
+        let followed = self.assembler.scope.origins.iter().flatten();
+        let ended = followed.filter(|pod| self.node.has_lost(**pod, &baseline));
+        let names = ended.filter_map(|pod| Some(&baseline.pod(*pod)?.name));
+        report
+            .notes
+            .extend(names.map(|name| format!("{name} ended during the watch.")));
         headline::of_watch(report, &self.question, tally.succeeded, tally.failed);
     }
 }

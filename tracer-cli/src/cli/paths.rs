@@ -1,10 +1,12 @@
 //! Checks the files that a run will write before it starts, so that no long watch is in vain.
 
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgMatches;
+use nix::sys::statvfs::{Statvfs, statvfs};
 use nix::unistd::{AccessFlags, access};
 
 use crate::capture::{older_file, refuse_a_capture};
@@ -74,7 +76,17 @@ fn writable(path: &Path) -> Result<()> {
     ensure!(!path.is_dir(), "it is a directory");
     refuse_a_capture(path)?;
     let changed = if path.exists() { path } else { directory(path) };
-    Ok(access(changed, AccessFlags::W_OK).map_err(std::io::Error::from)?)
+    access(changed, AccessFlags::W_OK).map_err(io::Error::from)?;
+    // A file that is there has room of its own, and what is no disk reports no blocks at all.
+    let is_full = |disk: Statvfs| disk.blocks() > 0 && disk.blocks_free() == 0;
+    let has_room = path
+        .metadata()
+        .is_ok_and(|file| !file.is_file() || file.len() > 0);
+    ensure!(
+        has_room || !statvfs(changed).is_ok_and(is_full),
+        io::Error::from_raw_os_error(libc::ENOSPC)
+    );
+    Ok(())
 }
 
 fn directory(path: &Path) -> &Path {

@@ -32,9 +32,9 @@ pub struct SetAside {
 impl Case<'_> {
     /// The probe's pod was connected when the run began, and is not now.
     pub fn has_lost_its_client(&self) -> bool {
-        self.exchange.origin.is_some_and(|pod| {
-            self.baseline.is_connected_to(pod) && !self.node.is_connected_to(pod)
-        })
+        self.exchange
+            .origin
+            .is_some_and(|pod| self.node.has_lost(pod, self.baseline))
     }
 
     /// A direct probe, to an endpoint that its Service has since let go.

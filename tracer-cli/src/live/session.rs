@@ -16,7 +16,7 @@ use crate::capture::{
 use crate::diagnose::Finding;
 use crate::interrupt::Interrupt;
 use crate::kernel::{Depth, Tracer, now_ns};
-use crate::node::{Focus, Survey};
+use crate::node::{Focus, Netns, Survey};
 use crate::redact;
 use crate::report::{Report, printable};
 
@@ -63,6 +63,8 @@ pub struct Session {
     pub(super) interrupt: Interrupt,
     pub(super) latest_event_ns: u64,
     scope: Scope,
+    /// Held so that, if a followed pod ends, no new one is given its namespace's number.
+    origins: Vec<Netns>,
     pub(super) depth: Depth,
     read_only: bool,
     buffer_bytes: u32,
@@ -120,6 +122,7 @@ impl Session {
             interrupt: Interrupt::never(),
             latest_event_ns: 0,
             scope: Scope::default(),
+            origins: Vec::new(),
             depth: settings.depth,
             read_only: settings.read_only,
             buffer_bytes: settings.limits.buffer_bytes,
@@ -158,6 +161,10 @@ impl Session {
 
     pub(super) fn follow(&mut self, mut scope: Scope) -> Result<()> {
         scope.learn_suffixes(&self.survey.node);
+        let origins = scope.origins.iter().flatten();
+        self.origins = origins
+            .filter_map(|id| self.survey.handle(*id).cloned())
+            .collect();
         self.record(Record::Scope(scope.clone()));
         self.scope = scope;
         self.update_filter()
@@ -183,7 +190,12 @@ impl Session {
 
     /// Reads the node again: counters and queues say most just after a failure.
     pub(super) fn survey_again(&mut self) -> Result<()> {
-        self.adopt(Survey::take(&self.focus)?)
+        let survey = Survey::take(&self.focus).map_err(|error| {
+            self.note(format!(
+                "Failures are judged by the node as it was before them: {error:#}."
+            ));
+        });
+        survey.map_or(Ok(()), |survey| self.adopt(survey))
     }
 
     /// Records what the kernel has reported. Returns whether that was everything.

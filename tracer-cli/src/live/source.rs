@@ -1,5 +1,6 @@
 //! Where the probes start: the place that the operator named, or pods picked to cover the node.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -33,8 +34,12 @@ impl Start {
     pub fn focus(&self) -> Result<Focus> {
         let netns = match self {
             Self::Pid(pid) => {
-                Netns::open(Path::new(&format!("/proc/{pid}/ns/net"))).map_err(|_| {
-                    anyhow!("there is no process {pid} here; give one that `ps` shows on this node")
+                let opened = Netns::open(Path::new(&format!("/proc/{pid}/ns/net")));
+                opened.map_err(|error| match error.kind() {
+                    ErrorKind::NotFound => anyhow!(
+                        "there is no process {pid} here; give one that `ps` shows on this node"
+                    ),
+                    _ => anyhow!("cannot open the network namespace of process {pid}: {error}"),
                 })?
             }
             Self::Netns(name) => {

@@ -21,6 +21,9 @@ pub struct Table {
     /// Its chains are off their hooks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dormant: bool,
+    /// A running program holds it, and nobody else may change it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owned: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub chains: BTreeMap<String, Chain>,
     /// Only the sets that steps name.
@@ -154,6 +157,7 @@ impl Table {
             family,
             name,
             dormant: false,
+            owned: false,
             chains: BTreeMap::new(),
             sets: BTreeMap::new(),
             handles: HandleIndex::default(),

@@ -115,6 +115,10 @@ impl Ruleset {
             })
     }
 
+    pub fn is_held_by_a_program(&self, rule: &Rule) -> bool {
+        self.table_of(rule).is_some_and(|table| table.owned)
+    }
+
     /// The rules under the same base chains as `rule`, but for those in the chains passed over.
     pub fn around(&self, rule: &Rule, is_passed_over: impl Fn(&str) -> bool) -> Vec<NearbyRule> {
         self.table_of(rule).map_or_else(Vec::new, |table| {

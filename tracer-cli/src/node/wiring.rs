@@ -68,6 +68,11 @@ impl Node {
         self.port_of(pod).is_some() && self.pod(pod).is_some_and(has_an_address)
     }
 
+    /// The pod was connected in the `earlier` reading, and is not in this one.
+    pub fn has_lost(&self, pod: NetnsId, earlier: &Self) -> bool {
+        earlier.is_connected_to(pod) && !self.is_connected_to(pod)
+    }
+
     /// The address belongs among this node's pods, and none of them has it.
     pub fn is_vacant(&self, address: IpAddr) -> bool {
         self.gaps.is_empty()

@@ -45,7 +45,14 @@ pub fn sign(node: &Node, here: &Namespace, rule: &Rule) -> Option<Sign> {
             singles_out_pods: one.leads_there && selection.is_some(),
         })
     });
-    signs.min_by_key(|sign| (!sign.singles_out_pods, !sign.is_direct))
+    let held = here.rules.is_held_by_a_program(rule).then(|| Sign {
+        sentence: format!("A running program holds table {}.", rule.table),
+        is_direct: true,
+        singles_out_pods: false,
+    });
+    signs
+        .chain(held)
+        .min_by_key(|sign| (!sign.singles_out_pods, !sign.is_direct))
 }
 
 fn way_of_selecting(node: &Node, nearby: &NearbyRule) -> Option<&'static str> {

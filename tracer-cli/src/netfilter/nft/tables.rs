@@ -43,6 +43,7 @@ pub fn decode(dump: &Dump, names: Names) -> Vec<Table> {
             .map(|all| all.get(&key).map_or(&[][..], Vec::as_slice));
         let mut table = Table::new(Backend::Nftables, key.0, key.1);
         table.dormant = flags & table::IS_DORMANT != 0;
+        table.owned = flags & table::IS_OWNED != 0;
         table.chains = chains
             .iter()
             .filter_map(|chain| decode_chain(table.family, *chain))
