@@ -24,8 +24,9 @@ spec:
       app.kubernetes.io/instance: nettrace
   updateStrategy:
     rollingUpdate:
-      # The agents serve no traffic, and a dead node must not hold an update back.
-      maxUnavailable: 100%
+      # A mistake in an update leaves the other half working. `nettrace fleet install` tries each
+      # change out first, so in a DaemonSet that it creates this is 100%.
+      maxUnavailable: 50%
   template:
     metadata:
       labels:
@@ -78,6 +79,7 @@ spec:
                 - NET_RAW # Send echoes, and read iptables-legacy tables.
                 - SYS_PTRACE # Open other processes' namespaces and roots.
                 - SYSLOG # Name the kernel function that dropped a packet.
+                - SYS_RESOURCE # Before Linux 5.11, lift the limit on locked memory for eBPF maps.
             seccompProfile:
               type: RuntimeDefault
             # The runtime's profile denies access to the node's own processes, as does SELinux's.

@@ -18,12 +18,16 @@ pub enum Absence {
     Forbidden(String),
     /// Exec itself failed.
     Unreachable(String),
+    /// Something on the way to the API server would not carry exec's WebSocket.
+    NoWebSocket(String),
     /// Exec had failed on so many nodes that this one was spared it.
     NotTried,
     /// The agent's version.
     OtherVersion(String),
     Slow(Duration),
     Failed(String),
+    /// The client had nowhere to put its capture.
+    Unsaved(String),
     Interrupted,
 }
 
@@ -41,7 +45,10 @@ impl Absence {
     }
 
     pub fn is_of_exec(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::NotTried)
+        matches!(
+            self,
+            Self::Unreachable(_) | Self::NoWebSocket(_) | Self::NotTried
+        )
     }
 }
 
@@ -56,6 +63,10 @@ impl fmt::Display for Absence {
             }
             Self::Forbidden(why) => write!(out, "exec was refused: {why}"),
             Self::Unreachable(why) => write!(out, "exec failed: {why}"),
+            Self::NoWebSocket(why) => write!(
+                out,
+                "exec failed: the upgrade to a WebSocket was refused ({why})"
+            ),
             Self::NotTried => write!(out, "not tried, as exec had failed on every node before"),
             Self::OtherVersion(theirs) => write!(
                 out,
@@ -67,6 +78,7 @@ impl fmt::Display for Absence {
                 humantime::format_duration(*deadline)
             ),
             Self::Failed(why) => write!(out, "its agent failed: {why}"),
+            Self::Unsaved(why) => write!(out, "its capture could not be saved here: {why}"),
             Self::Interrupted => write!(out, "the run was interrupted before it reported"),
         }
     }

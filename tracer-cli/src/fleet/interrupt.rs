@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM, which end a run with what it has, and after its clean-up.
+//! SIGINT, SIGTERM and SIGHUP, which end a run with what it has, and after its clean-up.
 
 use std::io;
 
@@ -17,6 +17,14 @@ impl Interrupt {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let (sender, receiver) = watch::channel(false);
+        if !is_hangup_ignored() {
+            // A terminal that goes away can send two, so it never counts as the second signal.
+            let (mut hangup, sender) = (signal(SignalKind::hangup())?, sender.clone());
+            tokio::spawn(async move {
+                hangup.recv().await;
+                sender.send_replace(true);
+            });
+        }
         tokio::spawn(async move {
             loop {
                 tokio::select! {
@@ -49,5 +57,15 @@ impl Interrupt {
             () = self.wait() => None,
             done = work => Some(done),
         }
+    }
+}
+
+/// As it is under nohup, which a handler would defeat.
+fn is_hangup_ignored() -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and with no new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -15,8 +15,8 @@ mod protocol;
 mod run;
 
 pub use api::{Access, Cluster, Selection};
-pub use install::{Installation, uninstall};
+pub use install::{Installation, Removal, uninstall};
 pub use interrupt::Interrupt;
-pub use manifest::{DEFAULT_IMAGE, DEFAULT_METRICS_PORT, Manifest, Placement};
+pub use manifest::{Choices, DEFAULT_IMAGE, DEFAULT_METRICS_PORT, Placement};
 pub use protocol::{Origin, Tracing};
 pub use run::{Inquiry, Limits, Mode, Plan, Probing, Question};

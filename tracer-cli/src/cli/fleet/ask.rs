@@ -3,14 +3,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 
 use super::{ClusterOptions, NodeOptions};
-use crate::cli::output::{Output, say_on_stderr};
-use crate::fleet::{
-    Cluster, DEFAULT_IMAGE, Inquiry, Installation, Interrupt, Limits, Manifest, Mode, Plan,
-};
+use crate::cli::output::Output;
+use crate::fleet::{Choices, DEFAULT_IMAGE, Inquiry, Installation, Interrupt, Limits, Mode, Plan};
 
 #[derive(clap::Args)]
 pub struct AskOptions {
@@ -57,35 +55,12 @@ impl AskOptions {
         }
 
         let agents = Installation::ephemeral(namespace);
-        let manifest = Manifest {
-            image: self.image,
-            placement: inquiry.plan.placement(),
-            metrics_port: None,
+        let choices = Choices {
+            image: Some(self.image),
+            placement: Some(inquiry.plan.placement()),
+            ..Choices::default()
         };
-        say_on_stderr(&format!(
-            "installing agents in namespace {}",
-            agents.namespace
-        ));
-        let run = async {
-            agents.apply(&cluster, &manifest).await?;
-            let started = interrupt.unless(agents.wait(&cluster)).await;
-            started.context("interrupted")??.require_pods()?;
-            output.report(&inquiry.run(&cluster, &agents, &interrupt).await?)
-        };
-        let outcome = run.await;
-        remove(&agents, &cluster).await;
-        outcome
-    }
-}
-
-/// A failure here must not change the verdict's exit status.
-async fn remove(agents: &Installation, cluster: &Cluster) {
-    match agents.remove(cluster).await {
-        Ok(removed) if removed.is_empty() => {}
-        Ok(removed) => say_on_stderr(&format!("removing {}", removed.join(" and "))),
-        Err(error) => say_on_stderr(&format!(
-            "nettrace: {error:#}; `nettrace fleet uninstall -n {}` removes what is left",
-            agents.namespace
-        )),
+        let ask = async { output.report(&inquiry.run(&cluster, &agents, &interrupt).await?) };
+        agents.around(&cluster, &choices, &interrupt, ask).await
     }
 }

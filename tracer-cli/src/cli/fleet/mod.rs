@@ -49,7 +49,7 @@ pub struct Plugin {
 #[derive(clap::Subcommand)]
 enum Command {
     Install(install::Install),
-    /// Remove the agents, and the namespace that was made for them
+    /// Remove the agents, and a namespace that was made for them and holds nothing else
     Uninstall,
     Dns(question::Dns),
     Service(question::Service),

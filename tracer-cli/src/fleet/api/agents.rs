@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Context, Result, bail, ensure};
-use k8s_openapi::api::apps::v1::DaemonSet;
+use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Event, Pod, PodSpec};
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -13,7 +12,7 @@ use super::nodes::ClusterNode;
 use super::readiness::Condition;
 use crate::fleet::absence::Absence;
 use crate::fleet::install::Installation;
-use crate::fleet::manifest::{INSTANCE_LABEL, NAME, NAME_LABEL};
+use crate::fleet::manifest::{AgentSet, INSTANCE_LABEL, NAME, NAME_LABEL};
 
 /// By node: the name of its running agent's pod, or why it has none.
 pub type Agents = BTreeMap<String, Result<String, Absence>>;
@@ -21,44 +20,30 @@ pub type Agents = BTreeMap<String, Result<String, Absence>>;
 pub struct AgentPod {
     pub node: String,
     name: String,
-    uid: String,
+    pub(super) uid: String,
+    /// The UID of its DaemonSet.
+    owner: Option<String>,
     /// The generation of the DaemonSet's template that it was made from.
-    generation: Option<String>,
-    condition: Condition,
-}
-
-pub struct Rollout {
-    pub wanted: usize,
-    pub running: usize,
-    /// Node and reason, for each agent that does not run.
-    pub obstacles: Vec<(String, Absence)>,
-    /// Waiting longer would change nothing.
-    pub is_settled: bool,
-    /// Why the DaemonSet could not make a pod.
-    pub refusal: Option<String>,
-}
-
-impl Rollout {
-    pub fn require_pods(&self) -> Result<()> {
-        let why = self
-            .refusal
-            .as_deref()
-            .unwrap_or("the DaemonSet controller may be down");
-        ensure!(
-            self.running + self.obstacles.len() > 0,
-            "no agent's pod was made: {why}"
-        );
-        Ok(())
-    }
+    pub(super) generation: Option<String>,
+    pub(super) condition: Condition,
+    pub(super) last_crash: Option<Condition>,
+    pub(super) is_scheduled: bool,
 }
 
 /// The latest warning about each object, by its UID.
 #[derive(Default)]
-struct Warnings(HashMap<String, String>);
+pub(super) struct Warnings(pub HashMap<String, String>);
 
 impl AgentPod {
     fn new(mut pod: Pod) -> Self {
+        let owner = pod
+            .owner_references()
+            .iter()
+            .find(|owner| owner.kind == "DaemonSet");
         Self {
+            owner: owner.map(|owner| owner.uid.clone()),
+            last_crash: Condition::last_crash(&pod),
+            is_scheduled: pod.spec.as_ref().is_some_and(|it| it.node_name.is_some()),
             name: pod.name_any(),
             uid: pod.uid().unwrap_or_default(),
             generation: pod.labels().get("pod-template-generation").cloned(),
@@ -102,12 +87,32 @@ fn missing_resolv_conf(warning: &str) -> Option<&str> {
 }
 
 impl Cluster {
-    pub async fn daemon_sets(&self, namespace: &str) -> Result<Vec<String>> {
-        let (sets, ours) = (
-            self.within::<DaemonSet>(namespace),
-            ListParams::default().labels(&format!("{NAME_LABEL}={NAME}")),
-        );
-        self.list(&sets, ours, |set| set.name_any()).await
+    pub async fn agent_sets(&self, namespace: &str) -> Result<Vec<AgentSet>> {
+        let mut sets = self.labelled_sets(namespace).await?;
+        sets.retain(AgentSet::is_ours);
+        Ok(sets)
+    }
+
+    async fn labelled_sets(&self, namespace: &str) -> Result<Vec<AgentSet>> {
+        let labelled = ListParams::default().labels(&format!("{NAME_LABEL}={NAME}"));
+        self.list(&self.within(namespace), labelled, |set| set)
+            .await
+    }
+
+    /// Those whose DaemonSet has been deleted.
+    pub async fn abandoned_agent_pods(&self, namespace: &str) -> Result<Vec<AgentPod>> {
+        let mut pods = self.agent_pods(namespace, None).await?;
+        let sets = self.labelled_sets(namespace).await?;
+        pods.retain(|pod| pod.owner.is_some() && !sets.iter().any(|set| set.uid() == pod.owner));
+        Ok(pods)
+    }
+
+    /// Those that are up, and where one runs.
+    pub async fn nodes_with_an_agent(&self, of: &Installation) -> Result<Vec<String>> {
+        let pods = self.agent_pods(&of.namespace, Some(&of.name)).await?;
+        let agents = by_node(&pods, &Warnings::default(), &self.nodes().await?);
+        let working = agents.into_iter().filter(|(_, agent)| agent.is_ok());
+        Ok(working.map(|(node, _)| node).collect())
     }
 
     /// Those of one DaemonSet, or of any.
@@ -138,48 +143,8 @@ impl Cluster {
         Ok(agents)
     }
 
-    pub async fn rollout(&self, of: &Installation) -> Result<Rollout> {
-        let sets = self.within::<DaemonSet>(&of.namespace);
-        let set = self.get(&sets, &of.name).await?;
-        let set = set.context("the DaemonSet was deleted meanwhile")?;
-        let template = set
-            .annotations()
-            .get("deprecated.daemonset.template.generation");
-        let mut pods = self.agent_pods(&of.namespace, Some(&of.name)).await?;
-        pods.retain(|pod| template.is_none() || pod.generation.as_ref() == template);
-        let warnings = self.warnings_if_wanted(&of.namespace, &pods).await;
-        let refusal = set.uid().and_then(|uid| warnings.0.get(&uid).cloned());
-        let is_forbidden = pods.is_empty()
-            && refusal
-                .as_ref()
-                .is_some_and(|why| why.contains("violates PodSecurity"));
-        let nodes = self.nodes().await?;
-        let agents = by_node(&pods, &warnings, &nodes);
-        let is_on_its_way = |pod: &AgentPod| {
-            pod.condition == Condition::Starting
-                && !warnings.0.contains_key(&pod.uid)
-                && !matches!(agents.get(&pod.node), Some(Err(Absence::Down(_))))
-        };
-        let is_waiting = pods.iter().any(is_on_its_way);
-        let status = set.status.clone().unwrap_or_default();
-        let wanted = usize::try_from(status.desired_number_scheduled).unwrap_or(0);
-        let is_observed = status.observed_generation >= set.metadata.generation;
-        let running = agents.values().flatten().count();
-        let failed = agents.into_iter();
-        let obstacles = failed
-            .filter_map(|(node, agent)| Some((node, agent.err()?)))
-            .collect();
-        Ok(Rollout {
-            wanted,
-            running,
-            obstacles,
-            is_settled: is_forbidden || (is_observed && pods.len() >= wanted && !is_waiting),
-            refusal,
-        })
-    }
-
     /// Events only explain, so a user who may not read them does without.
-    async fn warnings_if_wanted(&self, namespace: &str, pods: &[AgentPod]) -> Warnings {
+    pub(super) async fn warnings_if_wanted(&self, namespace: &str, pods: &[AgentPod]) -> Warnings {
         if !pods.is_empty() && pods.iter().all(|pod| pod.condition == Condition::Ready) {
             return Warnings::default();
         }
@@ -197,7 +162,7 @@ impl Cluster {
     }
 }
 
-fn by_node(pods: &[AgentPod], warnings: &Warnings, nodes: &[ClusterNode]) -> Agents {
+pub(super) fn by_node(pods: &[AgentPod], warnings: &Warnings, nodes: &[ClusterNode]) -> Agents {
     let mut agents = Agents::new();
     for pod in pods {
         // During an update a node can have two.

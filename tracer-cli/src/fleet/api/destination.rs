@@ -1,5 +1,6 @@
 //! What the API knows of the probes' destination: its Service, ports and endpoints.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,6 +10,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 
 use super::cluster::Cluster;
+use super::endpoints::{State, in_use};
 use super::nodes::ClusterNode;
 use crate::diagnose::list;
 use crate::live::{Host, ServiceTarget};
@@ -23,12 +25,27 @@ pub struct Destination {
     /// `namespace/name`, if it is a Service.
     pub service: Option<String>,
     pub ports: Vec<(Protocol, SocketAddr)>,
-    /// The ready ones.
+    /// Those that get traffic.
     pub endpoints: Vec<Endpoint>,
     /// The node that holds the address, as with a NodePort.
     pub entry_node: Option<String>,
     /// Why there are no endpoints, if so.
     pub vacancy: Vec<String>,
+    pub local_policy: Option<LocalPolicy>,
+}
+
+/// A Service that has endpoints, and that each node forwards only to its own.
+#[derive(Clone)]
+pub struct LocalPolicy {
+    pub service: String,
+    /// The field of its spec that says so.
+    pub field: &'static str,
+    /// Those that it holds for.
+    pub addresses: Vec<IpAddr>,
+    /// The node whose endpoints count, if that is not the client's.
+    pub entry_node: Option<String>,
+    /// Those that have an endpoint.
+    pub nodes: BTreeSet<String>,
 }
 
 /// One way to dial one of a Service's ports.
@@ -92,7 +109,10 @@ impl Cluster {
         let all = ListParams::default();
         let services = self.list(&self.all(), all, is_it).await?;
         if let Some(service) = services.iter().flatten().next() {
-            let found = self.through(service, doors_of(service), target).await?;
+            let mut found = self.through(service, doors_of(service), target).await?;
+            if let Some(policy) = &mut found.local_policy {
+                policy.entry_node.clone_from(&entry_node);
+            }
             return Ok(Destination {
                 entry_node,
                 ..found
@@ -152,16 +172,32 @@ impl Cluster {
             self.within::<EndpointSlice>(&namespace),
             ListParams::default().labels(&format!("kubernetes.io/service-name={name}")),
         );
-        let keep = |slice| Vec::from_iter(doors.iter().flat_map(|door| door.endpoints(&slice)));
-        let mut endpoints = self.list(&slices, its_own, keep).await?.concat();
+        let slices = self.list(&slices, its_own, |slice| slice).await?;
+        let used_through = |door: &Door| {
+            let listed = Vec::from_iter(slices.iter().flat_map(|slice| door.endpoints(slice)));
+            in_use(&listed, door.local_policy(service).is_some())
+        };
+        let mut endpoints = Vec::from_iter(doors.iter().flat_map(used_through));
         endpoints.sort_by_key(|one| (one.address, one.protocol));
         endpoints.dedup();
         let vacancy = match endpoints.is_empty() {
             true => self.why_no_endpoints(service).await,
             false => Ok(Vec::new()),
         };
+        let nodes = BTreeSet::from_iter(endpoints.iter().filter_map(|one| one.node.clone()));
+        let field = doors.iter().find_map(|door| door.local_policy(service));
+        let local_policy = field
+            .filter(|_| !nodes.is_empty())
+            .map(|field| LocalPolicy {
+                service: format!("{namespace}/{name}"),
+                field,
+                addresses: doors.iter().map(|door| door.address.ip()).collect(),
+                entry_node: None,
+                nodes,
+            });
         Ok(Destination {
             service: Some(format!("{namespace}/{name}")),
+            local_policy,
             ports: doors.iter().map(|it| (it.protocol, it.address)).collect(),
             endpoints,
             entry_node: None,
@@ -193,13 +229,27 @@ impl<'a> Door<'a> {
         }
     }
 
-    fn endpoints(&self, slice: &EndpointSlice) -> Vec<Endpoint> {
+    /// The field that keeps its traffic on one node. None does for a load balancer's address,
+    /// when that is dialled from inside the cluster.
+    fn local_policy(&self, service: &Service) -> Option<&'static str> {
+        let spec = service.spec.as_ref()?;
+        let (field, policy) = if cluster_ips(service).contains(&self.address.ip()) {
+            ("internalTrafficPolicy", &spec.internal_traffic_policy)
+        } else if self.port.node_port == Some(self.address.port().into()) {
+            ("externalTrafficPolicy", &spec.external_traffic_policy)
+        } else {
+            return None;
+        };
+        (policy.as_deref() == Some("Local")).then_some(field)
+    }
+
+    fn endpoints(&self, slice: &EndpointSlice) -> Vec<(Endpoint, State)> {
         let own_name = self.port.name.as_deref().unwrap_or_default();
         let mut ports = slice.ports.iter().flatten();
         let port = ports.find(|port| port.name.as_deref().unwrap_or_default() == own_name);
         let endpoint = |listed: &k8s_openapi::api::discovery::v1::Endpoint| {
             let address: IpAddr = listed.addresses.first()?.parse().ok()?;
-            let is_ready = listed.conditions.as_ref().and_then(|all| all.ready) != Some(false);
+            let state = State::of(listed.conditions.as_ref())?;
             let pod = listed.target_ref.clone();
             let endpoint = Endpoint {
                 protocol: self.protocol,
@@ -207,7 +257,7 @@ impl<'a> Door<'a> {
                 pod: pod.and_then(|pod| Some(format!("{}/{}", pod.namespace?, pod.name?))),
                 node: listed.node_name.clone(),
             };
-            (is_ready && address.is_ipv4() == self.address.is_ipv4()).then_some(endpoint)
+            (address.is_ipv4() == self.address.is_ipv4()).then_some((endpoint, state))
         };
         slice.endpoints.iter().filter_map(endpoint).collect()
     }

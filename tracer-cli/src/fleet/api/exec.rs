@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{AttachParams, AttachedProcess};
+use kube::core::Status;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::cluster::{Cluster, reason};
@@ -13,6 +14,8 @@ use crate::fleet::run::{Link, Transport};
 
 const BUFFER_LEN: usize = 64 << 10;
 const MAX_COMPLAINT_LEN: u64 = 1024;
+/// A gateway may answer with a whole page.
+const MAX_QUOTE_LEN: usize = 120;
 
 pub struct Exec(Api<Pod>);
 
@@ -32,13 +35,7 @@ impl Transport for Exec {
             ..AttachParams::default()
         };
         let opened = self.0.exec(pod, COMMAND, &streams).await;
-        let mut process = opened.map_err(|error| match (reason(&error), error) {
-            // A kubelet that refuses the API server is a 403 too, and no fault of the user's.
-            (why, kube::Error::Api(status)) if status.is_forbidden() && why.contains("pods") => {
-                Absence::Forbidden(why)
-            }
-            (why, _) => Absence::before_greeting(why),
-        })?;
+        let mut process = opened.map_err(|error| absence(&error))?;
         let (Some(input), Some(output), Some(errors)) =
             (process.stdin(), process.stdout(), process.stderr())
         else {
@@ -50,6 +47,32 @@ impl Transport for Exec {
             last_words: Box::pin(last_words(process, errors)),
         })
     }
+}
+
+fn absence(error: &kube::Error) -> Absence {
+    let why = reason(error);
+    match error {
+        kube::Error::UpgradeConnection(_) => Absence::NoWebSocket(why),
+        kube::Error::Api(status) if is_refusal_to_upgrade(status) => {
+            let words: String = why.chars().take(MAX_QUOTE_LEN).collect();
+            let words = Vec::from_iter(words.split_whitespace()).join(" ");
+            Absence::NoWebSocket(format!("HTTP {}: {words}", status.code))
+        }
+        // A kubelet that refuses the API server is a 403 too, and no fault of the user's.
+        kube::Error::Api(status) if status.is_forbidden() && why.contains("pods") => {
+            Absence::Forbidden(why)
+        }
+        _ => Absence::before_greeting(why),
+    }
+}
+
+/// Either a gateway dropped the request's `Upgrade` header, which the API server then misses, or it
+/// refused the request itself. Only the API server answers with a Status, and so with a reason.
+fn is_refusal_to_upgrade(status: &Status) -> bool {
+    let is_of_kubelet = status.message.contains("resource=nodes");
+    let is_of_gateway = !status.reason.chars().all(|c| c.is_ascii_alphabetic()) && !is_of_kubelet;
+    status.message.contains("Upgrade request required")
+        || (is_of_gateway && [400, 403, 405, 426, 501].contains(&status.code))
 }
 
 /// Owns the process, so that dropping this future closes the connection.
@@ -76,4 +99,41 @@ fn without_request(message: String) -> String {
     reason
         .map_or(message.as_str(), |(_, reason)| reason)
         .to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::client::UpgradeConnectionError;
+
+    use super::*;
+
+    /// The reason that kube gives an answer that is not a Status.
+    const NO_STATUS: &str = "Failed to parse error data";
+
+    fn told(code: u16, reason: &str, message: &str) -> String {
+        let status = Status::failure(message, reason).with_code(code);
+        absence(&kube::Error::Api(status.boxed())).to_string()
+    }
+
+    #[test]
+    fn a_refused_upgrade_is_told_from_other_refusals() {
+        let ignored = UpgradeConnectionError::ProtocolSwitch(hyper::StatusCode::OK);
+        let refusals = [
+            absence(&kube::Error::UpgradeConnection(ignored)).to_string(),
+            told(400, "BadRequest", "Upgrade request required"),
+            told(403, NO_STATUS, "<h1>No WebSockets to /pods</h1>"),
+        ];
+        assert!(
+            refusals
+                .iter()
+                .all(|it| it.contains("upgrade to a WebSocket"))
+        );
+        let others = [
+            told(403, "Forbidden", "pods \"a\" is forbidden"),
+            told(403, NO_STATUS, "Forbidden (user=api, resource=nodes)"),
+            told(400, "BadRequest", "container agent is not valid"),
+            told(502, NO_STATUS, "Bad Gateway"),
+        ];
+        assert!(!others.iter().any(|it| it.contains("WebSocket")));
+    }
 }

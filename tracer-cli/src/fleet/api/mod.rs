@@ -3,14 +3,20 @@
 mod agents;
 mod cluster;
 mod destination;
+mod endpoints;
 mod exec;
+mod inventory;
 mod nodes;
+mod proxy;
 mod readiness;
+mod rollout;
 mod selection;
 
-pub use agents::{Agents, Rollout};
+pub use agents::Agents;
 pub use cluster::{Access, Cluster};
-pub use destination::Destination;
+pub use destination::{Destination, LocalPolicy};
 pub use exec::Exec;
+pub use inventory::Kind;
 pub use nodes::ClusterNode;
+pub use rollout::Rollout;
 pub use selection::Selection;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, Service};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, Service};
 use kube::ResourceExt;
 use kube::api::ListParams;
 
@@ -61,13 +61,26 @@ impl Condition {
             // An init container that succeeded is terminated too, and counts as ready.
             None => state.terminated.as_ref().filter(|_| !container.ready)?,
         };
+        Some(Self::crashed(container, ending))
+    }
+
+    /// How one of its containers last ended, even if that runs again by now.
+    pub fn last_crash(pod: &Pod) -> Option<Self> {
+        let mut containers = pod.status.as_ref()?.container_statuses.iter().flatten();
+        containers.find_map(|container| {
+            let ending = container.last_state.as_ref()?.terminated.as_ref()?;
+            Some(Self::crashed(container, ending))
+        })
+    }
+
+    fn crashed(container: &ContainerStatus, ending: &ContainerStateTerminated) -> Self {
         let last_words = ending.message.as_deref().and_then(|all| all.lines().last());
-        Some(Self::Crashing(format!(
+        Self::Crashing(format!(
             "container {} exited with status {}, {}",
             container.name,
             ending.exit_code,
             joined(&ending.reason, &last_words.map(str::to_owned))
-        )))
+        ))
     }
 }
 

@@ -163,12 +163,12 @@ impl<'a, T: Transport> Campaign<'a, T> {
             Task::Watch { .. } => "watch",
             Task::Recall => "recent",
         };
-        let stem = self.spool.stem(&errand.order.node, role);
+        let slot = self.spool.slot(&errand.order.node, role);
         // The API server accepts an exec before it has reached the kubelet, so only the agent's
         // greeting shows that exec works.
         let greeted = async {
             let link = self.transport.open(&pod).await?;
-            Conversation::begin(link, &errand.order, stem).await
+            Conversation::begin(link, &errand.order, slot).await
         };
         let patience = self.limits.deadline / 2;
         let outcome = timeout(patience, greeted).await.unwrap_or_else(|_| {

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 
 use super::campaign::Outcomes;
 use super::inquiry::Harvest;
+use super::local_policy;
 use super::plan::{Mode, Plan};
 use crate::analysis::join;
 use crate::capture::Visibility;
@@ -15,12 +16,15 @@ use crate::fleet::absence::Absence;
 use crate::fleet::protocol::Origin;
 use crate::report::{NodeReport, Report, Status};
 
-const WITHOUT_EXEC: &str = "Exec goes from the API server to each kubelet, and some clusters (GKE, \
-    AKS) tunnel it through pods, which a broken pod network stops. Use SSH instead: keep `sudo \
-    nettrace dns --watch --deep --write server.capture` running on the backend's node from 10 s \
-    before until 10 s after `sudo nettrace dns --write client.capture` on the client's (or \
-    `service TARGET` on both). Copy both here and run `nettrace replay client.capture \
-    server.capture`.";
+const EXEC_IS_TUNNELLED: &str = "Exec goes from the API server to each kubelet, and some clusters \
+    (GKE, AKS) tunnel it through pods, which a broken pod network stops.";
+const EXEC_NEEDS_WEBSOCKETS: &str = "Each proxy or gateway before the API server has to pass \
+    WebSockets to pods/exec; kubectl may work where one does not, as it can also speak SPDY. Allow \
+    them there, or use a kubeconfig that goes to the API server directly.";
+const WITHOUT_EXEC: &str = "Without exec, use SSH: keep `sudo nettrace dns --watch --deep --write \
+    server.capture` running on the backend's node from 10 s before until 10 s after `sudo nettrace \
+    dns --write client.capture` on the client's (or `service TARGET` on both). Copy both here and \
+    run `nettrace replay client.capture server.capture`.";
 const MATCH_VERSIONS: &str = "Client and agents must be one version: use the agents' version here, \
     or `nettrace fleet install --image` this one. It says nothing about the cluster's network.";
 const MAX_REASONS: usize = 3;
@@ -67,6 +71,9 @@ pub fn report(plan: &Plan, mut harvest: Harvest) -> Result<Report> {
     };
     report.endpoints.clone_from(&plan.destination.endpoints);
     explain_vacancy(&mut report, plan);
+    if let Some(policy) = &plan.destination.local_policy {
+        local_policy::correct(&mut report, policy);
+    }
     let mut notes = plan.notes.clone();
     for (node, absence) in absences(&harvest.witnesses) {
         if !matches!(harvest.answers.get(node), Some(Err(_))) {
@@ -162,10 +169,14 @@ fn absences(outcomes: &Outcomes) -> Vec<(&String, &Absence)> {
 fn advice(absent: &[(&String, &Absence)]) -> Vec<String> {
     let any = |is_it: fn(&Absence) -> bool| absent.iter().any(|(_, absence)| is_it(absence));
     let versions = any(|one| matches!(one, Absence::OtherVersion(_))).then_some(MATCH_VERSIONS);
-    let route = any(Absence::is_of_exec).then_some(WITHOUT_EXEC);
+    let obstacle = match any(|one| matches!(one, Absence::NoWebSocket(_))) {
+        true => EXEC_NEEDS_WEBSOCKETS,
+        false => EXEC_IS_TUNNELLED,
+    };
+    let route = any(Absence::is_of_exec).then(|| format!("{obstacle} {WITHOUT_EXEC}"));
     versions
+        .map(str::to_owned)
         .into_iter()
         .chain(route)
-        .map(str::to_owned)
         .collect()
 }

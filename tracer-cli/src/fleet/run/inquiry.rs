@@ -33,7 +33,7 @@ pub(super) struct Harvest {
 impl Inquiry {
     /// The captures are kept if `write` names a directory.
     pub fn new(plan: Plan, write: Option<&Path>) -> Result<Self> {
-        let spool = Spool::new(write)?;
+        let spool = Spool::new(write, plan.clients.len() + plan.witnesses.len())?;
         Ok(Self { plan, spool })
     }
 

@@ -5,13 +5,15 @@ mod conclusion;
 mod conversation;
 mod history;
 mod inquiry;
+mod local_policy;
 mod orders;
 mod plan;
+mod scratch;
 mod spool;
 #[cfg(test)]
 mod tests;
 
 pub use campaign::Limits;
-pub use conversation::{Link, Transport};
+pub use conversation::{Link, Transport, greet};
 pub use inquiry::Inquiry;
 pub use plan::{Mode, Plan, Probing, Question};

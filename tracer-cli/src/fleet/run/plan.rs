@@ -67,6 +67,15 @@ impl Plan {
         };
         let mut notes = Vec::new();
         let destination = match question {
+            // The one Service that a doctor judges. Without the API's word on it, the nodes' stands.
+            None if matches!(mode, Mode::Doctor) => Destination {
+                local_policy: cluster
+                    .dns_destination()
+                    .await
+                    .ok()
+                    .and_then(|it| it.local_policy),
+                ..Destination::default()
+            },
             None => Destination::default(),
             Some(Question::Service(target)) => cluster.destination(target, &nodes).await?,
             // The nodes know their nameserver without the API.

@@ -103,7 +103,7 @@ async fn ask(agents: &StandIns, spool: &Spool, errands: &[Errand]) -> Outcomes {
 
 #[tokio::test(start_paused = true)]
 async fn a_thousand_nodes_and_their_witnesses_share_the_connections() {
-    let (agents, spool) = (StandIns::default(), Spool::new(None).unwrap());
+    let (agents, spool) = (StandIns::default(), Spool::new(None, 0).unwrap());
     let interrupt = Interrupt::never();
     let campaign = Campaign::new(&agents, &spool, &interrupt, LIMITS);
     let watchers = campaign.arm(&errands("watcher", 8)).await;
@@ -115,16 +115,16 @@ async fn a_thousand_nodes_and_their_witnesses_share_the_connections() {
     assert_eq!(agents.most_open.into_inner(), LIMITS.connections);
     assert_eq!(Arc::strong_count(&agents.open), 1);
     assert_eq!(answers.len() + witnesses.len(), 1008);
-    for (node, outcome) in answers.iter().chain(&witnesses) {
-        let capture = &outcome.as_ref().unwrap().captures[0];
-        assert_eq!(&std::fs::read_to_string(&capture.path).unwrap(), node);
+    for (node, outcome) in answers.into_iter().chain(witnesses) {
+        let capture = &mut outcome.unwrap().captures[0];
+        assert_eq!(std::fs::read_to_string(capture.keep()).unwrap(), node);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_failure_is_its_nodes_alone_and_leaves_no_capture() {
     let directory = tempfile::tempdir().unwrap();
-    let spool = Spool::new(Some(directory.path())).unwrap();
+    let spool = Spool::new(Some(directory.path()), 0).unwrap();
     let kinds = ["good", "killed", "newer", "short", "slow", "tunnelled"];
     let errands: Vec<_> = kinds.iter().flat_map(|kind| errands(kind, 1)).collect();
     let answers = ask(&StandIns::default(), &spool, &errands).await;
@@ -141,7 +141,7 @@ async fn each_failure_is_its_nodes_alone_and_leaves_no_capture() {
 
 #[tokio::test(start_paused = true)]
 async fn where_exec_never_works_the_client_gives_up_and_shows_the_other_way() {
-    let (agents, spool) = (StandIns::default(), Spool::new(None).unwrap());
+    let (agents, spool) = (StandIns::default(), Spool::new(None, 0).unwrap());
     let answers = ask(&agents, &spool, &errands("tunnelled", 1000)).await;
     let error = require_an_answer(&answers, "nettrace").unwrap_err();
 
