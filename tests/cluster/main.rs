@@ -18,7 +18,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use lab::{machine, sandbox};
-use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use libtest_mimic::{Arguments, Failed, Trial};
 use nix::unistd::geteuid;
 
 use crate::cases::Case;
@@ -32,14 +32,17 @@ fn main() -> Result<ExitCode> {
         return run_tests(run, Arguments::from_iter(words));
     }
     let arguments = Arguments::from_args();
-    let is_wanted = |name: String| !arguments.is_filtered_out(&Trial::test(name, || Ok(())));
-    if arguments.list || !names().into_iter().any(is_wanted) {
-        return Ok(skip_all(&arguments, ""));
+    let unrunnable = |name| Trial::test(name, || Err("there is no cluster".into()));
+    let trials: Vec<_> = names().into_iter().map(unrunnable).collect();
+    if arguments.list {
+        return Ok(libtest_mimic::run(&arguments, trials).exit_code());
     }
-    if let Err(reason) = prepare() {
-        ensure!(env::var("CI").as_deref() != Ok("true"), "{reason:#}");
-        return Ok(skip_all(&arguments, &format!("{reason:#}")));
-    }
+    // Or a test that exists only in a guest, or has been renamed, would pass by not running.
+    ensure!(
+        trials.iter().any(|trial| !arguments.is_filtered_out(trial)),
+        "no cluster test matches; see --list"
+    );
+    prepare().context("the cluster tests cannot run")?;
 
     artifacts::clear()?;
     cgroups::remove_leftovers()?;
@@ -59,14 +62,6 @@ fn names() -> Vec<String> {
     let in_guests = machine::is_guest().then(|| guest::NAME.to_owned());
     let others = cases::all().into_iter().map(|case| case.name);
     in_guests.into_iter().chain(others).collect()
-}
-
-fn skip_all(arguments: &Arguments, reason: &str) -> ExitCode {
-    let skip = |name| {
-        let reason = reason.to_owned();
-        Trial::ignorable_test(name, move || Ok(Completion::ignored_with(reason)))
-    };
-    libtest_mimic::run(arguments, names().into_iter().map(skip).collect()).exit_code()
 }
 
 fn run_tests(run: u32, mut arguments: Arguments) -> Result<ExitCode> {

@@ -2,6 +2,7 @@
 
 mod everyday;
 mod fleet;
+mod harness;
 mod reports;
 
 use anyhow::Result;
@@ -20,7 +21,8 @@ pub struct Case {
 }
 
 pub fn all() -> Vec<Case> {
-    let once: [(&str, Body); 3] = [
+    let once: [(&str, Body); 4] = [
+        ("harness_never_skips", harness::never_skips),
         ("report_5_resolv_conf_missing", reports::resolv_conf_missing),
         ("outside_name", everyday::outside_name),
         ("from_a_debug_pod", everyday::from_a_debug_pod),
