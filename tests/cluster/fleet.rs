@@ -1,17 +1,18 @@
 //! `nettrace fleet` as an operator runs it, from a machine that is not a node.
 
 use std::fs;
-use std::process::{Command, Output};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use lab::nettrace::Run;
 use lab::report::Report;
 use lab::sandbox::NETTRACE;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::ask::{ask_with, remember};
 use crate::cluster::Cluster;
-use crate::setup::control_plane::PKI;
+use crate::setup::control_plane::{ADDRESS, API_PORT, PKI, kubeconfig};
 use crate::setup::node::Node;
 use crate::setup::tools::cache;
 
@@ -23,6 +24,8 @@ impl Cluster {
     pub fn fleet_command(&self, arguments: &str) -> Command {
         let mut command = self.control.machine.command();
         command.env("KUBECONFIG", format!("{PKI}/admin.conf"));
+        // A cluster of this size must need no temporary directory.
+        command.env("TMPDIR", "/nowhere");
         command.args([NETTRACE, "fleet"]).args(arguments.split(' '));
         command
     }
@@ -32,24 +35,67 @@ impl Cluster {
         ask_with(command, &format!("$ nettrace fleet {arguments}"))
     }
 
-    /// Returns all that it printed, on one line.
     pub fn fleet_exits(&self, code: i32, arguments: &str) -> Result<String> {
-        let run = finished(self.fleet_command(arguments).output()?)?;
-        remember(&format!("$ nettrace fleet {arguments}"), &run);
-        let found = run.code;
-        ensure!(found == Some(code), "exit status {found:?}, not {code}");
-        let words = run.stderr.split_whitespace();
-        let words: Vec<_> = words.chain(run.stdout.split_whitespace()).collect();
-        Ok(words.join(" "))
+        exits(code, self.fleet_command(arguments), arguments)
+    }
+
+    pub fn start_fleet(&self, arguments: &str) -> Result<Child> {
+        let mut command = self.fleet_command(arguments);
+        Ok(command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?)
+    }
+
+    /// A child is only the launcher. The client is found among that machine's own processes.
+    pub fn signal_fleet(&self, signal: &str, last_arguments: &str) -> Result<()> {
+        let machine = &self.control.machine;
+        let pid = machine.shell(&format!("pgrep -f '^{NETTRACE} fleet .*{last_arguments}$'"))?;
+        machine.shell(&format!("kill -{signal} {pid}")).map(drop)
     }
 
     /// Takes little time if they are there already, with these options.
-    pub fn install_agents(&self, options: &str) -> Result<()> {
+    pub fn install_agents(&self, options: &str) -> Result<String> {
         self.nodes.iter().try_for_each(import_image)?;
         let install = format!("install --deadline 120s {options}");
         let said = self.fleet_exits(0, install.trim_end())?;
-        expect_words(&said, &["Agents run on"])
+        expect_words(&said, &["Agents run on"]).map(|()| said)
     }
+
+    /// Returns the kubeconfig of a new service account in `default`, which has only these rights.
+    pub fn user(&self, name: &str, verbs: &str, resources: &str) -> Result<String> {
+        let create = |what: String| self.control.kubectl(&format!("create {what}"));
+        create(format!("serviceaccount {name}"))?;
+        create(format!(
+            "clusterrole {name} --verb={verbs} --resource={resources}"
+        ))?;
+        create(format!(
+            "clusterrolebinding {name} --clusterrole={name} --serviceaccount=default:{name}"
+        ))?;
+        let user = json!({"token": create(format!("token {name}"))?.trim()});
+        let server = format!("https://{ADDRESS}:{API_PORT}");
+        let config = kubeconfig(&server, &format!("{PKI}/ca.crt"), user);
+        let path = format!("/run/{name}.conf");
+        self.control.machine.write(&path, &config).map(|()| path)
+    }
+}
+
+/// Returns all that it printed, on one line.
+pub fn exits(code: i32, mut command: Command, arguments: &str) -> Result<String> {
+    let run = finished(command.output()?)?;
+    remember(&format!("$ nettrace fleet {arguments}"), &run);
+    let found = run.code;
+    ensure!(found == Some(code), "exit status {found:?}, not {code}");
+    let words = run.stderr.split_whitespace();
+    let words: Vec<_> = words.chain(run.stdout.split_whitespace()).collect();
+    Ok(words.join(" "))
+}
+
+/// Returns the line in which the client says that it watches.
+pub fn await_watching(client: &mut Child) -> Result<String> {
+    let mut said = BufReader::new(client.stderr.as_mut().context("no stderr")?).lines();
+    let ready = said.find(|line| line.as_ref().is_ok_and(|it| it.starts_with("watching")));
+    Ok(ready.context("it never watched")??)
 }
 
 pub fn finished(output: Output) -> Result<Run> {

@@ -1,7 +1,5 @@
 //! Nodes that do not report. None may pass for a broken network, or for a healthy one.
 
-use std::process::Stdio;
-
 use anyhow::{Result, ensure};
 use lab::report::Report;
 use serde_json::json;
@@ -9,7 +7,6 @@ use serde_json::json;
 use crate::ask::{expect_broken, remember};
 use crate::cluster::Cluster;
 use crate::fleet::{agents, expect_rows, expect_words, finished, import_image};
-use crate::setup::control_plane::{ADDRESS, API_PORT, PKI, kubeconfig};
 use crate::setup::node::Node;
 use crate::setup::wait::until;
 use crate::setup::workloads;
@@ -19,26 +16,17 @@ const ONLY_THE_FIRST: [&str; 2] = ["node-1 healthy", "node-2 inconclusive"];
 pub fn no_exec_rights(cluster: &mut Cluster) -> Result<()> {
     cluster.install_agents("")?;
     let kubectl = |arguments| cluster.control.kubectl(arguments);
-    kubectl(
-        "create clusterrole viewer --verb=get,list --resource=nodes,pods,services,endpointslices",
-    )?;
-    kubectl(
-        "create clusterrolebinding viewer --clusterrole=viewer --serviceaccount=default:default",
-    )?;
-    let user = json!({"token": kubectl("create token default")?.trim()});
-    let server = format!("https://{ADDRESS}:{API_PORT}");
-    let config = kubeconfig(&server, &format!("{PKI}/ca.crt"), user);
-    cluster.control.machine.write("/run/viewer.conf", &config)?;
+    cluster.user("viewer", "get,list", "nodes,pods,services,endpointslices")?;
     let said = cluster.fleet_exits(2, "dns --kubeconfig /run/viewer.conf")?;
-    expect_words(&said, &["you may not exec", "pods/exec", "default:default"])?;
+    expect_words(&said, &["you may not exec", "pods/exec", "default:viewer"])?;
 
     // The rights that the manual lists are enough.
     kubectl("-n nettrace create role exec --verb=get,create --resource=pods/exec")?;
-    kubectl("-n nettrace create rolebinding exec --role=exec --serviceaccount=default:default")?;
+    kubectl("-n nettrace create rolebinding exec --role=exec --serviceaccount=default:viewer")?;
     until("it is allowed", || {
         cluster.fleet_exits(0, "dns --kubeconfig /run/viewer.conf")
     })?;
-    kubectl("delete clusterrolebinding viewer").map(drop)
+    kubectl("-n nettrace delete role/exec rolebinding/exec").map(drop)
 }
 
 pub fn other_version(cluster: &mut Cluster) -> Result<()> {
@@ -56,11 +44,7 @@ pub fn other_version(cluster: &mut Cluster) -> Result<()> {
 /// In the middle of its probes.
 pub fn agent_killed(cluster: &mut Cluster) -> Result<()> {
     cluster.install_agents("")?;
-    let mut command = cluster.fleet_command("dns --count 200 --json");
-    let client = command
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()?;
+    let client = cluster.start_fleet("dns --count 200 --json")?;
     let node = &cluster.nodes[1];
     let serving = until("node-2's agent serves", || {
         let serving = agents(node, "serve")?;

@@ -128,6 +128,54 @@ pub fn no_endpoints(cluster: &mut Cluster) -> Result<()> {
     cluster.control.kubectl("delete service empty").map(drop)
 }
 
+/// A Service whose one endpoint, on node-1, is terminating but still serves.
+pub fn draining_and_local(cluster: &mut Cluster) -> Result<()> {
+    cluster.install_agents("")?;
+    let (control, client_node) = (&cluster.control, &cluster.nodes[1]);
+    let endpoint = json!({
+        "addresses": [control.get("pod web-1")?["status"]["podIP"]], "nodeName": "node-1",
+        "conditions": {"ready": false, "serving": true, "terminating": true},
+    });
+    control.create(&[
+        json!({
+            "apiVersion": "v1", "kind": "Service", "metadata": {"name": "old"},
+            "spec": {"clusterIP": "10.96.0.31", "ports": [{"port": 80}]},
+        }),
+        json!({
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+            "metadata": {"name": "old", "labels": {"kubernetes.io/service-name": "old"}},
+            "ports": [{"port": 8080}], "endpoints": [endpoint],
+        }),
+    ])?;
+    until("it serves", || {
+        cluster.exec(CLIENTS[1], "timeout 2 wget -qO- 10.96.0.31")
+    })?;
+    let question = "service default/old --node node-2 --timeout 500ms";
+    let report = cluster.fleet(question)?;
+    expect_healthy(&report)?;
+    report.has("endpoints.0.node", "node-1")?;
+    report.has_hop("request", &[("node", "node-1")])?;
+
+    control.kubectl(r#"patch service old -p '{"spec": {"internalTrafficPolicy": "Local"}}'"#)?;
+    // IPVS makes no difference between no endpoints and no local ones. This takes it out of the
+    // nftables rules too.
+    let (map, key) = (
+        "ip kube-proxy no-endpoint-services",
+        "10.96.0.31 . tcp . 80",
+    );
+    let blur = format!(
+        "nft 'delete element {map} {{ {key} }}; add element {map} {{ {key} : goto reject-chain }}'"
+    );
+    until("kube-proxy drops it", || client_node.shell(&blur))?;
+    let report = cluster.fleet(question)?;
+    expect_broken(&report, "no-local-endpoints")?;
+    report.has("nodes.0.causes", json!(["no-local-endpoints"]))?;
+    report.mentions("findings.0.evidence", "lists endpoints only on node-1")?;
+    control
+        .kubectl("delete service/old endpointslice/old --ignore-not-found")
+        .map(drop)
+}
+
 pub fn probe_limit(cluster: &mut Cluster) -> Result<()> {
     cluster.install_agents("")?;
     cluster.nodes[0].add_firewall("forward", "tcp dport 8080 tcp flags syn counter")?;

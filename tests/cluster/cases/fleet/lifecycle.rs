@@ -8,19 +8,34 @@ use crate::ask::{ask_with, expect_healthy};
 use crate::cluster::Cluster;
 use crate::fleet::{IMAGE, agents, expect_rows, expect_words, import_image};
 use crate::setup::control_plane::{PKI, kubeconfig};
+use crate::setup::node::Node;
 use crate::setup::wait::until;
 
-const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+const CAP_SYS_RESOURCE: u32 = 24;
 
 pub fn install(cluster: &mut Cluster) -> Result<()> {
     cluster.install_agents("")?;
-    // It fails if kustomize would change anything.
-    cluster.control.kubectl(&format!("diff -k {DEPLOY}"))?;
+    let changed = cluster
+        .control
+        .kubectl(&format!("diff -k {DEPLOY} | grep '^[-+] '"))?;
+    let expected = ["generation:", "maxUnavailable:", "SYS_RESOURCE"];
+    let is_expected = |line: &str| expected.iter().any(|word| line.contains(word));
+    ensure!(
+        changed.lines().all(is_expected),
+        "kustomize would change {changed}"
+    );
     for node in &cluster.nodes {
         let idle = agents(node, "idle")?;
         ensure!(idle.len() == 1, "{} has the agents {idle:?}", node.name);
         let process = format!("/proc/{}", idle[0]);
         node.shell(&format!("cmp {process}/exe {NETTRACE}"))?;
+        // Some machines that run this test lack it themselves, and the agents then have to do without.
+        ensure!(
+            has_sys_resource(node, &process, "CapEff")?
+                == has_sys_resource(node, "/proc/self", "CapBnd")?,
+            "the agent has SYS_RESOURCE only if the node does, and then always"
+        );
         let descriptors = node.shell(&format!("ls -l {process}/fd"))?;
         ensure!(!descriptors.contains("bpf"), "it holds {descriptors}");
         let listeners = node.shell("ss -Hlntup")?;
@@ -29,6 +44,11 @@ pub fn install(cluster: &mut Cluster) -> Result<()> {
         ensure!(!mounts.contains("serviceaccount"), "it has an API token");
     }
     Ok(())
+}
+
+fn has_sys_resource(node: &Node, process: &str, set: &str) -> Result<bool> {
+    let mask = node.shell(&format!("grep {set} {process}/status | cut -f2"))?;
+    Ok(u64::from_str_radix(mask.trim(), 16)? & (1 << CAP_SYS_RESOURCE) != 0)
 }
 
 pub fn bad_input(cluster: &mut Cluster) -> Result<()> {
@@ -47,6 +67,7 @@ pub fn bad_input(cluster: &mut Cluster) -> Result<()> {
         ("dns --pod default/nobody", "no pod default/nobody"),
         ("dns --write /run/lab", "not empty"),
         ("dns --write /run/new --redact", "nettrace replay --redact"),
+        ("install -n nowhere --metrics-port 9000", "add --monitor"),
         ("service default/nothing", "no Service default/nothing"),
         ("service default/web:81", "it has 80/tcp"),
         ("service 10.96.9.9", "its ports are not known"),
@@ -54,19 +75,6 @@ pub fn bad_input(cluster: &mut Cluster) -> Result<()> {
     mistakes.into_iter().try_for_each(|(arguments, words)| {
         expect_words(&cluster.fleet_exits(2, arguments)?, &[words])
     })
-}
-
-pub fn uninstall(cluster: &mut Cluster) -> Result<()> {
-    cluster.nodes.iter().try_for_each(import_image)?;
-    cluster.control.kubectl(&format!("apply -k {DEPLOY}"))?;
-    let said = cluster.fleet_exits(0, "uninstall --deadline 120s")?;
-    expect_words(
-        &said,
-        &["DaemonSet nettrace/nettrace", "namespace nettrace"],
-    )?;
-    nothing_is_left(cluster)?;
-    let again = cluster.fleet_exits(0, "uninstall")?;
-    expect_words(&again, &["nothing to remove"])
 }
 
 /// In a namespace that is not ours, which has to survive it.
@@ -103,7 +111,7 @@ pub fn kubectl_debug_node(cluster: &mut Cluster) -> Result<()> {
     report.mentions("exchanges", "default/client-1").map(drop)
 }
 
-fn nothing_is_left(cluster: &Cluster) -> Result<()> {
+pub fn nothing_is_left(cluster: &Cluster) -> Result<()> {
     let kinds = "namespaces,daemonsets,pods,controllerrevisions";
     let objects = cluster
         .control

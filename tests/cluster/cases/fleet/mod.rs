@@ -1,20 +1,25 @@
 //! `nettrace fleet`, with the image of `cargo xtask dist` running as a DaemonSet.
 
 mod absences;
+mod changes;
 mod faults;
 mod lifecycle;
+mod proxies;
+mod removal;
 mod watching;
 
 use super::Body;
 
 /// In the order that restarts the agents least.
-pub const ALL: [(&str, Body); 20] = [
+pub const ALL: [(&str, Body); 24] = [
     ("fleet_install", lifecycle::install),
     ("fleet_bad_input", lifecycle::bad_input),
     ("fleet_healthy", faults::healthy),
     ("fleet_bridge_netfilter_off", faults::bridge_netfilter_off),
     ("fleet_firewall_on_the_peer", faults::firewall_on_the_peer),
     ("fleet_no_endpoints", faults::no_endpoints),
+    ("fleet_draining_and_local", faults::draining_and_local),
+    ("fleet_proxies", proxies::on_the_way),
     ("fleet_probe_limit", faults::probe_limit),
     ("fleet_watch", watching::watch),
     ("fleet_client_killed", watching::client_killed),
@@ -24,7 +29,9 @@ pub const ALL: [(&str, Body); 20] = [
     ("fleet_exec_blocked", absences::exec_blocked),
     ("fleet_service_rules_gone", faults::service_rules_gone),
     ("fleet_monitor", watching::monitor),
-    ("fleet_uninstall", lifecycle::uninstall),
+    ("fleet_install_again", changes::install_again),
+    ("fleet_uninstall", removal::uninstall),
+    ("fleet_uninstall_made_by_others", removal::made_by_others),
     ("fleet_ephemeral", lifecycle::ephemeral),
     ("fleet_agents_cannot_start", absences::agents_cannot_start),
     ("fleet_kubectl_debug_node", lifecycle::kubectl_debug_node),

@@ -1,14 +1,13 @@
 //! Real traffic, followed across the fleet or by the monitor.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::Child;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use lab::report::Report;
 
 use crate::ask::{expect_broken, expect_healthy, remember};
 use crate::cluster::{CLIENTS, CLUSTER_NAME, Cluster};
-use crate::fleet::{agents, expect_rows, expect_words, finished};
+use crate::fleet::{agents, await_watching, expect_rows, expect_words, finished};
 use crate::setup::wait::until;
 
 const DROP_DNS: &str = "iifname eth0 udp dport 53 drop";
@@ -22,7 +21,7 @@ pub fn watch(cluster: &mut Cluster) -> Result<()> {
     let client = start_watching(cluster)?;
     cluster.confirm_dns_is_broken(CLIENTS[1])?;
     cluster.look_up(CLIENTS[0], CLUSTER_NAME)?;
-    signal_the_client(cluster, "INT")?;
+    cluster.signal_fleet("INT", "--json")?;
     let run = finished(client.wait_with_output()?)?;
     remember("$ nettrace fleet dns --watch", &run);
     let report = Report::of(&run)?;
@@ -36,7 +35,7 @@ pub fn client_killed(cluster: &mut Cluster) -> Result<()> {
     for node in &cluster.nodes {
         ensure!(agents(node, "serve")?.len() == 1, "no agent watches");
     }
-    signal_the_client(cluster, "KILL")?;
+    cluster.signal_fleet("KILL", "--json")?;
     client.wait()?;
     cluster.nodes.iter().try_for_each(|node| {
         until("the agent has detached", || {
@@ -92,20 +91,7 @@ pub fn monitor(cluster: &mut Cluster) -> Result<()> {
 }
 
 fn start_watching(cluster: &Cluster) -> Result<Child> {
-    let mut command = cluster.fleet_command("dns --watch --deep --json");
-    let mut client = command
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()?;
-    let mut said = BufReader::new(client.stderr.as_mut().context("no stderr")?).lines();
-    let ready = said.find(|line| line.as_ref().is_ok_and(|it| it.starts_with("watching")));
-    expect_words(&ready.context("it never watched")??, &["DNS on 2 nodes"])?;
+    let mut client = cluster.start_fleet("dns --watch --deep --json")?;
+    expect_words(&await_watching(&mut client)?, &["DNS on 2 nodes"])?;
     Ok(client)
-}
-
-/// The child is only the launcher. The client is the one nettrace in that machine's processes.
-fn signal_the_client(cluster: &Cluster, signal: &str) -> Result<()> {
-    let machine = &cluster.control.machine;
-    let pid = machine.shell("pgrep -x nettrace")?;
-    machine.shell(&format!("kill -{signal} {pid}")).map(drop)
 }
