@@ -6,13 +6,14 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use lab::cluster::{Lab, OUTSIDE_PORT, TARGET_PORT};
+use lab::cluster::{Lab, OUTSIDE_PORT, TARGET_PORT, WEB};
 use lab::dns::{API_NAME, OUTSIDE_NAME, PORT, query};
 use lab::judge::CAPTURE;
+use lab::nettrace::Nettrace;
 use lab::question::Question;
 use lab::scan::scan;
 use lab::scenario::Scenario;
-use lab::server::{Server, exchange};
+use lab::server::{Server, exchange, fetches};
 
 use crate::overload::{end, watch};
 use crate::turmoil::capture_mentions;
@@ -25,6 +26,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .resembles("no-listener")
             .resembles("dns-server-silent"),
         Scenario::broken("firewall-drop", programs_own_resolver_is_blocked).once(),
+        Scenario::healthy(former_endpoint_is_dialled_directly).once(),
         Scenario::custom(job_ends_with_a_query_in_flight),
         Scenario::custom(routed_job_ends_with_a_query_in_flight).routed(),
     ]
@@ -59,6 +61,30 @@ fn programs_own_resolver_is_blocked(lab: &mut Lab) -> Result<()> {
     lab.add_rule(&lab.node, "forward", "oifname eth0 udp dport 53 drop")?;
     lab.diagnose(&Question::new("dns", resolves).watched())
         .map(drop)
+}
+
+/// As by a second nettrace, whose list of endpoints is a moment old.
+fn former_endpoint_is_dialled_directly(lab: &mut Lab) -> Result<()> {
+    let (old, new) = (lab.local.ip(), lab.remote.ip());
+    let of_web = Nettrace::on(&lab.node, &format!("service {WEB} --watch --json")).watch()?;
+    let of_dns = watch(lab, &format!("--write {CAPTURE}"))?;
+    lab.move_dns_to_the_peer()?;
+    lab.edit_service(WEB, |service| service.endpoints[0].set_ip(new))?;
+    lab.servers.local_dns.clear();
+    lab.servers.local_web.clear();
+    let query = query(API_NAME, lab.family());
+    let resolves = lab
+        .client
+        .enter(|| Ok(exchange((old, PORT).into(), &query)?))
+        .is_ok();
+    let is_served = fetches(&lab.client, (old, TARGET_PORT).into());
+    ensure!(!resolves && !is_served, "the old pod still answers");
+    ensure!(
+        lab.dns().works() && lab.web().works(),
+        "the node is not healthy"
+    );
+    end(of_web)?.has("status", "healthy")?;
+    lab.judge_finished(&end(of_dns)?)
 }
 
 fn routed_job_ends_with_a_query_in_flight(lab: &mut Lab) -> Result<()> {

@@ -48,15 +48,16 @@ fn is_stray(case: &Case, is_from_a_scanner: bool) -> bool {
         return true;
     }
     let name = exchange.question().map(|(name, _)| name);
-    if name.is_some_and(|name| node.is_cluster_name(name))
-        || [node, case.baseline]
-            .iter()
-            .any(|node| has_reason_to_ask(exchange, node))
+    let server = exchange.server.ip();
+    // Another node may still send to a server that was here a moment ago.
+    let was_a_server = || exchange.origin.is_none() && has_reason_to_ask(exchange, case.baseline);
+    if (name.is_some_and(|name| node.is_cluster_name(name)) && !node.is_pod_address(server))
+        || has_reason_to_ask(exchange, node)
+        || was_a_server()
     {
         return false;
     }
     // A program here may have a resolver of its own, in its pod or outside the cluster.
-    let server = exchange.server.ip();
     let is_in_the_cluster = node.host.owns(server)
         || node.is_pod_address(server)
         || node.service_ports_at(server).next().is_some();
@@ -89,14 +90,13 @@ fn has_reason_to_ask(exchange: &Exchange, node: &Node) -> bool {
     let serves_a_service = || {
         let mut ports = node.services().ports.iter();
         ports.any(|port| port.address.port() == DNS_PORT && port.endpoints.contains(&server))
-            || node
-                .pod_at(address)
-                .is_some_and(|pod| node.dns_server_in(pod).is_some())
     };
     let Some(client) = exchange.origin.and_then(|id| node.namespace(id)) else {
         let may_be_a_client =
             exchange.question().is_some() || node.is_pod_address(exchange.client.ip());
-        return may_be_a_client && serves_a_service();
+        let is_a_dns_pod =
+            || (node.pod_at(address)).is_some_and(|pod| node.dns_server_in(pod).is_some());
+        return may_be_a_client && (serves_a_service() || is_a_dns_pod());
     };
     let is_listening = || {
         let owner = node.namespaces().find(|here| here.owns(address));

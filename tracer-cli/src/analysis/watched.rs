@@ -5,6 +5,7 @@ use super::tally::Views;
 use super::{Analysis, headline};
 use crate::diagnose::{Finding, count};
 use crate::journey::{Exchange, Fate};
+use crate::node::Node;
 use crate::report::Report;
 
 const NS_PER_MS: u64 = 1_000_000;
@@ -96,19 +97,28 @@ impl Analysis {
             current: node,
         };
         // A port that a followed client once had can be given to a connection to anywhere.
-        let is_to_a_target = |exchange: &Exchange| {
-            let is_behind = |target: &crate::capture::Target| {
+        let is_behind_a_target = |exchange: &Exchange, node: &Node| {
+            scope.targets.iter().any(|target| {
                 target.address.is_some_and(|address| {
                     node.endpoints(target.protocol, (address, target.port).into())
                         .contains(&exchange.server)
                 })
-            };
+            })
+        };
+        let is_to_a_target = |exchange: &Exchange| {
             scope.has_target(exchange.protocol, exchange.server)
-                || scope.targets.iter().any(is_behind)
+                || is_behind_a_target(exchange, node)
+        };
+        // Whoever here dials a former endpoint by its own address is not using the Service.
+        let is_around_the_service = |exchange: &Exchange| {
+            exchange.origin.is_some()
+                && is_behind_a_target(exchange, &baseline)
+                && !is_behind_a_target(exchange, node)
         };
         let wanted = exchanges.iter().filter(|exchange| {
             scope.has_name(exchange.question().map(|(name, _)| name))
                 && (!exchange.is_midstream || is_to_a_target(exchange))
+                && !is_around_the_service(exchange)
                 && !exchange.is_overheard(node)
         });
         wanted
@@ -145,7 +155,7 @@ impl Analysis {
         }));
         report.notes.extend((tally.strays.count > 0).then(|| {
             format!(
-                "{} to port 53 did not count, being a scan or something other than DNS.",
+                "{} to port 53 did not count: a scan, not DNS, or to an address that serves none.",
                 count(tally.strays.count, "failed request")
             )
         }));

@@ -8,7 +8,6 @@ mod absence;
 pub mod agent;
 mod api;
 mod install;
-mod interrupt;
 mod manifest;
 mod progress;
 mod protocol;
@@ -16,7 +15,6 @@ mod run;
 
 pub use api::{Access, Cluster, Selection};
 pub use install::{Installation, Removal, uninstall};
-pub use interrupt::Interrupt;
 pub use manifest::{Choices, DEFAULT_IMAGE, DEFAULT_METRICS_PORT, Placement};
 pub use protocol::{Origin, Tracing};
 pub use run::{Inquiry, Limits, Mode, Plan, Probing, Question};

@@ -50,7 +50,7 @@ pub struct Report {
     pub backends: Vec<BackendCount>,
     /// One for each node, when several took part.
     pub nodes: Vec<NodeReport>,
-    /// The ready backends as the API lists them, in a fleet run.
+    /// The backends that kube-proxy uses, as the API lists them, in a fleet run.
     pub endpoints: Vec<Endpoint>,
     pub visibility: Visibility,
     pub exchanges: Vec<ExchangeReport>,

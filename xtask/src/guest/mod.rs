@@ -141,7 +141,6 @@ impl Guest {
         };
         let mut variables = vec![("MODULES", in_guest(&image.modules))];
         for name in [
-            "CI",
             "NETTRACE_BINARY",
             "NETTRACE_KUBERNETES",
             "NETTRACE_LAB_MATRIX",

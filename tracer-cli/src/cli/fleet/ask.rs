@@ -8,7 +8,8 @@ use clap::builder::RangedU64ValueParser;
 
 use super::{ClusterOptions, NodeOptions};
 use crate::cli::output::Output;
-use crate::fleet::{Choices, DEFAULT_IMAGE, Inquiry, Installation, Interrupt, Limits, Mode, Plan};
+use crate::fleet::{Choices, DEFAULT_IMAGE, Inquiry, Installation, Limits, Mode, Plan};
+use crate::interrupt::Interrupt;
 
 #[derive(clap::Args)]
 pub struct AskOptions {

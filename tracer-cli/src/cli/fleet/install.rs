@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::{ClusterOptions, NodeOptions};
 use crate::cli::output::{Output, print};
 use crate::diagnose::{count, list};
-use crate::fleet::{self, Choices, Installation, Interrupt, Placement, Removal};
+use crate::fleet::{self, Choices, Installation, Placement, Removal};
+use crate::interrupt::Interrupt;
 use crate::report::{SCHEMA, json_line, printable};
 
 /// The exit status of a job that is partly done.

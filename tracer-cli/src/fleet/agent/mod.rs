@@ -12,8 +12,8 @@ use std::io::Write;
 use anyhow::Result;
 pub use monitor::monitor;
 
-use super::interrupt::Interrupt;
 use super::protocol::{GREETING, Message, VERSION};
+use crate::interrupt::Interrupt;
 use lease::Lease;
 use uplink::Uplink;
 

@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::uninstall::Removal;
 use super::{Installation, POLL, namespace, unique_name};
 use crate::fleet::api::Cluster;
-use crate::fleet::interrupt::Interrupt;
 use crate::fleet::manifest::{self, AgentSet, Choices, EPHEMERAL_LABEL, NAME};
 use crate::fleet::progress::say;
+use crate::interrupt::Interrupt;
 
 const HEARTBEAT_ANNOTATION: &str = "nettrace/heartbeat";
 const HEARTBEAT: Duration = Duration::from_secs(2);

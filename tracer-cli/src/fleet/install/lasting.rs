@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Installation, namespace};
 use crate::fleet::api::{Cluster, Rollout};
-use crate::fleet::interrupt::Interrupt;
 use crate::fleet::manifest::{self, AgentSet, Choices, NAME, Setting};
+use crate::interrupt::Interrupt;
 
 impl Installation {
     pub fn lasting(namespace: Option<&str>) -> Self {

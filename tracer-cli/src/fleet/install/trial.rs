@@ -14,10 +14,10 @@ use super::{Installation, POLL, unique_name};
 use crate::diagnose::list;
 use crate::fleet::absence::Absence;
 use crate::fleet::api::{Cluster, Exec, Rollout};
-use crate::fleet::interrupt::Interrupt;
 use crate::fleet::manifest::AgentSet;
 use crate::fleet::progress::say;
 use crate::fleet::run::greet;
+use crate::interrupt::Interrupt;
 
 const PREFIX: &str = "nettrace-trial";
 /// A pod counts as ready once its process has started, even if that is about to fail.

@@ -12,9 +12,9 @@ use tokio::time::timeout;
 use super::conversation::{Conversation, Stopper, Testimony, Transport};
 use super::spool::Spool;
 use crate::fleet::absence::Absence;
-use crate::fleet::interrupt::Interrupt;
 use crate::fleet::progress::{Progress, say};
 use crate::fleet::protocol::{Order, Task};
+use crate::interrupt::Interrupt;
 
 /// Failures of exec, with not one success, after which the other nodes are not tried.
 const GIVE_UP_AFTER: usize = 64;

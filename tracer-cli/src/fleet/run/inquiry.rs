@@ -14,9 +14,9 @@ use crate::diagnose::count;
 use crate::fleet::absence::Absence;
 use crate::fleet::api::{Agents, Cluster, Exec};
 use crate::fleet::install::Installation;
-use crate::fleet::interrupt::Interrupt;
 use crate::fleet::progress::say;
 use crate::fleet::protocol::{Order, Tracing};
+use crate::interrupt::Interrupt;
 use crate::report::Report;
 
 pub struct Inquiry {

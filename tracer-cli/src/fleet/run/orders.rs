@@ -50,9 +50,11 @@ impl Plan {
     /// What `node` does to see the other nodes' probes arrive.
     pub(super) fn witness_order(&self, node: &str, question: &Question, tracing: Tracing) -> Order {
         let topic = match question {
-            // The probes ask for more names than the one typed.
-            Question::Dns(_) => Topic::Dns { name: None },
-            Question::Service(_) => self.topic(question),
+            // The default name's domain is each node's to know, and is among its search suffixes.
+            Question::Dns(None) => Topic::Dns {
+                name: Some("kubernetes.default".to_owned()),
+            },
+            _ => self.topic(question),
         };
         self.order(node, self.watch(node, topic, Origin::Anywhere, tracing))
     }

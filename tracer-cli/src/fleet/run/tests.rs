@@ -14,8 +14,8 @@ use super::conclusion::require_an_answer;
 use super::conversation::{Link, Transport};
 use super::spool::Spool;
 use crate::fleet::absence::Absence;
-use crate::fleet::interrupt::Interrupt;
 use crate::fleet::protocol::{Cue, GREETING, Message, Order, Task, VERSION, line};
+use crate::interrupt::Interrupt;
 
 const LIMITS: Limits = Limits {
     connections: 16,

@@ -45,9 +45,9 @@ pub async fn monitor(listen: SocketAddr, node_name: Option<String>) -> Result<()
         redact: false,
         timeout: TIMEOUT,
     };
-    let mut session = Session::start(question(), Survey::take(&focus)?, focus, &settings)?;
     server::start(listen, metrics.registry.clone())
         .with_context(|| format!("cannot serve metrics on {listen}; try another --metrics-port"))?;
+    let mut session = Session::start(question(), Survey::take(&focus)?, focus, &settings)?;
     let visibility = session.analysis.visibility().clone();
     session.analysis.observe(Monitor {
         metrics,
