@@ -13,7 +13,7 @@ use lab::nettrace::Nettrace;
 use lab::question::Question;
 use lab::scan::scan;
 use lab::scenario::Scenario;
-use lab::server::{Server, exchange, fetches};
+use lab::server::{Server, connect, exchange, fetches};
 
 use crate::overload::{end, watch};
 use crate::turmoil::capture_mentions;
@@ -26,6 +26,8 @@ pub fn scenarios() -> Vec<Scenario> {
             .resembles("no-listener")
             .resembles("dns-server-silent"),
         Scenario::broken("firewall-drop", programs_own_resolver_is_blocked).once(),
+        Scenario::broken("no-listener", queries_go_straight_to_a_dead_endpoint).once(),
+        Scenario::broken("firewall-drop", known_resolver_is_blocked_over_tcp).once(),
         Scenario::healthy(former_endpoint_is_dialled_directly).once(),
         Scenario::custom(job_ends_with_a_query_in_flight),
         Scenario::custom(routed_job_ends_with_a_query_in_flight).routed(),
@@ -60,6 +62,31 @@ fn programs_own_resolver_is_blocked(lab: &mut Lab) -> Result<()> {
     };
     lab.add_rule(&lab.node, "forward", "oifname eth0 udp dport 53 drop")?;
     lab.diagnose(&Question::new("dns", resolves).watched())
+        .map(drop)
+}
+
+/// As under a socket-level balancer, where no rule lists the endpoints.
+fn queries_go_straight_to_a_dead_endpoint(lab: &mut Lab) -> Result<()> {
+    lab.proxy.services.clear();
+    lab.sync()?;
+    lab.servers.local_dns.clear();
+    let (client, endpoint) = (lab.client.clone(), (lab.local.ip(), PORT).into());
+    let query = query(API_NAME, lab.family());
+    let resolves = move || client.enter(|| Ok(exchange(endpoint, &query)?)).is_ok();
+    lab.diagnose(&Question::new("dns", resolves).watched())
+        .map(drop)
+}
+
+/// A bare SYN could be a scanner's, but this address has just answered a query.
+fn known_resolver_is_blocked_over_tcp(lab: &mut Lab) -> Result<()> {
+    let (client, resolver) = (lab.client.clone(), (lab.outside.ip(), PORT).into());
+    let query = query(OUTSIDE_NAME, lab.family());
+    let retries_over_tcp = move || {
+        let ask = || Ok(exchange(resolver, &query).and_then(|_| connect(resolver))?);
+        client.enter(ask).is_ok()
+    };
+    lab.add_rule(&lab.node, "forward", "oifname eth0 tcp dport 53 drop")?;
+    lab.diagnose(&Question::new("dns", retries_over_tcp).watched())
         .map(drop)
 }
 

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use crate::capture::{Content, Headers};
+use crate::capture::{Content, Headers, Scope};
 use crate::diagnose::Case;
 use crate::journey::Exchange;
 use crate::net::{DNS_PORT, Protocol};
@@ -13,58 +13,74 @@ use crate::node::kubernetes::Forwarder;
 
 /// A UDP header, a DNS header, and a question for the root.
 const SHORTEST_QUERY_LEN: u32 = 8 + 12 + 5;
-const MAX_SCANNERS: usize = 1024;
+const MAX_REMEMBERED: usize = 1024;
 
 #[derive(Default)]
 pub struct Strays {
     pub count: u64,
     /// The clients on this node that have sent one.
     scanners: HashSet<IpAddr>,
+    /// Addresses that have answered a query, and that the node's rules cannot account for.
+    resolvers: HashSet<IpAddr>,
 }
 
 impl Strays {
-    /// Returns whether the failed exchange is one, and if so counts it.
-    pub fn take(&mut self, case: &Case) -> bool {
-        let (exchange, client) = (case.exchange, case.exchange.client.ip());
-        if !is_stray(case, self.scanners.contains(&client)) {
-            return false;
-        }
-        self.count += u64::from(!exchange.is_midstream);
-        if exchange.origin.is_some() && !exchange.is_midstream && self.scanners.len() < MAX_SCANNERS
+    pub fn learn_from(&mut self, served: &Case) {
+        let (exchange, node, server) = (served.exchange, served.node, served.exchange.server.ip());
+        if exchange.origin.is_some()
+            && exchange.question().is_some()
+            && self.resolvers.len() < MAX_REMEMBERED
+            && !self.resolvers.contains(&server)
+            && !is_accounted_for(node, server)
         {
-            self.scanners.insert(client);
+            self.resolvers.insert(server);
         }
-        true
+    }
+
+    /// Returns whether the failed exchange is one, and if so counts it.
+    pub fn take(&mut self, failed: &Case, scope: &Scope) -> bool {
+        let exchange = failed.exchange;
+        let headers = exchange.request().map(|request| &request.first().headers);
+        // An address that the operator named is meant to serve.
+        let takes_any_server = scope.targets.iter().any(|target| target.address.is_none());
+        let is_stray = exchange.is_dns()
+            && (headers.is_some_and(is_no_query)
+                || (takes_any_server && !self.is_a_look_up(failed)));
+        if is_stray && !exchange.is_midstream {
+            self.count += 1;
+            if exchange.origin.is_some() && self.scanners.len() < MAX_REMEMBERED {
+                self.scanners.insert(exchange.client.ip());
+            }
+        }
+        is_stray
+    }
+
+    fn is_a_look_up(&self, case: &Case) -> bool {
+        let (exchange, node, server) = (case.exchange, case.node, case.exchange.server.ip());
+        let name = exchange.question().map(|(name, _)| name);
+        let is_for_the_cluster = name.is_some_and(|name| node.is_cluster_name(name));
+        if (is_for_the_cluster && !node.is_pod_address(server)) || has_reason_to_ask(exchange, node)
+        {
+            return true;
+        }
+        match exchange.origin {
+            // Another node may still send to a server that was here a moment ago.
+            None => has_reason_to_ask(exchange, case.baseline),
+            // A program here may have a resolver of its own.
+            Some(_) => {
+                let is_a_query = name.is_some() && !self.scanners.contains(&exchange.client.ip());
+                self.resolvers.contains(&server) || (is_a_query && !is_accounted_for(node, server))
+            }
+        }
     }
 }
 
-fn is_stray(case: &Case, is_from_a_scanner: bool) -> bool {
-    let (exchange, node) = (case.exchange, case.node);
-    if !exchange.is_dns() {
-        return false;
-    }
-    let headers = exchange.request().map(|request| &request.first().headers);
-    if headers.is_some_and(is_no_query) {
-        return true;
-    }
-    let name = exchange.question().map(|(name, _)| name);
-    let server = exchange.server.ip();
-    // Another node may still send to a server that was here a moment ago.
-    let was_a_server = || exchange.origin.is_none() && has_reason_to_ask(exchange, case.baseline);
-    if (name.is_some_and(|name| node.is_cluster_name(name)) && !node.is_pod_address(server))
-        || has_reason_to_ask(exchange, node)
-        || was_a_server()
-    {
-        return false;
-    }
-    // A program here may have a resolver of its own, in its pod or outside the cluster.
-    let is_in_the_cluster = node.host.owns(server)
-        || node.is_pod_address(server)
-        || node.service_ports_at(server).next().is_some();
-    is_from_a_scanner
-        || name.is_none()
-        || exchange.origin.is_none()
-        || (is_in_the_cluster && !server.is_loopback())
+/// If a DNS server had this address, the node would know. Under an eBPF datapath it knows no
+/// endpoints, and its pods' queries for the Service go straight to one.
+fn is_accounted_for(node: &Node, address: IpAddr) -> bool {
+    node.service_ports_at(address).next().is_some()
+        || (node.host.owns(address) && !address.is_loopback())
+        || (node.services().mode.is_some() && node.is_pod_address(address))
 }
 
 fn is_no_query(headers: &Headers) -> bool {
@@ -102,10 +118,12 @@ fn has_reason_to_ask(exchange: &Exchange, node: &Node) -> bool {
         let owner = node.namespaces().find(|here| here.owns(address));
         owner.is_some_and(|here| here.socket_for(exchange.protocol, server).is_some())
     };
+    // A node-local cache is on the node's network, so only its Corefile tells what it asks.
     let is_an_upstream = || {
         let servers = node.kubernetes.dns_servers.iter();
         let mut forwarders = servers.flat_map(|server| server.forwarders.iter().flatten());
-        forwarders.any(|forwarder| *forwarder == Forwarder::Address(server))
+        node.dns_server_in(client).is_some()
+            || forwarders.any(|forwarder| *forwarder == Forwarder::Address(server))
     };
     (client.resolv_conf.as_ref()).is_some_and(|file| names_it(&file.nameservers))
         || is_listening()

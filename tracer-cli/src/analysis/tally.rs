@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::strays::Strays;
 use super::{Observer, Sample};
-use crate::capture::{LossKind, Point};
+use crate::capture::{LossKind, Point, Scope};
 use crate::diagnose::{Case, Cause, Confidence, Finding, Findings};
 use crate::journey::{Exchange, Outcome};
 use crate::net::{Direction, Protocol};
@@ -58,6 +58,7 @@ impl Tally {
         &mut self,
         exchange: &Exchange,
         views: &Views,
+        scope: &Scope,
         sample: &mut Option<Sample>,
     ) -> Option<Finding> {
         let case = Case::new(exchange, views.current, views.baseline, &[]);
@@ -67,7 +68,9 @@ impl Tally {
             return None;
         }
         let is_served = case.is_served();
-        if !is_served && self.strays.take(&case) {
+        if is_served {
+            self.strays.learn_from(&case);
+        } else if self.strays.take(&case, scope) {
             return None;
         }
         let finding = self.diagnose(&case, views);

@@ -122,7 +122,7 @@ impl Analysis {
                 && !exchange.is_overheard(node)
         });
         wanted
-            .filter_map(|exchange| self.tally.judge(exchange, &views, &mut self.sample))
+            .filter_map(|exchange| self.tally.judge(exchange, &views, scope, &mut self.sample))
             .collect()
     }
 
