@@ -107,16 +107,13 @@ fn read_with_tshark(sets: &Sets, scratch: &Path) -> Result<()> {
         let file = scratch.join(format!("{name}.pcapng"));
         let report = last_json(&replay(captures, &[&"--json", &"--pcapng", &file])?)?;
         mergecap.arg(file);
-        let packets = items(&report["exchanges"])
-            .iter()
-            .flat_map(|exchange| items(&exchange["packets"]));
-        wanted.push((
-            name,
-            packets
-                .flat_map(|packet| items(&packet["hops"]))
-                .cloned()
-                .collect::<Vec<_>>(),
-        ));
+        let hops = items(&report["exchanges"]).iter().flat_map(|exchange| {
+            let hops = items(&exchange["packets"])
+                .iter()
+                .flat_map(|packet| items(&packet["hops"]));
+            hops.map(|hop| (hop.clone(), exchange["protocol"] == "icmp"))
+        });
+        wanted.push((name, hops.collect::<Vec<_>>()));
     }
     stdout(&mut mergecap)?;
     let fields = [
@@ -148,15 +145,16 @@ fn read_with_tshark(sets: &Sets, scratch: &Path) -> Result<()> {
                 "{name} has a malformed frame: {frame:?}"
             );
             // One hop's text can be the start of another's.
-            let fitting = (0..hops.len()).filter(|&index| is_of_hop(frame, &hops[index]));
-            let hop = fitting.max_by_key(|&index| hops[index]["text"].to_string().len());
+            let fitting =
+                (0..hops.len()).filter(|&index| is_of_hop(frame, &hops[index].0, hops[index].1));
+            let hop = fitting.max_by_key(|&index| hops[index].0["text"].to_string().len());
             hops.remove(hop.with_context(|| format!("{name} has no hop like {frame:?}"))?);
         }
     }
     Ok(())
 }
 
-fn is_of_hop(frame: &[String], hop: &Value) -> bool {
+fn is_of_hop(frame: &[String], hop: &Value, is_of_an_echo: bool) -> bool {
     let [_, interface, comment, v4, v6, udp, tcp, _] = frame else {
         return false;
     };
@@ -167,7 +165,8 @@ fn is_of_hop(frame: &[String], hop: &Value) -> bool {
     interface.starts_with(hop["pod"].as_str().unwrap_or(text("node")))
         && comment.contains(text("text"))
         && text("destination").parse::<SocketAddr>().is_ok_and(|real| {
-            real.ip().to_string() == address && (port.is_empty() || real.port().to_string() == port)
+            real.ip().to_string() == address
+                && ((is_of_an_echo && port.is_empty()) || real.port().to_string() == port)
         })
 }
 

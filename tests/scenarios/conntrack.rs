@@ -6,11 +6,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use lab::cluster::{KUBE_DNS, Lab, OUTSIDE_PORT, TARGET_PORT};
+use lab::nettrace::Run;
 use lab::proxy::Mode;
 use lab::question::Question;
+use lab::report::Report;
 use lab::scenario::Scenario;
 use lab::server::{bind, connect, fetch_page};
 use socket2::{SockRef, Type};
+
+use crate::probing::start_repeating;
 
 const STALE: &str = "conntrack-stale";
 const INSERT_FAILED: &str = "conntrack-insert-failed";
@@ -22,6 +26,9 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken(STALE, live_socket_is_pinned_to_a_deleted_pod_elsewhere).remote_backend(),
         Scenario::healthy(live_socket_uses_a_pod_that_drains_elsewhere)
             .remote_backend()
+            .resembles(STALE),
+        Scenario::healthy(entry_is_deleted_a_moment_later)
+            .once()
             .resembles(STALE),
         Scenario::healthy(leftovers_of_a_rollout_are_unused).resembles(STALE),
         Scenario::healthy(live_socket_uses_a_current_pod).resembles(STALE),
@@ -70,6 +77,18 @@ fn live_socket_uses_a_pod_that_drains_elsewhere(lab: &mut Lab) -> Result<()> {
     lab.diagnose(&question)?;
     let report = lab.diagnose(&question.put_to_the_doctor())?;
     report.mentions("notes", lab.remote.ip()).map(drop)
+}
+
+/// kube-proxy catches up after nettrace has first read the node.
+fn entry_is_deleted_a_moment_later(lab: &mut Lab) -> Result<()> {
+    let _client = lab.long_lived_dns()?;
+    roll_out_dns(lab)?;
+    let child = start_repeating(lab, "dns --count 200")?;
+    lab.node.run(&format!(
+        "conntrack -D -p udp --reply-src {}",
+        lab.local.ip()
+    ))?;
+    lab.judge_finished(&Report::of(&Run::of(child)?)?)
 }
 
 fn leftovers_of_a_rollout_are_unused(lab: &mut Lab) -> Result<()> {

@@ -24,7 +24,7 @@ pub use across::{
 pub use case::Case;
 pub use cause::Cause;
 pub use causes::kubelet::resolv_conf_missing_on;
-pub use causes::stale::flows_in_doubt;
+pub use causes::stale::{flows_in_doubt, has_stuck_flows};
 pub use decision::rule_of;
 pub use doctor::examine;
 pub use finding::{Confidence, Finding};

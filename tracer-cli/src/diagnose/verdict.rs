@@ -57,7 +57,7 @@ pub fn conclude(
     }
 
     let services: Vec<IpAddr> = mains(exchanges).map(|probe| probe.server.ip()).collect();
-    stale::in_use(baseline, &services, exchanges).map(|finding| findings.add(finding));
+    stale::in_use(baseline, node, &services, exchanges).map(|finding| findings.add(finding));
     notes.extend(stale::notes(baseline, &services, exchanges));
     let mut findings = findings.ranked();
     for finding in examine(node) {

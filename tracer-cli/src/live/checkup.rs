@@ -2,13 +2,18 @@
 
 use anyhow::Result;
 
-use crate::diagnose::needs_every_service;
+use super::former_endpoints::CLEAN_UP;
+use crate::diagnose::{has_stuck_flows, needs_every_service};
 use crate::netfilter::Interest;
 use crate::node::{Focus, Survey};
 
 /// A large node's Services take seconds to read in full, so that is done only where it can matter.
 pub fn survey_for_doctor(focus: &Focus) -> Result<Survey> {
-    let survey = Survey::take(focus)?;
+    let mut survey = Survey::take(focus)?;
+    if has_stuck_flows(&survey.node, &survey.node.dns_service(), &[]) {
+        std::thread::sleep(CLEAN_UP);
+        survey = Survey::take(focus)?;
+    }
     if !needs_every_service(&survey.node) {
         return Ok(survey);
     }

@@ -1,4 +1,4 @@
-//! After a failure or a suspicion: the few further probes that tell its possible causes apart.
+//! After a failure: the few further probes that tell its possible causes apart.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -8,15 +8,11 @@ use super::prober::Pace;
 use super::session::Session;
 use super::source;
 use crate::capture::{Query, Role};
-use crate::diagnose::flows_in_doubt;
 use crate::journey::{Exchange, Outcome};
 use crate::net::{DNS_PORT, Protocol, is_link_local};
-use crate::netfilter::Pin;
 use crate::node::kubernetes::Forwarder;
 use crate::node::{Namespace, Node};
 use crate::probe::{Plan, SMALL_ECHO};
-
-const MAX_FORMER_ENDPOINTS: usize = 8;
 
 impl Session {
     /// `main` is any of the plans of the check that `failure` belongs to.
@@ -134,32 +130,6 @@ impl Session {
         self.send(echoes.chain(query).collect(), Pace::Together)
             .await
             .map(drop)
-    }
-
-    /// kube-proxy keeps a flow to a backend for as long as that serves, so the rules alone cannot
-    /// say that the flow is stuck. `baseline` is the node as the run began.
-    pub(super) async fn test_former_endpoints(
-        &mut self,
-        baseline: &Node,
-        services: &[IpAddr],
-    ) -> Result<()> {
-        let plan = |(pin, user): (Pin, &Namespace)| {
-            let query = Query::any_answer_will_do(baseline.default_dns_name());
-            Some(Plan {
-                role: Role::FormerEndpoint,
-                source: source::of_pod(&self.survey, user, false)?,
-                protocol: Protocol::Udp,
-                server: pin.backend,
-                query: (pin.service.port() == DNS_PORT).then_some(query),
-                size: None,
-                timeout: self.timeout / 2,
-            })
-        };
-        let in_doubt = flows_in_doubt(baseline, services).into_iter();
-        let plans = in_doubt.filter_map(plan).take(MAX_FORMER_ENDPOINTS);
-        // Twice, so that one lost datagram condemns nothing.
-        let plans = plans.flat_map(|plan| [plan.clone(), plan]).collect();
-        self.send(plans, Pace::Together).await.map(drop)
     }
 
     fn again_from_the_node(&self, plan: &Plan) -> Option<Plan> {

@@ -6,6 +6,7 @@ mod controls;
 mod deepening;
 mod dns;
 mod flight;
+mod former_endpoints;
 mod picking;
 mod prober;
 mod rounds;

@@ -1,5 +1,6 @@
 //! A UDP flow stays pinned to a backend that its Service no longer has. Fresh probes miss it.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::capture::{LossKind, Role};
@@ -112,12 +113,35 @@ pub fn flows_in_doubt<'a>(node: &'a Node, services: &[IpAddr]) -> Vec<(Pin, &'a 
     in_doubt
 }
 
-pub fn in_use(node: &Node, services: &[IpAddr], probes: &[Exchange]) -> Option<Finding> {
+fn stuck_flows<'a>(
+    node: &'a Node,
+    services: &[IpAddr],
+    probes: &[Exchange],
+) -> Vec<(Pin, &'a Namespace)> {
     let flows = flows(node, services, probes).into_iter();
     let stuck = flows.filter(|flow| flow.is_stuck == Some(true));
-    let used: Vec<_> = stuck
+    stuck
         .filter_map(|flow| Some((flow.pin, flow.user?)))
+        .collect()
+}
+
+pub fn has_stuck_flows(node: &Node, services: &[IpAddr], probes: &[Exchange]) -> bool {
+    !stuck_flows(node, services, probes).is_empty()
+}
+
+/// Every rollout leaves flows stuck for a moment, so only those in both readings count.
+pub fn in_use(
+    node: &Node,
+    later: &Node,
+    services: &[IpAddr],
+    probes: &[Exchange],
+) -> Option<Finding> {
+    let lasting: HashSet<_> = stuck_flows(later, services, probes)
+        .into_iter()
+        .map(|(pin, _)| pin)
         .collect();
+    let mut used = stuck_flows(node, services, probes);
+    used.retain(|(pin, _)| lasting.contains(pin));
     let (pin, user) = used.first()?;
     let mut finding = complete(
         Finding::on_node(node, Cause::ConntrackStale, String::new()),

@@ -1,0 +1,53 @@
+//! Tells UDP flows that are stuck on an old backend from those that still work, or soon will.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::prober::Pace;
+use super::session::Session;
+use super::source;
+use crate::capture::{Query, Role};
+use crate::diagnose::{flows_in_doubt, has_stuck_flows};
+use crate::net::{DNS_PORT, Protocol};
+use crate::netfilter::Pin;
+use crate::node::{Namespace, Node};
+use crate::probe::Plan;
+
+/// The time that kube-proxy gets to delete the flows of a backend that has just stopped.
+pub const CLEAN_UP: Duration = Duration::from_secs(1);
+const MAX_FORMER_ENDPOINTS: usize = 8;
+
+impl Session {
+    /// kube-proxy keeps a flow to a backend for as long as that serves, so the rules alone cannot
+    /// say that the flow is stuck. `baseline` is the node as the run began.
+    pub(super) async fn test_former_endpoints(
+        &mut self,
+        baseline: &Node,
+        services: &[IpAddr],
+    ) -> Result<()> {
+        let plan = |(pin, user): (Pin, &Namespace)| {
+            let query = Query::any_answer_will_do(baseline.default_dns_name());
+            Some(Plan {
+                role: Role::FormerEndpoint,
+                source: source::of_pod(&self.survey, user, false)?,
+                protocol: Protocol::Udp,
+                server: pin.backend,
+                query: (pin.service.port() == DNS_PORT).then_some(query),
+                size: None,
+                timeout: self.timeout / 2,
+            })
+        };
+        let in_doubt = flows_in_doubt(baseline, services).into_iter();
+        let plans = in_doubt.filter_map(plan).take(MAX_FORMER_ENDPOINTS);
+        // Twice, so that one lost datagram condemns nothing.
+        let plans = plans.flat_map(|plan| [plan.clone(), plan]).collect();
+        let probes = self.send(plans, Pace::Together).await?;
+        if has_stuck_flows(baseline, services, &probes) {
+            tokio::time::sleep(CLEAN_UP).await;
+            self.survey_again()?;
+        }
+        Ok(())
+    }
+}
