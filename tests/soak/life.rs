@@ -119,8 +119,7 @@ fn rollouts(lab: &Lab, random: &mut Rng, goes_on: &(dyn Fn() -> bool + Sync)) ->
 /// Its answers take a while, so that there is always a query in flight.
 fn serve(lab: &Lab, pod: &Pod) -> Result<[Server; 3]> {
     let zones = lab.cluster_zones(lab.outside.ip());
-    let [quick, over_tcp] = zones.serve(pod, lab.family().any())?;
-    drop(quick);
+    let over_tcp = zones.serve_over_tcp(pod, lab.any(PORT))?;
     let slow = Server::udp(pod, lab.any(PORT), move |query| {
         sleep(Duration::from_millis(60));
         zones.answer(query)

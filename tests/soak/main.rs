@@ -3,7 +3,7 @@
 
 mod life;
 
-use std::process::{ExitCode, Stdio};
+use std::process::{self, ExitCode, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -71,21 +71,19 @@ fn soak(lab: &Lab, seed: u64, length: Duration, directory: &str) -> Result<usize
     let is_over = AtomicBool::new(false);
     let goes_on = || !is_over.load(Ordering::Relaxed);
     let mut false_alarms = thread::scope(|scope| {
-        let lives = life::ACTIVITIES.map(|(name, activity)| {
+        for (name, activity) in life::ACTIVITIES {
             let mut random = fastrand::Rng::with_seed(lab::plan::hash((seed, name)));
-            (
-                name,
-                scope.spawn(move || activity(lab, &mut random, &goes_on)),
-            )
-        });
+            scope.spawn(move || match activity(lab, &mut random, &goes_on) {
+                Ok(times) => println!("{times} {name}"),
+                // The node may really be broken now, so what nettrace says next would tell nothing.
+                Err(error) => {
+                    eprintln!("The lab failed in its {name}: {error:#}");
+                    process::exit(2)
+                }
+            });
+        }
         let false_alarms = keep_asking(lab, length, directory);
         is_over.store(true, Ordering::Relaxed);
-        for (name, life) in lives {
-            println!(
-                "{} {name}",
-                life.join().expect("an activity panicked").context(name)?
-            );
-        }
         false_alarms
     })?;
     for (watcher, capture) in watches {

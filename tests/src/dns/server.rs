@@ -25,16 +25,20 @@ impl Zones {
     /// Serves over UDP and TCP.
     pub fn serve(&self, host: &Host, address: IpAddr) -> Result<[Server; 2]> {
         let address = SocketAddr::new(address, PORT);
-        let (for_udp, for_tcp) = (self.clone(), self.clone());
-        let udp = Server::udp(host, address, move |query| for_udp.answer(query))?;
-        let tcp = Server::tcp(host, address, move |stream| {
+        let zones = self.clone();
+        let udp = Server::udp(host, address, move |query| zones.answer(query))?;
+        Ok([udp, self.serve_over_tcp(host, address)?])
+    }
+
+    pub fn serve_over_tcp(&self, host: &Host, address: SocketAddr) -> Result<Server> {
+        let zones = self.clone();
+        Server::tcp(host, address, move |stream| {
             loop {
-                if let Some(reply) = for_tcp.answer(&receive_framed(&stream)?) {
+                if let Some(reply) = zones.answer(&receive_framed(&stream)?) {
                     send_framed(&stream, &reply)?;
                 }
             }
-        })?;
-        Ok([udp, tcp])
+        })
     }
 
     pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {

@@ -33,9 +33,12 @@ impl Opened {
         let socket = match plan.protocol {
             Protocol::Tcp => {
                 let socket = Socket::new(domain, Type::STREAM, None)?;
-                // The pod may have lost its address since.
-                if let Err(error) = socket.bind(&SocketAddr::new(client.ip(), 0).into()) {
-                    return Ok(Err(error));
+                match socket.bind(&SocketAddr::new(client.ip(), 0).into()) {
+                    // The pod has lost its address since.
+                    Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+                        return Ok(Err(error));
+                    }
+                    bound => bound?,
                 }
                 if plan.query.is_none() {
                     leave_half_open(&socket)?;
