@@ -25,6 +25,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::healthy(node_and_pods_are_scanned)
             .resembles("no-listener")
             .resembles("dns-server-silent"),
+        Scenario::healthy(service_and_its_pods_are_scanned).resembles("conntrack-invalid"),
         Scenario::broken("firewall-drop", programs_own_resolver_is_blocked).once(),
         Scenario::broken("no-listener", queries_go_straight_to_a_dead_endpoint).once(),
         Scenario::broken("firewall-drop", known_resolver_is_blocked_over_tcp).once(),
@@ -50,6 +51,19 @@ fn node_and_pods_are_scanned(lab: &mut Lab) -> Result<()> {
     };
     let report = lab.diagnose(&Question::new("dns", amid_scans).watched())?;
     report.mentions("notes", "scan").map(drop)
+}
+
+fn service_and_its_pods_are_scanned(lab: &mut Lab) -> Result<()> {
+    let scanner = lab.add_pod("security/scanner", 3)?.host;
+    let (service, endpoint, web) = (lab.web_address(), lab.local.ip(), lab.web());
+    let amid_scans = move || {
+        for target in [service.ip(), endpoint, service.ip()] {
+            scan(&scanner, target, &[TARGET_PORT, service.port(), 22]).expect("the scan");
+        }
+        web.works()
+    };
+    lab.diagnose(&Question::new(&format!("service {service}"), amid_scans).watched())
+        .map(drop)
 }
 
 /// The address is in no resolv.conf, but the query is a real one.

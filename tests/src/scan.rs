@@ -10,9 +10,12 @@ use crate::dns::query;
 use crate::host::Host;
 use crate::plan::Family;
 
+/// As with `nmap -g`, so that one scan meets what the last left in conntrack.
+const SOURCE_PORT: u16 = 20_020;
 const FIN: u8 = 0x01;
 const SYN: u8 = 0x02;
 const ACK: u8 = 0x10;
+const MSS_OPTION: [u8; 4] = [2, 4, 0x05, 0xb4];
 const VERSION_QUERY: &[u8] = b"\0\x06\x01\0\0\x01\0\0\0\0\0\0\x07version\x04bind\0\0\x10\0\x03";
 
 /// Connects to each port, and sends it datagrams and bare segments, each kind from a single port.
@@ -37,7 +40,7 @@ pub fn scan(from: &Host, target: IpAddr, ports: &[u16]) -> Result<()> {
             Some(Protocol::TCP),
         )?;
         for flags in [SYN, FIN, ACK] {
-            let source = SocketAddr::new(from.ip(), fastrand::u16(20_000..30_000));
+            let source = SocketAddr::new(from.ip(), SOURCE_PORT);
             for to in targets() {
                 raw.send_to(
                     &segment(source, to, flags),
@@ -59,12 +62,15 @@ fn segment(from: SocketAddr, to: SocketAddr, flags: u8) -> Vec<u8> {
     let mut header = [from.port(), to.port()].map(u16::to_be_bytes).concat();
     // As with nmap, one scan keeps one sequence number.
     header.extend(u32::from(from.port()).to_be_bytes());
-    header.extend([0, 0, 0, 0, 0x50, flags, 4, 0, 0, 0, 0, 0]);
+    let options: &[u8] = if flags == SYN { &MSS_OPTION } else { &[] };
+    let len = 20 + options.len() as u8;
+    header.extend([0, 0, 0, 0, len << 2, flags, 4, 0, 0, 0, 0, 0]);
+    header.extend(options);
     let octets = |end: SocketAddr| match end.ip() {
         IpAddr::V4(address) => address.octets().to_vec(),
         IpAddr::V6(address) => address.octets().to_vec(),
     };
-    let summed = [octets(from), octets(to), vec![0, 6, 0, 20], header.clone()].concat();
+    let summed = [octets(from), octets(to), vec![0, 6, 0, len], header.clone()].concat();
     let words = summed
         .as_chunks()
         .0

@@ -1,18 +1,20 @@
-//! What goes to port 53 and is no client's look-up: port scans, and datagrams that are not DNS.
+//! What a watch sees that is no client's request: port scans, and datagrams that are not DNS.
 //! Their failures hurt nobody.
 
 use std::collections::HashSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use crate::capture::{Content, Headers, Scope};
 use crate::diagnose::Case;
 use crate::journey::Exchange;
-use crate::net::{DNS_PORT, Protocol};
+use crate::net::{DNS_PORT, Protocol, ip_header_len};
 use crate::node::Node;
 use crate::node::kubernetes::Forwarder;
 
 /// A UDP header, a DNS header, and a question for the root.
 const SHORTEST_QUERY_LEN: u32 = 8 + 12 + 5;
+/// TCP's header with an MSS option, as nmap sends it. Linux adds more options to every SYN.
+const BARE_SYN_LEN: u32 = 24;
 const MAX_REMEMBERED: usize = 1024;
 
 #[derive(Default)]
@@ -20,12 +22,52 @@ pub struct Strays {
     pub count: u64,
     /// The clients on this node that have sent one.
     scanners: HashSet<IpAddr>,
+    /// The ports that have sent segments which no TCP stack would.
+    raw_senders: HashSet<SocketAddr>,
     /// Addresses that have answered a query, and that the node's rules cannot account for.
     resolvers: HashSet<IpAddr>,
 }
 
 impl Strays {
-    pub fn learn_from(&mut self, served: &Case) {
+    /// Returns whether the exchange is one, and counts it if it failed.
+    pub fn take(&mut self, case: &Case, scope: &Scope) -> bool {
+        let (exchange, is_served) = (case.exchange, case.is_served());
+        let is_stray = self.is_raw(exchange) || (!is_served && self.is_no_look_up(case, scope));
+        if is_served {
+            self.learn_from(case);
+        } else if is_stray && !exchange.is_midstream {
+            self.count += 1;
+            if exchange.origin.is_some() && self.scanners.len() < MAX_REMEMBERED {
+                self.scanners.insert(exchange.client.ip());
+            }
+        }
+        is_stray
+    }
+
+    fn is_raw(&mut self, exchange: &Exchange) -> bool {
+        let Some(headers) = exchange.request().map(|request| &request.first().headers) else {
+            return false;
+        };
+        let Content::Segment { flags, .. } = headers.content else {
+            return false;
+        };
+        let len = headers
+            .length
+            .saturating_sub(ip_header_len(exchange.client.ip()));
+        let is_crafted = match flags & (Content::SYN | Content::ACK) {
+            0 => true,
+            // A small device elsewhere may send no more than nmap does.
+            Content::SYN if exchange.origin.is_none() => len < BARE_SYN_LEN,
+            Content::SYN => len <= BARE_SYN_LEN,
+            _ => return self.raw_senders.contains(&exchange.client),
+        };
+        if is_crafted && self.raw_senders.len() < MAX_REMEMBERED {
+            self.raw_senders.insert(exchange.client);
+        }
+        is_crafted
+    }
+
+    fn learn_from(&mut self, served: &Case) {
         let (exchange, node, server) = (served.exchange, served.node, served.exchange.server.ip());
         if exchange.origin.is_some()
             && exchange.question().is_some()
@@ -37,25 +79,16 @@ impl Strays {
         }
     }
 
-    /// Returns whether the failed exchange is one, and if so counts it.
-    pub fn take(&mut self, failed: &Case, scope: &Scope) -> bool {
-        let exchange = failed.exchange;
-        let headers = exchange.request().map(|request| &request.first().headers);
+    fn is_no_look_up(&self, failed: &Case, scope: &Scope) -> bool {
+        let request = failed.exchange.request();
         // An address that the operator named is meant to serve.
         let takes_any_server = scope.targets.iter().any(|target| target.address.is_none());
-        let is_stray = exchange.is_dns()
-            && (headers.is_some_and(is_no_query)
-                || (takes_any_server && !self.is_a_look_up(failed)));
-        if is_stray && !exchange.is_midstream {
-            self.count += 1;
-            if exchange.origin.is_some() && self.scanners.len() < MAX_REMEMBERED {
-                self.scanners.insert(exchange.client.ip());
-            }
-        }
-        is_stray
+        failed.exchange.is_dns()
+            && (request.is_some_and(|request| is_no_query(&request.first().headers))
+                || (takes_any_server && !self.is_to_a_resolver(failed)))
     }
 
-    fn is_a_look_up(&self, case: &Case) -> bool {
+    fn is_to_a_resolver(&self, case: &Case) -> bool {
         let (exchange, node, server) = (case.exchange, case.node, case.exchange.server.ip());
         let name = exchange.question().map(|(name, _)| name);
         let is_for_the_cluster = name.is_some_and(|name| node.is_cluster_name(name));
@@ -84,11 +117,11 @@ fn is_accounted_for(node: &Node, address: IpAddr) -> bool {
 }
 
 fn is_no_query(headers: &Headers) -> bool {
-    let ip_header_len = crate::net::ip_header_len(headers.tuple.source.ip());
+    let shortest = ip_header_len(headers.tuple.source.ip()) + SHORTEST_QUERY_LEN;
     match &headers.content {
         Content::Datagram { dns: Some(dns) } => dns.code.is_some() || dns.is_odd,
         // A longer one may have had its payload out of the probes' reach.
-        Content::Datagram { dns: None } => headers.length < ip_header_len + SHORTEST_QUERY_LEN,
+        Content::Datagram { dns: None } => headers.length < shortest,
         _ => false,
     }
 }

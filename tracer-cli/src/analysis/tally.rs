@@ -67,10 +67,7 @@ impl Tally {
             self.fragmented += 1;
             return None;
         }
-        let is_served = case.is_served();
-        if is_served {
-            self.strays.learn_from(&case);
-        } else if self.strays.take(&case, scope) {
+        if self.strays.take(&case, scope) {
             return None;
         }
         let finding = self.diagnose(&case, views);
@@ -90,7 +87,7 @@ impl Tally {
         }
         if !exchange.is_midstream {
             self.examples
-                .count_for_backend(exchange.backend(), is_served);
+                .count_for_backend(exchange.backend(), case.is_served());
         }
         let Some(finding) = finding else {
             self.succeeded += u64::from(!exchange.is_midstream);

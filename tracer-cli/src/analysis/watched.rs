@@ -155,7 +155,7 @@ impl Analysis {
         }));
         report.notes.extend((tally.strays.count > 0).then(|| {
             format!(
-                "{} to port 53 did not count: a scan, not DNS, or to an address that serves none.",
+                "{} did not count: a scan, not DNS, or for port 53 of an address that serves none.",
                 count(tally.strays.count, "failed request")
             )
         }));

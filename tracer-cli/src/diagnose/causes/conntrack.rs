@@ -123,14 +123,18 @@ pub fn insert_failed(case: &Case) -> Option<Finding> {
 pub fn invalid(case: &Case) -> Option<Finding> {
     let (node, packets) = (case.node, &case.exchange.packets);
     let escaped = packets.iter().position(|packet| {
-        !packet.is_refusal()
+        // Every segment of an open connection acknowledges; a scanner's FIN does not.
+        packet.content().has_flag(Content::ACK)
+            && !packet.is_refusal()
             && packet
                 .seen_at(&Point::Transmit, node.host.id)
                 .any(|sent| sent.conntrack.is_none() && sent.tunnel.is_none())
     })?;
     let (segment, later) = (&packets[escaped], &packets[escaped + 1..]);
     let reset = later.iter().find(|packet| {
-        packet.content().has_flag(Content::RST) && packet.direction() != segment.direction()
+        packet.content().has_flag(Content::RST)
+            && packet.direction() != segment.direction()
+            && packet.first().far_end() == segment.last().far_end()
     })?;
     let summary = format!(
         "Conntrack took a segment of an open connection ({}) for invalid and left it untranslated, and a reset followed.",
