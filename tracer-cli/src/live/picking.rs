@@ -88,7 +88,7 @@ fn pass_over_the_unwired(survey: &Survey, pods: &mut Vec<&Namespace>) -> Vec<Str
     let is_any_wired = pods.iter().any(|pod| node.missing_wiring(pod).is_none());
     let is_starting = |pod: &Namespace| {
         let mut programs = (survey.processes.iter())
-            .filter(|process| process.netns == pod.id && process.name != "pause");
+            .filter(|process| process.netns == pod.id && !process.is_sandbox());
         programs.all(|program| is_any_wired && program.uptime().is_none_or(|age| age < START_UP))
     };
     let mut notes = Vec::new();

@@ -190,12 +190,13 @@ impl Session {
 
     /// Reads the node again: counters and queues say most just after a failure.
     pub(super) fn survey_again(&mut self) -> Result<()> {
-        let survey = Survey::take(&self.focus).map_err(|error| {
-            self.note(format!(
+        match Survey::take(&self.focus) {
+            Ok(survey) => self.adopt(survey)?,
+            Err(error) => self.note(format!(
                 "Failures are judged by the node as it was before them: {error:#}."
-            ));
-        });
-        survey.map_or(Ok(()), |survey| self.adopt(survey))
+            )),
+        }
+        Ok(())
     }
 
     /// Records what the kernel has reported. Returns whether that was everything.

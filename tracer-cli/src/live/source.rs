@@ -157,7 +157,7 @@ fn by_name(survey: &Survey, wanted: &str) -> Result<Source> {
         .iter()
         .filter(|process| process.netns == node.host.id)
         .collect();
-    on_the_host.sort_by_key(|process| process.name == "pause");
+    on_the_host.sort_by_key(|process| process.is_sandbox());
     if known.iter().all(|source| source.name != wanted) {
         let sources = on_the_host
             .into_iter()

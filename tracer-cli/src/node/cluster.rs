@@ -21,7 +21,7 @@ pub const DNS_SERVICES: [&str; 4] = [
 ];
 
 /// Where they put it. Anywhere else, a Service of such a name is a tenant's.
-const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
+pub const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
 
 impl Node {
     pub fn service_port(&self, protocol: Protocol, address: SocketAddr) -> Option<&ServicePort> {

@@ -21,7 +21,7 @@ mod survey;
 mod sysctl;
 mod wiring;
 
-pub use cluster::DNS_SERVICES;
+pub use cluster::{DNS_NAMESPACES, DNS_SERVICES};
 pub use link::{Link, TunnelKind};
 pub use namespace::Namespace;
 pub use netns::{Netns, NetnsId};

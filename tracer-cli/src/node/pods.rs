@@ -132,7 +132,7 @@ impl Candidate<'_> {
     pub fn describe(&self, pod: &mut Namespace, directories: &[PodDirectory], node_name: &str) {
         // The sandbox's own process may have no files but itself.
         let mut processes = self.processes.clone();
-        processes.sort_by_key(|process| process.name == "pause");
+        processes.sort_by_key(|process| process.is_sandbox());
         let of_ip_netns = || {
             Root::at("/")
                 .read(

@@ -48,6 +48,11 @@ impl Process {
         line.split_terminator('\0').map(str::to_owned).collect()
     }
 
+    /// Whether it only holds a pod's namespaces, and runs none of its programs.
+    pub fn is_sandbox(&self) -> bool {
+        self.name == "pause"
+    }
+
     pub fn uptime(&self) -> Option<Duration> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid)).ok()?;
         // The name can hold spaces, so count from its end: `starttime` is the twentieth field after.

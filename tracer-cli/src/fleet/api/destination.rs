@@ -15,10 +15,8 @@ use super::nodes::ClusterNode;
 use crate::diagnose::list;
 use crate::live::{Host, ServiceTarget};
 use crate::net::{DNS_PORT, Protocol};
-use crate::node::DNS_SERVICES;
+use crate::node::{DNS_NAMESPACES, DNS_SERVICES};
 use crate::report::Endpoint;
-
-const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
 
 #[derive(Default)]
 pub struct Destination {
