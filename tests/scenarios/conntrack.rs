@@ -126,7 +126,7 @@ fn snat_ports_are_few_but_enough(lab: &mut Lab) -> Result<()> {
 
 /// The server's next segment finds no entry, so it reaches the client from the pod's own address,
 /// and the client's kernel resets it.
-fn entry_vanishes_mid_flow(lab: &mut Lab) -> Result<()> {
+pub fn entry_vanishes_mid_flow(lab: &mut Lab) -> Result<()> {
     lab.servers.local_web.clear();
     let listener = bind(&lab.local, lab.any(TARGET_PORT), Type::STREAM)?;
     listener.listen(8)?;

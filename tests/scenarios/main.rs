@@ -25,6 +25,7 @@ mod packets;
 mod picking;
 mod policies;
 mod probing;
+mod promiscuous;
 mod refusals;
 mod resolving;
 mod restricted;
@@ -69,6 +70,7 @@ fn main() -> anyhow::Result<ExitCode> {
         doctor::scenarios(),
         output::scenarios(),
         cleanup::scenarios(),
+        promiscuous::scenarios(),
         refusals::scenarios(),
         ipvs::scenarios(),
         limits::scenarios(),

@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 
 use super::packet::Packet;
+use super::routed_copies;
 use crate::capture::{Event, LossKind, Point, Probe, Response, Role};
-use crate::net::{DNS_PORT, Direction, Protocol};
+use crate::net::{DNS_PORT, Direction, Protocol, Tuple};
 use crate::node::{NetnsId, Node};
 
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub struct Exchange {
     pub is_lossy: bool,
     /// It was found unfinished, and nothing has happened to it since.
     pub is_waiting: bool,
+    /// The addresses of a bridge's copy that missed being masqueraded.
+    pub unmasqueraded_copy: Option<Box<Tuple>>,
     pub started_ns: u64,
 }
 
@@ -165,6 +168,7 @@ impl Exchange {
 
     /// Leaves only what happened to the packets themselves. Call it before asking for the fate.
     pub fn drop_copies(&mut self, node: &Node) {
+        routed_copies::remove(self, node);
         self.packets
             .iter_mut()
             .for_each(|packet| packet.drop_copies(node));

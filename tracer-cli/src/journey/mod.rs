@@ -6,6 +6,7 @@ mod exchange;
 mod fate;
 mod leg;
 mod packet;
+mod routed_copies;
 
 pub use assembler::Assembler;
 pub use exchange::Exchange;

@@ -126,13 +126,18 @@ impl Packet {
     }
 
     /// Places an untimed trace message: rules run before a packet leaves a namespace or ends there.
-    pub(super) fn insert_rule(&mut self, netns: NetnsId, tunnel: Option<Tuple>, step: RuleStep) {
+    pub(super) fn insert_rule(
+        &mut self,
+        netns: NetnsId,
+        tunnel: Option<Tuple>,
+        tuple: Tuple,
+        step: RuleStep,
+    ) {
         let is_here =
             |event: &Event| event.netns == netns && event.tunnel.is_some() == tunnel.is_some();
-        let exit = self
-            .events
-            .iter()
-            .position(|event| is_here(event) && is_an_exit(event));
+        let entry = self.arrival_of_a_copy(netns, tuple).unwrap_or(0);
+        let exit = (entry..self.events.len())
+            .find(|&index| is_here(&self.events[index]) && is_an_exit(&self.events[index]));
         let after = || Some(self.events.iter().rposition(is_here)? + 1);
         let Some(index) = exit
             .or_else(after)
@@ -152,6 +157,21 @@ impl Packet {
                 ..neighbour
             },
         );
+    }
+
+    /// Where it came in a second time by the same device, now with these addresses.
+    fn arrival_of_a_copy(&self, netns: NetnsId, tuple: Tuple) -> Option<usize> {
+        let first = (self.seen_at(&Point::Receive, netns).next())
+            .filter(|first| first.outermost() != tuple)?;
+        self.events.iter().position(|event| {
+            (event.netns, event.device, &event.point) == (netns, first.device, &Point::Receive)
+                && event.outermost() == tuple
+        })
+    }
+
+    pub(super) fn without(mut self, is_unwanted: impl Fn(&Event) -> bool) -> Option<Self> {
+        self.events.retain(|event| !is_unwanted(event));
+        (!self.events.is_empty()).then_some(self)
     }
 
     pub(super) fn drop_copies(&mut self, node: &Node) {

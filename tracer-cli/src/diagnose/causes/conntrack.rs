@@ -4,6 +4,7 @@ use crate::capture::{Content, Point};
 use crate::diagnose::case::Case;
 use crate::diagnose::shell::Change;
 use crate::diagnose::{Cause, Finding};
+use crate::journey::Packet;
 use crate::net::{Hook, Protocol};
 use crate::netfilter::ConntrackState;
 use crate::node::Node;
@@ -122,19 +123,22 @@ pub fn insert_failed(case: &Case) -> Option<Finding> {
 
 pub fn invalid(case: &Case) -> Option<Finding> {
     let (node, packets) = (case.node, &case.exchange.packets);
-    let escaped = packets.iter().position(|packet| {
+    let has_escaped = |packet: &Packet| {
         // Every segment of an open connection acknowledges; a scanner's FIN does not.
         packet.content().has_flag(Content::ACK)
             && !packet.is_refusal()
             && packet
                 .seen_at(&Point::Transmit, node.host.id)
                 .any(|sent| sent.conntrack.is_none() && sent.tunnel.is_none())
-    })?;
-    let (segment, later) = (&packets[escaped], &packets[escaped + 1..]);
-    let reset = later.iter().find(|packet| {
-        packet.content().has_flag(Content::RST)
-            && packet.direction() != segment.direction()
-            && packet.first().far_end() == segment.last().far_end()
+    };
+    let mut escaped = (packets.iter().enumerate()).filter(|(_, packet)| has_escaped(packet));
+    let (segment, reset) = escaped.find_map(|(index, segment)| {
+        let reset = packets[index + 1..].iter().find(|packet| {
+            packet.content().has_flag(Content::RST)
+                && packet.direction() != segment.direction()
+                && packet.first().far_end() == segment.last().far_end()
+        })?;
+        Some((segment, reset))
     })?;
     let summary = format!(
         "Conntrack took a segment of an open connection ({}) for invalid and left it untranslated, and a reset followed.",

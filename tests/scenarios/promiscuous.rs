@@ -1,0 +1,125 @@
+//! A bridge in promiscuous mode, as kubenet, the bridge plugin's `promiscMode` and tcpdump leave
+//! it. The node routes a copy of each translated packet, with no conntrack state, and the pods
+//! answer the copies too.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use lab::cluster::{Lab, TARGET_PORT};
+use lab::machine::patience;
+use lab::proxy::Mode;
+use lab::question::Question;
+use lab::scenario::Scenario;
+use lab::server::{PAGE, Server};
+use socket2::{Domain, Socket, Type};
+
+use crate::conntrack::entry_vanishes_mid_flow;
+
+const INVALID: &str = "conntrack-invalid";
+const REPEATS: usize = 10;
+
+pub fn scenarios() -> Vec<Scenario> {
+    // iptables mode drops the copies, as it does any packet that conntrack does not know.
+    let routing_copies = [
+        Scenario::healthy(last_ack_arrives_twice).resembles(INVALID),
+        Scenario::healthy(pod_reaches_itself).resembles(INVALID),
+        Scenario::healthy(service_masquerades).resembles("bridge-netfilter-off"),
+        Scenario::broken("firewall-drop", client_drops_masqueraded_replies),
+        Scenario::broken(INVALID, entry_really_vanishes),
+    ];
+    let scenarios = routing_copies.map(|scenario| scenario.modes(&[Mode::Nftables]));
+    let dropping_copies = Scenario::healthy(copies_are_dropped_as_invalid)
+        .modes(&[Mode::IptablesNft, Mode::IptablesLegacy])
+        .resembles("firewall-drop");
+    scenarios.into_iter().chain([dropping_copies]).collect()
+}
+
+fn make_promiscuous(lab: &Lab) -> Result<()> {
+    lab.node
+        .configure(&format!("link set {} promisc on", lab.plan.bridge))
+}
+
+/// As kube-proxy's `masqueradeAll` does.
+fn masquerade_all(lab: &Lab) -> Result<()> {
+    lab.node.nft(
+        "table inet everything {
+            chain leaving {
+                type nat hook postrouting priority 90
+                ct status dnat masquerade
+            }
+        }",
+    )
+}
+
+fn diagnose_both_ways(lab: &Lab, question: impl Fn() -> Question) -> Result<()> {
+    lab.diagnose(&question())?;
+    lab.diagnose(&question().repeated(REPEATS).watched())
+        .map(drop)
+}
+
+/// The server's FIN waits behind a small window, so that the last ACK finds its socket idle and
+/// ends it at once. The copy of that ACK is then reset.
+fn fetch_slowly(server: SocketAddr) -> io::Result<bool> {
+    let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
+    socket.set_recv_buffer_size(1)?;
+    socket.set_read_timeout(Some(patience()))?;
+    socket.connect_timeout(&server.into(), patience())?;
+    let mut stream = TcpStream::from(socket);
+    stream.shutdown(Shutdown::Write)?;
+    thread::sleep(Duration::from_millis(20));
+    Ok(stream.read_to_end(&mut Vec::new())? == PAGE.len())
+}
+
+fn last_ack_arrives_twice(lab: &mut Lab) -> Result<()> {
+    make_promiscuous(lab)?;
+    lab.servers.local_web.clear();
+    let _server = Server::tcp(&lab.local, lab.any(TARGET_PORT), |mut stream| {
+        stream.read_to_end(&mut Vec::new())?;
+        stream.write_all(&PAGE)
+    })?;
+    let (client, service) = (lab.client.clone(), lab.web_address());
+    let fetch = move || client.enter(|| Ok(fetch_slowly(service)?)).unwrap_or(false);
+    let question = Question::new(&format!("service {service}"), fetch);
+    lab.diagnose(&question.repeated(REPEATS).watched())
+        .map(drop)
+}
+
+fn pod_reaches_itself(lab: &mut Lab) -> Result<()> {
+    make_promiscuous(lab)?;
+    diagnose_both_ways(lab, || Question::fetch(&lab.local, lab.web_address()))
+}
+
+fn service_masquerades(lab: &mut Lab) -> Result<()> {
+    make_promiscuous(lab)?;
+    masquerade_all(lab)?;
+    diagnose_both_ways(lab, || lab.web())?;
+    diagnose_both_ways(lab, || lab.dns())
+}
+
+fn copies_are_dropped_as_invalid(lab: &mut Lab) -> Result<()> {
+    service_masquerades(lab)
+}
+
+fn client_drops_masqueraded_replies(lab: &mut Lab) -> Result<()> {
+    make_promiscuous(lab)?;
+    masquerade_all(lab)?;
+    let rule = format!(
+        "udp sport 53 {} saddr {} drop",
+        lab.family().keyword(),
+        lab.dns_ip()
+    );
+    let chain = lab.add_rule(&lab.client, "input", &rule)?;
+    for question in [lab.dns(), lab.dns().watched()] {
+        lab.diagnose(&question)?
+            .finding_has(&[("rule.chain", &chain)])?;
+    }
+    Ok(())
+}
+
+fn entry_really_vanishes(lab: &mut Lab) -> Result<()> {
+    make_promiscuous(lab)?;
+    entry_vanishes_mid_flow(lab)
+}
