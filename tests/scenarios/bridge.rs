@@ -78,7 +78,7 @@ fn backend_is_on_another_node(lab: &mut Lab) -> Result<()> {
     lab.diagnose(&lab.web()).map(drop)
 }
 
-fn disable_hairpin(lab: &Lab) -> Result<()> {
+pub fn disable_hairpin(lab: &Lab) -> Result<()> {
     lab.node.configure(&format!(
         "link set {} type bridge_slave hairpin off",
         lab.local.veth

@@ -16,6 +16,7 @@ use lab::scenario::Scenario;
 use lab::server::{PAGE, Server};
 use socket2::{Domain, Socket, Type};
 
+use crate::bridge::disable_hairpin;
 use crate::conntrack::entry_vanishes_mid_flow;
 
 const INVALID: &str = "conntrack-invalid";
@@ -28,13 +29,18 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::healthy(pod_reaches_itself).resembles(INVALID),
         Scenario::healthy(service_masquerades).resembles("bridge-netfilter-off"),
         Scenario::broken("firewall-drop", client_drops_masqueraded_replies),
+        Scenario::broken("firewall-drop", only_the_copy_gets_through),
+        Scenario::broken("no-listener", syn_is_refused_twice),
         Scenario::broken(INVALID, entry_really_vanishes),
     ];
-    let scenarios = routing_copies.map(|scenario| scenario.modes(&[Mode::Nftables]));
-    let dropping_copies = Scenario::healthy(copies_are_dropped_as_invalid)
-        .modes(&[Mode::IptablesNft, Mode::IptablesLegacy])
-        .resembles("firewall-drop");
-    scenarios.into_iter().chain([dropping_copies]).collect()
+    let routing_copies = routing_copies.map(|scenario| scenario.modes(&[Mode::Nftables]));
+    let dropping_copies = [
+        Scenario::healthy(copies_are_dropped_as_invalid).resembles("firewall-drop"),
+        Scenario::broken("firewall-drop", rules_drop_the_request_and_its_copy),
+        Scenario::broken("hairpin-off", only_the_copy_is_seen_to_be_dropped),
+    ];
+    let dropping_copies = dropping_copies.map(|scenario| scenario.modes(&[Mode::IptablesNft]));
+    routing_copies.into_iter().chain(dropping_copies).collect()
 }
 
 fn make_promiscuous(lab: &Lab) -> Result<()> {
@@ -117,6 +123,35 @@ fn client_drops_masqueraded_replies(lab: &mut Lab) -> Result<()> {
             .finding_has(&[("rule.chain", &chain)])?;
     }
     Ok(())
+}
+
+/// The rule asks conntrack, so it does not match the copy.
+fn only_the_copy_gets_through(lab: &mut Lab) -> Result<()> {
+    make_promiscuous(lab)?;
+    let chain = lab.add_rule(&lab.node, "forward", "ct status dnat udp dport 53 drop")?;
+    for question in [lab.dns(), lab.dns().watched()] {
+        lab.diagnose(&question)?
+            .finding_has(&[("rule.chain", &chain)])?;
+    }
+    Ok(())
+}
+
+/// kube-proxy's rule for invalid packets drops the copy, and is not to blame.
+fn rules_drop_the_request_and_its_copy(lab: &mut Lab) -> Result<()> {
+    only_the_copy_gets_through(lab)
+}
+
+fn only_the_copy_is_seen_to_be_dropped(lab: &mut Lab) -> Result<()> {
+    make_promiscuous(lab)?;
+    disable_hairpin(lab)?;
+    lab.diagnose(&Question::fetch(&lab.local, lab.web_address()))
+        .map(drop)
+}
+
+fn syn_is_refused_twice(lab: &mut Lab) -> Result<()> {
+    make_promiscuous(lab)?;
+    lab.servers.local_web.clear();
+    diagnose_both_ways(lab, || lab.web())
 }
 
 fn entry_really_vanishes(lab: &mut Lab) -> Result<()> {

@@ -122,7 +122,7 @@ impl Assembler {
 
     pub fn add_rule(&mut self, netns: NetnsId, headers: &Headers, step: RuleStep) {
         if let Some((packet, tunnel)) = self.packet_for(headers) {
-            packet.insert_rule(netns, tunnel, headers.tuple, step);
+            packet.insert_rule(netns, tunnel, step);
         }
     }
 
@@ -266,7 +266,7 @@ fn begin(
         is_midstream: false,
         is_lossy: false,
         is_waiting: false,
-        unmasqueraded_copy: None,
+        routed_copy: None,
         started_ns,
     }
 }

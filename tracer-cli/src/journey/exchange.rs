@@ -26,8 +26,8 @@ pub struct Exchange {
     pub is_lossy: bool,
     /// It was found unfinished, and nothing has happened to it since.
     pub is_waiting: bool,
-    /// The addresses of a bridge's copy that missed being masqueraded.
-    pub unmasqueraded_copy: Option<Box<Tuple>>,
+    /// The addresses of a bridge's copy that the node sent on, kept for when it is answered.
+    pub routed_copy: Option<Box<Tuple>>,
     pub started_ns: u64,
 }
 

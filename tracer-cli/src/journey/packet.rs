@@ -3,6 +3,7 @@
 use super::copies;
 use crate::capture::{Content, Event, Headers, Loss, LossKind, Point, RuleStep};
 use crate::net::{Direction, Tuple};
+use crate::netfilter::Verdict;
 use crate::node::{NetnsId, Node};
 
 /// Ends a packet that circles, and so bounds memory.
@@ -126,18 +127,24 @@ impl Packet {
     }
 
     /// Places an untimed trace message: rules run before a packet leaves a namespace or ends there.
-    pub(super) fn insert_rule(
-        &mut self,
-        netns: NetnsId,
-        tunnel: Option<Tuple>,
-        tuple: Tuple,
-        step: RuleStep,
-    ) {
+    pub(super) fn insert_rule(&mut self, netns: NetnsId, tunnel: Option<Tuple>, step: RuleStep) {
         let is_here =
             |event: &Event| event.netns == netns && event.tunnel.is_some() == tunnel.is_some();
-        let entry = self.arrival_of_a_copy(netns, tuple).unwrap_or(0);
-        let exit = (entry..self.events.len())
-            .find(|&index| is_here(&self.events[index]) && is_an_exit(&self.events[index]));
+        let exits = || {
+            let events = self.events.iter().enumerate();
+            events.filter(|(_, event)| is_here(event) && is_an_exit(event))
+        };
+        // A copy goes through the rules after the packet, and its messages look the same.
+        let may_follow = |&(index, exit): &(usize, &Event)| {
+            let is_explained = self.events[..index].last().is_some_and(|before| {
+                matches!(&before.point, Point::Rule(rule) if rule.verdict == Verdict::Drop)
+            });
+            let is_by_a_rule = exit
+                .loss()
+                .is_some_and(|loss| loss.kind() == LossKind::Netfilter);
+            !is_explained && (is_by_a_rule || step.verdict != Verdict::Drop)
+        };
+        let exit = (exits().find(may_follow).or_else(|| exits().next())).map(|(index, _)| index);
         let after = || Some(self.events.iter().rposition(is_here)? + 1);
         let Some(index) = exit
             .or_else(after)
@@ -159,19 +166,10 @@ impl Packet {
         );
     }
 
-    /// Where it came in a second time by the same device, now with these addresses.
-    fn arrival_of_a_copy(&self, netns: NetnsId, tuple: Tuple) -> Option<usize> {
-        let first = (self.seen_at(&Point::Receive, netns).next())
-            .filter(|first| first.outermost() != tuple)?;
-        self.events.iter().position(|event| {
-            (event.netns, event.device, &event.point) == (netns, first.device, &Point::Receive)
-                && event.outermost() == tuple
-        })
-    }
-
-    pub(super) fn without(mut self, is_unwanted: impl Fn(&Event) -> bool) -> Option<Self> {
-        self.events.retain(|event| !is_unwanted(event));
-        (!self.events.is_empty()).then_some(self)
+    /// Returns whether any event is left. If none is, the packet must be thrown away.
+    pub(super) fn retain(&mut self, is_wanted: impl FnMut(&Event) -> bool) -> bool {
+        self.events.retain(is_wanted);
+        !self.events.is_empty()
     }
 
     pub(super) fn drop_copies(&mut self, node: &Node) {

@@ -1,25 +1,34 @@
 //! A promiscuous bridge passes up a copy of each frame, stripped of its conntrack state. If the
 //! packet's destination was translated, the node routes that copy back into the bridge. The pods
-//! then answer it, with resets too, while the real exchange goes on unharmed.
+//! answer it too, and neither the copy nor those answers say how the real exchange went.
 
 use super::{Exchange, Packet};
-use crate::capture::{Event, Point};
-use crate::net::Tuple;
+use crate::capture::{Content, Event, LossKind, Point};
+use crate::net::{Direction, Tuple};
 use crate::node::Node;
 
 pub fn remove(exchange: &mut Exchange, node: &Node) {
-    // The answer to it may come after the copy's own events are gone.
-    if let Some(copy) = unmasqueraded(exchange, node) {
-        exchange.unmasqueraded_copy = Some(Box::new(copy));
+    let copy = events(exchange).find(|event| is_routed_copy(event, node));
+    if let Some(copy) = copy.filter(|copy| copy.far_end() != exchange.server) {
+        exchange.routed_copy = Some(Box::new(copy.headers.tuple));
     }
     // In the middle of a connection, the kernel reports the copy and not the packet.
     (exchange.packets).retain(|packet| !is_routed_copy(packet.first(), node));
-    if let Some(copy) = &exchange.unmasqueraded_copy {
-        let packets = std::mem::take(&mut exchange.packets).into_iter();
-        exchange.packets = packets
-            .filter_map(|packet| packet.without(|event| follows_from(event, copy)))
-            .collect();
+    (exchange.packets).retain_mut(|packet| end_at_the_bridge(packet, node));
+    let Some(&copy) = exchange.routed_copy.as_deref() else {
+        return;
+    };
+    if is_masqueraded(exchange) || exchange.request().is_some_and(is_dropped_after_dnat) {
+        // The server knows the client's own address only from the copy.
+        (exchange.packets)
+            .retain_mut(|packet| packet.retain(|event| !is_untranslated(event, copy)));
+    } else {
+        keep_the_first_reset(exchange, copy);
     }
+}
+
+fn events(exchange: &Exchange) -> impl Iterator<Item = &Event> {
+    exchange.packets.iter().flat_map(Packet::events)
 }
 
 fn is_routed_copy(event: &Event, node: &Node) -> bool {
@@ -37,22 +46,69 @@ fn is_routed_copy(event: &Event, node: &Node) -> bool {
         })
 }
 
-/// The server takes such a copy for another client's, and answers from its own address.
-fn unmasqueraded(exchange: &Exchange, node: &Node) -> Option<Tuple> {
-    let events = || exchange.packets.iter().flat_map(Packet::events);
-    let copy = events().find(|event| is_routed_copy(event, node))?;
-    let is_masqueraded = events()
-        .filter_map(Event::translation)
-        .any(|(original, reply)| original.source != reply.destination);
-    (is_masqueraded && copy.far_end() != exchange.server).then_some(copy.headers.tuple)
+/// A bridge that passes a copy up discards the packet without a trace if it has no port for it.
+/// The copy's arrival is then the last that is known of the packet.
+fn end_at_the_bridge(packet: &mut Packet, node: &Node) -> bool {
+    let (mut came_as, mut is_a_copy) = (None, false);
+    packet.retain(|event| {
+        if event.netns != node.host.id || event.point != Point::Receive {
+            came_as = came_as.filter(|_| event.point != Point::Transmit && event.loss().is_none());
+            is_a_copy &= event.conntrack.is_none();
+            return !is_a_copy;
+        }
+        let destination = event.outermost().destination;
+        let is_translated = came_as
+            .replace(destination)
+            .is_some_and(|before| before != destination);
+        is_a_copy = is_translated
+            && event.conntrack.is_none()
+            && (node.host.link(event.device))
+                .is_some_and(|link| link.is_bridge() && link.promiscuous);
+        true
+    })
 }
 
-/// A real packet has the copy's two ends only while the node is translating it.
-fn follows_from(event: &Event, copy: &Tuple) -> bool {
+fn is_masqueraded(exchange: &Exchange) -> bool {
+    let mut translations = events(exchange).filter_map(Event::translation);
+    translations.any(|(original, reply)| original.source != reply.destination)
+}
+
+fn is_dropped_after_dnat(request: &Packet) -> bool {
+    request.events().iter().any(|event| {
+        let is_by_a_rule = event
+            .loss()
+            .is_some_and(|loss| loss.kind() == LossKind::Netfilter);
+        is_by_a_rule && event.translation().is_some()
+    })
+}
+
+/// It is between the copy's two ends, and conntrack is not translating it.
+fn is_untranslated(event: &Event, copy: Tuple) -> bool {
     let ends = (event.headers.tuple.source, event.headers.tuple.destination);
     let either_way = [
         (copy.source, copy.destination),
         (copy.destination, copy.source),
     ];
     event.translation().is_none() && either_way.contains(&ends)
+}
+
+/// A server that refuses the SYN refuses its copy too. The first reset ends the conntrack entry,
+/// so the second comes from the wrong address.
+fn keep_the_first_reset(exchange: &mut Exchange, copy: Tuple) {
+    let is_a_reset = |packet: &Packet| {
+        packet.direction() == Direction::Reply && packet.content().has_flag(Content::RST)
+    };
+    let is_translated =
+        |packet: &Packet| packet.events().iter().any(|at| at.translation().is_some());
+    if !(exchange.packets.iter()).any(|packet| is_a_reset(packet) && is_translated(packet)) {
+        return;
+    }
+    exchange.packets.retain_mut(|packet| {
+        let mut has_passed = false;
+        let is_its_own = |event: &Event| {
+            has_passed |= event.translation().is_some();
+            !(has_passed && is_untranslated(event, copy))
+        };
+        !is_a_reset(packet) || (is_translated(packet) && packet.retain(is_its_own))
+    });
 }
