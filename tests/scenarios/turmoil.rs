@@ -201,7 +201,7 @@ fn stdout_is_closed(lab: &mut Lab) -> Result<()> {
 fn disk_fills_up(lab: &mut Lab) -> Result<()> {
     let load = lab.load()?;
     lab.node.enter(|| mount_new("tmpfs", "/var/log"))?;
-    lab.node.run("mount -o remount,size=256k /var/log")?;
+    lab.node.run("mount -o remount,size=1m /var/log")?;
     let watcher = watch(lab, "--write /var/log/capture")?;
     load.run(|sent| sent < 1000)?;
     watcher.wait_for_a_line(|line| line.contains("No space left"))?;
