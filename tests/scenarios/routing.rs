@@ -27,6 +27,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::suspected(NO_ROUTE, pod_packet_bypasses_the_tunnel).overlay(),
         Scenario::healthy(gateway_routes_the_pod_ranges).resembles(NO_ROUTE),
         Scenario::broken(BLACKHOLE, switch_loses_large_packets).resembles("unanswered-beyond-node"),
+        Scenario::broken(BLACKHOLE, switch_loses_large_packets_and_ports_are_few).once(),
         Scenario::healthy(switch_loses_every_echo).resembles(BLACKHOLE),
         Scenario::healthy(small_mtu_is_announced).resembles(BLACKHOLE),
     ];
@@ -160,6 +161,13 @@ fn switch_loses_large_packets(lab: &mut Lab) -> Result<()> {
         "no size that passes is given"
     );
     Ok(())
+}
+
+/// Echoes that are sent together would often be given the same port as their identifier.
+fn switch_loses_large_packets_and_ports_are_few(lab: &mut Lab) -> Result<()> {
+    lab.client
+        .sysctl("net.ipv4.ip_local_port_range", "40000 40031")?;
+    switch_loses_large_packets(lab)
 }
 
 fn switch_loses_every_echo(lab: &mut Lab) -> Result<()> {

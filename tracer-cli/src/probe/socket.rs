@@ -12,6 +12,8 @@ use crate::platform::{forbid_fragments, leave_half_open, receive_icmp_errors};
 pub struct Opened {
     pub client: SocketAddr,
     pub(super) socket: Socket,
+    /// Holds the port that is an echo's identifier, so that no other echo is given it.
+    _port_holder: Option<Socket>,
 }
 
 impl Opened {
@@ -30,7 +32,7 @@ impl Opened {
             return Ok(Err(error));
         }
         let mut client = local_address(&datagram)?;
-        let socket = match plan.protocol {
+        let (socket, _port_holder) = match plan.protocol {
             Protocol::Tcp => {
                 let socket = Socket::new(domain, Type::STREAM, None)?;
                 match socket.bind(&SocketAddr::new(client.ip(), 0).into()) {
@@ -44,7 +46,7 @@ impl Opened {
                     leave_half_open(&socket)?;
                 }
                 client = local_address(&socket)?;
-                socket
+                (socket, None)
             }
             // An echo takes the datagram socket's port as its identifier.
             Protocol::Icmp => {
@@ -52,14 +54,18 @@ impl Opened {
                 let socket = Socket::new(domain, Type::RAW, Some(protocol.into()))?;
                 socket.connect(&server.into())?;
                 forbid_fragments(&socket, server.ip())?;
-                socket
+                (socket, Some(datagram))
             }
-            _ => datagram,
+            _ => (datagram, None),
         };
         socket.set_nonblocking(true)?;
         // Otherwise the kernel keeps all but "port unreachable" to itself.
         receive_icmp_errors(&socket, server.ip())?;
-        Ok(Ok(Self { client, socket }))
+        Ok(Ok(Self {
+            client,
+            socket,
+            _port_holder,
+        }))
     }
 }
 
