@@ -12,7 +12,7 @@ use nix::sys::socket::{SockaddrStorage, recvfrom};
 use socket2::{Domain, Socket, Type};
 
 use crate::host::Host;
-use crate::machine::patience;
+use crate::machine::{eventually, patience};
 use crate::plan::Family;
 
 /// More than one packet's worth, so that a fetch also tests the path's MTU.
@@ -121,9 +121,13 @@ pub fn bind(host: &Host, address: SocketAddr, kind: Type) -> Result<Socket> {
         if address.is_ipv6() {
             socket.set_only_v6(true)?;
         }
-        socket
-            .bind(&address.into())
-            .with_context(|| format!("binding {address}"))?;
+        // A server that has stopped may have a thread that is still sending its last answer.
+        let mut bound = Ok(());
+        eventually(&format!("{address} is free"), || {
+            bound = socket.bind(&address.into());
+            !(bound.as_ref()).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
+        })?;
+        bound.with_context(|| format!("binding {address}"))?;
         Ok(socket)
     })
 }
