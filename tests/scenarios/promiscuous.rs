@@ -30,6 +30,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::healthy(service_masquerades).resembles("bridge-netfilter-off"),
         Scenario::broken("firewall-drop", client_drops_masqueraded_replies),
         Scenario::broken("firewall-drop", only_the_copy_gets_through),
+        Scenario::broken("hairpin-off", only_the_copy_comes_back),
         Scenario::broken("no-listener", syn_is_refused_twice),
         Scenario::broken(INVALID, entry_really_vanishes),
     ];
@@ -141,11 +142,15 @@ fn rules_drop_the_request_and_its_copy(lab: &mut Lab) -> Result<()> {
     only_the_copy_gets_through(lab)
 }
 
-fn only_the_copy_is_seen_to_be_dropped(lab: &mut Lab) -> Result<()> {
+fn only_the_copy_comes_back(lab: &mut Lab) -> Result<()> {
     make_promiscuous(lab)?;
     disable_hairpin(lab)?;
     lab.diagnose(&Question::fetch(&lab.local, lab.web_address()))
         .map(drop)
+}
+
+fn only_the_copy_is_seen_to_be_dropped(lab: &mut Lab) -> Result<()> {
+    only_the_copy_comes_back(lab)
 }
 
 fn syn_is_refused_twice(lab: &mut Lab) -> Result<()> {

@@ -92,9 +92,11 @@ impl Exchange {
                 .iter()
                 .find(|packet| kind_of(packet) == Some(LossKind::ListenOverflow))
         };
+        // Of twins that cross a promiscuous bridge together, one can be given the other's copy.
         if let Some(lost) = substantial
             .clone()
-            .find(|packet| packet.loss().is_some())
+            .filter(|packet| packet.loss().is_some())
+            .min_by_key(|packet| kind_of(packet) == Some(LossKind::OtherHost))
             .or_else(overflowed)
         {
             return fate(Outcome::Dropped, lost);

@@ -14,11 +14,18 @@ pub fn remove(exchange: &mut Exchange, node: &Node) {
     }
     // In the middle of a connection, the kernel reports the copy and not the packet.
     (exchange.packets).retain(|packet| !is_routed_copy(packet.first(), node));
-    (exchange.packets).retain_mut(|packet| end_at_the_bridge(packet, node));
+    // Without kube-proxy, a program may have translated a packet that conntrack never saw.
+    if node.services().mode.is_some() {
+        (exchange.packets).retain_mut(|packet| end_at_the_bridge(packet, node));
+    }
     let Some(&copy) = exchange.routed_copy.as_deref() else {
         return;
     };
-    if is_masqueraded(exchange) || exchange.request().is_some_and(is_dropped_after_dnat) {
+    let request = exchange.request();
+    if request.is_some_and(|request| is_passed_up(request.last(), node)) {
+        // Only the copy reached the server.
+        (exchange.packets).retain(|packet| !is_untranslated(packet.first(), copy));
+    } else if request.is_some_and(is_dropped_after_dnat) || is_masqueraded(exchange) {
         // The server knows the client's own address only from the copy.
         (exchange.packets)
             .retain_mut(|packet| packet.retain(|event| !is_untranslated(event, copy)));
@@ -60,12 +67,16 @@ fn end_at_the_bridge(packet: &mut Packet, node: &Node) -> bool {
         let is_translated = came_as
             .replace(destination)
             .is_some_and(|before| before != destination);
-        is_a_copy = is_translated
-            && event.conntrack.is_none()
-            && (node.host.link(event.device))
-                .is_some_and(|link| link.is_bridge() && link.promiscuous);
+        is_a_copy = is_translated && is_passed_up(event, node);
         true
     })
+}
+
+fn is_passed_up(event: &Event, node: &Node) -> bool {
+    event.point == Point::Receive
+        && event.netns == node.host.id
+        && event.conntrack.is_none()
+        && (node.host.link(event.device)).is_some_and(|link| link.is_bridge() && link.promiscuous)
 }
 
 fn is_masqueraded(exchange: &Exchange) -> bool {
