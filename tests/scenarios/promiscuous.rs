@@ -23,25 +23,28 @@ const INVALID: &str = "conntrack-invalid";
 const REPEATS: usize = 10;
 
 pub fn scenarios() -> Vec<Scenario> {
-    // iptables mode drops the copies, as it does any packet that conntrack does not know.
-    let routing_copies = [
+    let routed = [
         Scenario::healthy(last_ack_arrives_twice).resembles(INVALID),
         Scenario::healthy(pod_reaches_itself).resembles(INVALID),
-        Scenario::healthy(service_masquerades).resembles("bridge-netfilter-off"),
         Scenario::broken("firewall-drop", client_drops_masqueraded_replies),
-        Scenario::broken("firewall-drop", only_the_copy_gets_through),
-        Scenario::broken("hairpin-off", only_the_copy_comes_back),
         Scenario::broken("no-listener", syn_is_refused_twice),
         Scenario::broken(INVALID, entry_really_vanishes),
-    ];
-    let routing_copies = routing_copies.map(|scenario| scenario.modes(&[Mode::Nftables]));
-    let dropping_copies = [
-        Scenario::healthy(copies_are_dropped_as_invalid).resembles("firewall-drop"),
-        Scenario::broken("firewall-drop", rules_drop_the_request_and_its_copy),
-        Scenario::broken("hairpin-off", only_the_copy_is_seen_to_be_dropped),
-    ];
-    let dropping_copies = dropping_copies.map(|scenario| scenario.modes(&[Mode::IptablesNft]));
-    routing_copies.into_iter().chain(dropping_copies).collect()
+    ]
+    .map(|scenario| scenario.modes(&[Mode::Nftables]));
+    // iptables mode drops the copies as invalid, by a rule that is not to blame.
+    let routed_or_dropped = [
+        Scenario::healthy(service_masquerades)
+            .resembles("bridge-netfilter-off")
+            .resembles("firewall-drop"),
+        Scenario::broken("firewall-drop", rule_matches_the_request_only),
+        Scenario::broken("hairpin-off", pod_cannot_reach_itself),
+    ]
+    .map(|scenario| {
+        scenario
+            .modes(&[Mode::Nftables, Mode::IptablesNft])
+            .exhaustive()
+    });
+    routed.into_iter().chain(routed_or_dropped).collect()
 }
 
 fn make_promiscuous(lab: &Lab) -> Result<()> {
@@ -106,10 +109,6 @@ fn service_masquerades(lab: &mut Lab) -> Result<()> {
     diagnose_both_ways(lab, || lab.dns())
 }
 
-fn copies_are_dropped_as_invalid(lab: &mut Lab) -> Result<()> {
-    service_masquerades(lab)
-}
-
 fn client_drops_masqueraded_replies(lab: &mut Lab) -> Result<()> {
     make_promiscuous(lab)?;
     masquerade_all(lab)?;
@@ -127,7 +126,7 @@ fn client_drops_masqueraded_replies(lab: &mut Lab) -> Result<()> {
 }
 
 /// The rule asks conntrack, so it does not match the copy.
-fn only_the_copy_gets_through(lab: &mut Lab) -> Result<()> {
+fn rule_matches_the_request_only(lab: &mut Lab) -> Result<()> {
     make_promiscuous(lab)?;
     let chain = lab.add_rule(&lab.node, "forward", "ct status dnat udp dport 53 drop")?;
     for question in [lab.dns(), lab.dns().watched()] {
@@ -137,20 +136,11 @@ fn only_the_copy_gets_through(lab: &mut Lab) -> Result<()> {
     Ok(())
 }
 
-/// kube-proxy's rule for invalid packets drops the copy, and is not to blame.
-fn rules_drop_the_request_and_its_copy(lab: &mut Lab) -> Result<()> {
-    only_the_copy_gets_through(lab)
-}
-
-fn only_the_copy_comes_back(lab: &mut Lab) -> Result<()> {
+fn pod_cannot_reach_itself(lab: &mut Lab) -> Result<()> {
     make_promiscuous(lab)?;
     disable_hairpin(lab)?;
     lab.diagnose(&Question::fetch(&lab.local, lab.web_address()))
         .map(drop)
-}
-
-fn only_the_copy_is_seen_to_be_dropped(lab: &mut Lab) -> Result<()> {
-    only_the_copy_comes_back(lab)
 }
 
 fn syn_is_refused_twice(lab: &mut Lab) -> Result<()> {
