@@ -77,6 +77,10 @@ impl Event {
             None
         }
     }
+
+    pub fn lost_to(&self, kind: LossKind) -> bool {
+        self.loss().is_some_and(|loss| loss.kind() == kind)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

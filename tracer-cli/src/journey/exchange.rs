@@ -155,9 +155,7 @@ impl Exchange {
         let latest = alike
             .next_back()
             .filter(|latest| !latest.would_restart(event))?;
-        let has_queued = event
-            .loss()
-            .is_some_and(|loss| loss.kind() == LossKind::NeighbourFailed);
+        let has_queued = event.lost_to(LossKind::NeighbourFailed);
         if latest.may_go_on_to(event) && !has_queued {
             return Some(latest);
         }

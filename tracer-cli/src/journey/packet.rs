@@ -139,10 +139,7 @@ impl Packet {
             let is_explained = self.events[..index].last().is_some_and(|before| {
                 matches!(&before.point, Point::Rule(rule) if rule.verdict == Verdict::Drop)
             });
-            let is_by_a_rule = exit
-                .loss()
-                .is_some_and(|loss| loss.kind() == LossKind::Netfilter);
-            !is_explained && (is_by_a_rule || step.verdict != Verdict::Drop)
+            !is_explained && (exit.lost_to(LossKind::Netfilter) || step.verdict != Verdict::Drop)
         };
         let exit = (exits().find(may_follow).or_else(|| exits().next())).map(|(index, _)| index);
         let after = || Some(self.events.iter().rposition(is_here)? + 1);

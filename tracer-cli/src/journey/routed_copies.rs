@@ -85,12 +85,8 @@ fn is_masqueraded(exchange: &Exchange) -> bool {
 }
 
 fn is_dropped_after_dnat(request: &Packet) -> bool {
-    request.events().iter().any(|event| {
-        let is_by_a_rule = event
-            .loss()
-            .is_some_and(|loss| loss.kind() == LossKind::Netfilter);
-        is_by_a_rule && event.translation().is_some()
-    })
+    let mut events = request.events().iter();
+    events.any(|event| event.lost_to(LossKind::Netfilter) && event.translation().is_some())
 }
 
 /// It is between the copy's two ends, and conntrack is not translating it.
