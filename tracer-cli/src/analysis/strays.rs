@@ -30,8 +30,8 @@ pub struct Strays {
 
 impl Strays {
     /// Returns whether the exchange is one, and counts it if it failed.
-    pub fn take(&mut self, case: &Case, scope: &Scope) -> bool {
-        let (exchange, is_served) = (case.exchange, case.is_served());
+    pub fn take(&mut self, case: &Case, is_served: bool, scope: &Scope) -> bool {
+        let exchange = case.exchange;
         let is_stray = self.is_raw(exchange) || (!is_served && self.is_no_look_up(case, scope));
         if is_served {
             self.learn_from(case);

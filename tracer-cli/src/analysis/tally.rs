@@ -67,7 +67,8 @@ impl Tally {
             self.fragmented += 1;
             return None;
         }
-        if self.strays.take(&case, scope) {
+        let is_served = case.is_served();
+        if self.strays.take(&case, is_served, scope) {
             return None;
         }
         let finding = self.diagnose(&case, views);
@@ -87,7 +88,7 @@ impl Tally {
         }
         if !exchange.is_midstream {
             self.examples
-                .count_for_backend(exchange.backend(), case.is_served());
+                .count_for_backend(exchange.backend(), is_served);
         }
         let Some(finding) = finding else {
             self.succeeded += u64::from(!exchange.is_midstream);

@@ -24,7 +24,7 @@ pub fn examine(node: &Node) -> Vec<Finding> {
         neighbour::table_full_on(node),
         dns_client::wrong_nameserver_on(node),
         overlap::overlap_on(node),
-        stale::in_use(node, node, &node.dns_service(), &[]),
+        stale::in_use_on(node),
     ];
     let mut findings: Vec<_> = findings.into_iter().flatten().collect();
     findings.sort_by_key(|finding| !finding.is_decisive());

@@ -136,12 +136,23 @@ pub fn in_use(
     services: &[IpAddr],
     probes: &[Exchange],
 ) -> Option<Finding> {
+    let mut used = stuck_flows(node, services, probes);
+    if used.is_empty() {
+        return None;
+    }
     let lasting: HashSet<_> = stuck_flows(later, services, probes)
         .into_iter()
         .map(|(pin, _)| pin)
         .collect();
-    let mut used = stuck_flows(node, services, probes);
     used.retain(|(pin, _)| lasting.contains(pin));
+    of_flows(node, &used)
+}
+
+pub fn in_use_on(node: &Node) -> Option<Finding> {
+    of_flows(node, &stuck_flows(node, &node.dns_service(), &[]))
+}
+
+fn of_flows(node: &Node, used: &[(Pin, &Namespace)]) -> Option<Finding> {
     let (pin, user) = used.first()?;
     let mut finding = complete(
         Finding::on_node(node, Cause::ConntrackStale, String::new()),
