@@ -3,6 +3,7 @@
 mod damage;
 mod properties;
 mod recorded;
+mod snapshots;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
