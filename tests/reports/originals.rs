@@ -22,7 +22,7 @@ const NAMING: [&str; 11] = [
     "fleet_run",
 ];
 /// The words that are documented to stay.
-const VOCABULARY: &str = include_str!("../../tracer-cli/src/redact/vocabulary.txt");
+const VOCABULARY: &str = include_str!("../../tracer-report/src/redact/vocabulary.txt");
 /// Parts of the lab's names that reports also use as words. The whole names are still looked for.
 const ENGLISH: [&str; 4] = ["client", "control", "count", "netns"];
 

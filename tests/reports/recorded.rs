@@ -15,7 +15,7 @@ use tempfile::{TempDir, tempdir};
 use crate::originals::Originals;
 use crate::run::{last_json, replay, stdout, tshark};
 
-pub const RECORDED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tracer-cli/tests/captures");
+pub const RECORDED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/captures/format-1");
 const SCHEMA: &str = include_str!("../../docs/report.schema.json");
 
 /// The captures that are replayed together, by name.

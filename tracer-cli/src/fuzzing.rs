@@ -2,13 +2,15 @@
 
 use std::sync::LazyLock;
 
-use crate::analysis::Analysis;
-use crate::capture::Headers;
-use crate::kernel::Btf;
+use tracer_diagnose::analysis::Analysis;
+use tracer_model::node::ResolvConf;
+use tracer_model::record::Headers;
+use tracer_node::kernel::Btf;
+use tracer_node::kubernetes::{Metrics, forwarders};
+use tracer_node::netfilter::recording;
+use tracer_report::{html, markdown, pcapng, render};
+
 use crate::live::ServiceTarget;
-use crate::netfilter::recording;
-use crate::node::kubernetes::{Metrics, ResolvConf, forwarders};
-use crate::report::{html, markdown, pcapng, render};
 
 static PARSER: LazyLock<String> =
     LazyLock::new(|| std::env::var("NETTRACE_FUZZ").unwrap_or_default());

@@ -8,12 +8,12 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::toolchain::install_rust_src;
 
-#[path = "../../tracer-cli/ebpf/source_hash.rs"]
+#[path = "../../tracer-node/ebpf/source_hash.rs"]
 mod source_hash;
 
 use source_hash::{HASH_FILE, source_hash};
 
-const OBJECT: &str = "tracer-cli/ebpf/probes.o";
+const OBJECT: &str = "tracer-node/ebpf/probes.o";
 /// The last version that links against rustc's own LLVM.
 const LINKER_VERSION: &str = "0.10.3";
 /// The probes take register offsets from the loader, so this choice does not reach the object.

@@ -29,8 +29,8 @@ impl Parser {
     /// Compressed inputs to start from.
     fn seeds(self) -> Option<&'static str> {
         match self {
-            Self::Rules => Some("tracer-cli/src/netfilter/fixtures/*.gz"),
-            Self::Capture => Some("tracer-cli/tests/captures/*.gz"),
+            Self::Rules => Some("tracer-node/src/netfilter/fixtures/*.gz"),
+            Self::Capture => Some("tests/captures/format-1/*.gz"),
             _ => None,
         }
     }

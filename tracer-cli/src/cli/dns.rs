@@ -1,14 +1,14 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use tracer_model::record::{Scope, Subject, Target};
+use tracer_node::kernel::require_root;
+use tracer_node::probe::check_name;
+use tracer_node::survey::Survey;
 
 use super::output::Output;
 use super::trace::TraceOptions;
-use crate::capture::{Scope, Subject, Target};
-use crate::kernel::require_root;
 use crate::live::DnsCheck;
-use crate::node::Survey;
-use crate::probe::check_name;
 
 /// Resolve a name as a pod would, and trace it
 #[derive(clap::Args)]

@@ -3,12 +3,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use tracer_model::record::{Question, Subject};
+use tracer_node::kernel::{Depth, require_root};
+use tracer_node::survey::Focus;
 
 use super::output::Output;
-use crate::capture::{Question, Subject};
-use crate::kernel::{Depth, require_root};
 use crate::live::{Session, Settings, survey_for_doctor};
-use crate::node::Focus;
 
 /// Check the node without sending a packet, and say what this kernel lets nettrace see
 #[derive(clap::Args)]

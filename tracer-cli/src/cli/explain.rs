@@ -2,9 +2,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use tracer_diagnose::diagnose::Cause;
 
 use super::output::{Output, print};
-use crate::diagnose::Cause;
 
 const MANUAL: &str = include_str!("../../../docs/causes.md");
 

@@ -4,10 +4,10 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
+use tracer_report::json_schema;
 
 use super::Arguments;
 use super::output::{Output, print};
-use crate::report::json_schema;
 
 /// Print shell completions, the man page or the report's JSON Schema
 #[derive(clap::Args)]

@@ -65,7 +65,7 @@ pub fn run() -> ExitCode {
             .filter_level(log::LevelFilter::Debug)
             .init();
     }
-    crate::platform::raise_to_the_hard_limit(Resource::RLIMIT_NOFILE);
+    tracer_node::platform::raise_to_the_hard_limit(Resource::RLIMIT_NOFILE);
     execute(command, &output).unwrap_or_else(|error| output::fail(&error))
 }
 

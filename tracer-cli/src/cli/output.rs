@@ -1,20 +1,21 @@
 //! Writes results in the forms that were asked for, and turns them into an exit status.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
+use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::report::{Report, SCHEMA, Status};
+use tracer_model::capture::create_private;
+use tracer_report::redact::Redactor;
+use tracer_report::{finding_line, html, json_line, markdown, pcapng, printable, render};
 
 use super::replay::check_redacted;
-use crate::capture::create_private;
-use crate::diagnose::Finding;
 use crate::live::Session;
-use crate::redact::Redactor;
-use crate::report::{
-    Report, SCHEMA, Status, finding_line, html, json_line, markdown, pcapng, printable, render,
-};
 
 #[derive(clap::Args)]
 pub struct Output {

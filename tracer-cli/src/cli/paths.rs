@@ -8,8 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ArgMatches;
 use nix::sys::statvfs::{Statvfs, statvfs};
 use nix::unistd::{AccessFlags, access};
-
-use crate::capture::{older_file, refuse_a_capture};
+use tracer_model::capture::{older_file, refuse_a_capture};
 
 /// Every command gives its options these ids.
 const READ: &str = "files";

@@ -2,13 +2,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use tracer_diagnose::analysis::{Analysis, join};
+use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::report::Report;
+use tracer_model::capture::{Input, Recording, Run};
+use tracer_report::redact;
 
 use super::output::{Output, say_on_stderr};
-use crate::analysis::{Analysis, join};
-use crate::capture::{Input, Recording, Run};
-use crate::diagnose::Finding;
-use crate::redact;
-use crate::report::Report;
 
 /// Analyse saved captures, joining those from several nodes; needs no root
 #[derive(clap::Args)]

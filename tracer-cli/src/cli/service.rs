@@ -1,13 +1,13 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use tracer_model::record::{Scope, Subject};
+use tracer_node::kernel::require_root;
+use tracer_node::survey::Survey;
 
 use super::output::Output;
 use super::trace::TraceOptions;
-use crate::capture::{Scope, Subject};
-use crate::kernel::require_root;
 use crate::live::{ServiceCheck, ServiceTarget};
-use crate::node::Survey;
 
 /// Connect to a Service, or any address, and trace it
 #[derive(clap::Args)]

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use tracer_model::record::{Question, Scope, Subject, Target};
+use tracer_node::kernel::Depth;
+use tracer_node::survey::{Focus, Survey};
 
 use super::output::{Output, say_on_stderr};
-use crate::capture::{Question, Scope, Subject, Target};
-use crate::kernel::Depth;
 use crate::live::{Effort, Limits, Session, Settings, Start, watch};
-use crate::node::{Focus, Survey};
 
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// As long as a resolver waits.

@@ -2,8 +2,8 @@
 
 use std::io::{IsTerminal, Write, stderr};
 
-use crate::diagnose::count;
-use crate::report::printable;
+use tracer_model::text::count;
+use tracer_report::printable;
 
 const ERASE_LINE: &str = "\r\x1b[K";
 

@@ -9,10 +9,10 @@ use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use tracer_model::net::Protocol;
+use tracer_model::record::Target;
 
-use crate::capture::Target;
 use crate::live::Effort;
-use crate::net::Protocol;
 
 pub const COMMAND: [&str; 3] = ["nettrace", "agent", "serve"];
 /// The agent's first line, up to its version.

@@ -1,11 +1,11 @@
 //! The reading of the node that `doctor` judges.
 
 use anyhow::Result;
+use tracer_diagnose::diagnose::{has_stuck_flows, needs_every_service};
+use tracer_model::netfilter::Interest;
+use tracer_node::survey::{Focus, Survey};
 
 use super::former_endpoints::CLEAN_UP;
-use crate::diagnose::{has_stuck_flows, needs_every_service};
-use crate::netfilter::Interest;
-use crate::node::{Focus, Survey};
 
 /// A large node's Services take seconds to read in full, so that is done only where it can matter.
 pub fn survey_for_doctor(focus: &Focus) -> Result<Survey> {

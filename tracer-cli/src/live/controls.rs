@@ -3,16 +3,15 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
+use tracer_diagnose::journey::{Exchange, Outcome};
+use tracer_model::net::{DNS_PORT, Protocol, is_link_local};
+use tracer_model::node::{Forwarder, Namespace, Node};
+use tracer_model::record::{Query, Role};
+use tracer_node::probe::{Plan, SMALL_ECHO};
 
 use super::prober::Pace;
 use super::session::Session;
 use super::source;
-use crate::capture::{Query, Role};
-use crate::journey::{Exchange, Outcome};
-use crate::net::{DNS_PORT, Protocol, is_link_local};
-use crate::node::kubernetes::Forwarder;
-use crate::node::{Namespace, Node};
-use crate::probe::{Plan, SMALL_ECHO};
 
 impl Session {
     /// `main` is any of the plans of the check that `failure` belongs to.

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::Instant;
+use tracer_model::record::RuleTrace;
+use tracer_node::kernel::Depth;
 
 use super::session::Session;
-use crate::capture::RuleTrace;
-use crate::kernel::Depth;
 
 const SPELL: Duration = Duration::from_secs(10);
 const REST: Duration = Duration::from_secs(50);

@@ -6,18 +6,18 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
+use tracer_diagnose::journey::Exchange;
+use tracer_model::net::{DNS_PORT, Protocol};
+use tracer_model::node::{Namespace, NetnsId, Node, ResolvConf};
+use tracer_model::record::{Answer, Query, Response, Role, Scope, Target};
+use tracer_model::text::count;
+use tracer_node::probe::{Plan, Source, check_name};
+use tracer_node::survey::{Focus, Survey};
 
 use super::prober::Pace;
 use super::rounds::{Effort, has_failed};
 use super::session::Session;
 use super::source::{Sources, Start};
-use crate::capture::{Answer, Query, Response, Role, Scope, Target};
-use crate::diagnose::count;
-use crate::journey::Exchange;
-use crate::net::{DNS_PORT, Protocol};
-use crate::node::kubernetes::ResolvConf;
-use crate::node::{Focus, Namespace, NetnsId, Node, Survey};
-use crate::probe::{Plan, Source, check_name};
 
 pub struct DnsCheck {
     /// As typed, or the absolute default.

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use tokio::task::AbortHandle;
-
-use crate::capture::{ProbeId, Response};
-use crate::journey::{Exchange, Outcome};
-use crate::node::Node;
+use tracer_diagnose::journey::{Exchange, Outcome};
+use tracer_model::node::Node;
+use tracer_model::record::{ProbeId, Response};
 
 /// A drop may be of a mere copy, so the socket gets a moment more to prove it wrong.
 const GRACE: Duration = Duration::from_millis(20);
@@ -50,8 +49,10 @@ impl Flight {
             || outcome.is_final()
             || outcome == Outcome::Delivered
             || (outcome == Outcome::Unanswered && met_a_full_queue(exchange, node) == Some(true));
-        self.fate_seen_ns =
-            is_seen.then(|| self.fate_seen_ns.unwrap_or_else(crate::kernel::now_ns));
+        self.fate_seen_ns = is_seen.then(|| {
+            self.fate_seen_ns
+                .unwrap_or_else(tracer_node::kernel::now_ns)
+        });
         // A packet that waits for its own pod's look-up has not been seen at all.
         let timeout = match outcome {
             Outcome::Vanished | Outcome::Unseen if self.is_patient => {

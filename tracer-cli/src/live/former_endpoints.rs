@@ -4,16 +4,16 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
+use tracer_diagnose::diagnose::{flows_in_doubt, has_stuck_flows};
+use tracer_model::net::{DNS_PORT, Protocol};
+use tracer_model::netfilter::Pin;
+use tracer_model::node::{Namespace, Node};
+use tracer_model::record::{Query, Role};
+use tracer_node::probe::Plan;
 
 use super::prober::Pace;
 use super::session::Session;
 use super::source;
-use crate::capture::{Query, Role};
-use crate::diagnose::{flows_in_doubt, has_stuck_flows};
-use crate::net::{DNS_PORT, Protocol};
-use crate::netfilter::Pin;
-use crate::node::{Namespace, Node};
-use crate::probe::Plan;
 
 /// The time that kube-proxy gets to delete the flows of a backend that has just stopped.
 pub const CLEAN_UP: Duration = Duration::from_secs(1);

@@ -3,11 +3,13 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use tracer_diagnose::analysis::PICKED_NOTE_END;
+use tracer_model::node::{MissingWiring, Namespace};
+use tracer_model::text::list;
+use tracer_node::probe::Source;
+use tracer_node::survey::Survey;
+
 use super::source::{Sources, of_node, of_pod};
-use crate::analysis::PICKED_NOTE_END;
-use crate::diagnose::list;
-use crate::node::{MissingWiring, Namespace, Survey};
-use crate::probe::Source;
 
 /// Two are enough to cover a bridged and a routed path, or two bridges.
 const MAX_PICKED: usize = 2;

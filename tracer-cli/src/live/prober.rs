@@ -7,15 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+use tracer_diagnose::journey::{Exchange, Outcome};
+use tracer_model::net::Protocol;
+use tracer_model::record::{Probe, ProbeId, Record, Response, Role};
+use tracer_model::text::count;
+use tracer_node::kernel::now_ns;
+use tracer_node::probe::{Opened, Plan};
 
 use super::flight::Flight;
 use super::session::Session;
-use crate::capture::{Probe, ProbeId, Record, Response, Role};
-use crate::diagnose::count;
-use crate::journey::{Exchange, Outcome};
-use crate::kernel::now_ns;
-use crate::net::Protocol;
-use crate::probe::{Opened, Plan};
 
 const POLL: Duration = Duration::from_millis(5);
 /// Once one probe has shown a fault, the rest are not worth a time-out.

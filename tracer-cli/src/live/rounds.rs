@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use tracer_diagnose::journey::Exchange;
+use tracer_model::net::Protocol;
+use tracer_model::node::Node;
+use tracer_model::record::{Answer, Response, Role};
+use tracer_node::probe::Plan;
 
 use super::prober::Pace;
 use super::session::Session;
-use crate::capture::{Answer, Response, Role};
-use crate::journey::Exchange;
-use crate::net::Protocol;
-use crate::node::Node;
-use crate::probe::Plan;
 
 const MAX_ENDPOINTS: usize = 8;
 /// With this many tries for each, a given endpoint is missed about once in 3,000 runs.

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use crate::capture::{Headers, Record, RuleStep, RuleTrace};
-use crate::net::DNS_PORT;
-use crate::netfilter::{Selection, TraceSwitch, TraceTables, Verdict};
-use crate::node::{NetnsId, Node, Survey, TunnelKind};
+use tracer_model::net::DNS_PORT;
+use tracer_model::netfilter::Verdict;
+use tracer_model::node::{NetnsId, Node, TunnelKind};
+use tracer_model::record::{Headers, Record, RuleStep, RuleTrace};
+use tracer_node::netfilter::{Selection, TraceSwitch, TraceTables};
+use tracer_node::survey::Survey;
 
 pub struct RuleTracer {
     /// Keeps the function probe firing.
@@ -138,7 +140,7 @@ fn selection(node: &Node, ports: &[u16], server_ports: &[u16]) -> Selection {
         .flat_map(|pod| pod.addresses())
         .filter(|_| server_ports.contains(&DNS_PORT));
     let is_routable =
-        |address: &IpAddr| !address.is_loopback() && !crate::net::is_link_local(*address);
+        |address: &IpAddr| !address.is_loopback() && !tracer_model::net::is_link_local(*address);
     let masqueraded =
         masquerading.flat_map(|address| server_ports.iter().map(move |port| (address, *port)));
     let translated = masqueraded.chain(dns_servers.map(|address| (address, DNS_PORT)));

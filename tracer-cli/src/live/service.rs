@@ -4,16 +4,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
+use tracer_model::net::{DNS_PORT, Protocol};
+use tracer_model::node::{Namespace, NetnsId, Node};
+use tracer_model::record::{Query, Response, Role, Target};
+use tracer_node::probe::{Opened, Plan, Source};
+use tracer_node::survey::{Focus, Survey};
 
 use super::prober::Pace;
 use super::rounds::Effort;
 use super::session::Session;
 use super::source::{Sources, Start};
 use super::target::{Host, Resolved, ServiceTarget};
-use crate::capture::{Query, Response, Role, Target};
-use crate::net::{DNS_PORT, Protocol};
-use crate::node::{Focus, Namespace, Node, Survey};
-use crate::probe::{Opened, Plan, Source};
 
 /// A Service can have any number of ports, and each brings its own rounds of probes.
 const MAX_PORTS: usize = 8;
@@ -233,7 +234,7 @@ impl ServiceCheck {
     }
 }
 
-fn can_reach(node: &Node, netns: crate::node::NetnsId, server: IpAddr) -> bool {
+fn can_reach(node: &Node, netns: NetnsId, server: IpAddr) -> bool {
     let mut addresses = node
         .namespace(netns)
         .into_iter()

@@ -6,19 +6,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tracer_diagnose::analysis::Analysis;
+use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::report::Report;
+use tracer_model::capture::Rotation;
+use tracer_model::record::{
+    Content, Headers, Missed, Question, Record, RuleTrace, Scope, Visibility,
+};
+use tracer_node::host::Netns;
+use tracer_node::kernel::{Depth, Tracer, now_ns};
+use tracer_node::survey::{Focus, Survey};
+use tracer_report::{printable, redact};
 
 use super::allowance::Allowance;
 use super::rule_trace::RuleTracer;
-use crate::analysis::Analysis;
-use crate::capture::{
-    Content, Headers, Missed, Question, Record, Rotation, RuleTrace, Scope, Visibility,
-};
-use crate::diagnose::Finding;
 use crate::interrupt::Interrupt;
-use crate::kernel::{Depth, Tracer, now_ns};
-use crate::node::{Focus, Netns, Survey};
-use crate::redact;
-use crate::report::{Report, printable};
 
 const MAX_WAITING_MESSAGES: usize = 50_000;
 

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
+use tracer_diagnose::journey::Exchange;
+use tracer_model::net::Protocol;
+use tracer_model::record::{Response, Role};
+use tracer_node::probe::{Plan, SMALL_ECHO, Source};
 
 use super::prober::Pace;
 use super::session::Session;
-use crate::capture::{Response, Role};
-use crate::journey::Exchange;
-use crate::net::Protocol;
-use crate::probe::{Plan, SMALL_ECHO, Source};
 
 /// Sizes tried at once while narrowing down, so that three or four rounds find the exact one.
 const STEPS: u32 = 12;

@@ -5,12 +5,13 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use tracer_model::node::{Namespace, ResolvConf};
+use tracer_model::text::list;
+use tracer_node::host::{Netns, Process};
+use tracer_node::probe::Source;
+use tracer_node::survey::{Focus, Survey};
 
 use super::picking::pick;
-use crate::diagnose::list;
-use crate::node::kubernetes::ResolvConf;
-use crate::node::{Focus, Namespace, Netns, Process, Survey};
-use crate::probe::Source;
 
 pub enum Start {
     Pod(String),

@@ -2,16 +2,16 @@
 //! ordinary client. `diagnose::set_aside` later decides, from the records, whose probes count.
 
 use anyhow::Result;
+use tracer_diagnose::diagnose::{Case, Isolation};
+use tracer_diagnose::journey::Exchange;
+use tracer_model::record::Role;
+use tracer_node::probe::{Plan, Source};
 
 use super::picking::NO_CLIENT_POD;
 use super::prober::Pace;
 use super::session::Session;
 use super::source::Sources;
-use crate::capture::Role;
-use crate::diagnose::{Case, Isolation};
 use crate::interrupt::Interrupt;
-use crate::journey::Exchange;
-use crate::probe::{Plan, Source};
 
 /// How many pods stand in for ones that a rule or a policy singles out.
 const MAX_SPARES: usize = 3;

@@ -4,11 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail, ensure};
-
-use crate::diagnose::list;
-use crate::net::{DNS_PORT, Protocol};
-use crate::netfilter::{Interest, ServicePort};
-use crate::node::Node;
+use tracer_model::net::{DNS_PORT, Protocol};
+use tracer_model::netfilter::{Interest, ServicePort};
+use tracer_model::node::Node;
+use tracer_model::text::list;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServiceTarget {

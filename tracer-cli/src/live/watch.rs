@@ -5,17 +5,17 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+use tracer_diagnose::diagnose::Finding;
+use tracer_model::record::{Record, Scope};
+use tracer_node::kernel::now_ns;
+use tracer_node::platform::Connection;
+use tracer_node::platform::abi::{NETLINK_ROUTE, RTNLGRP_LINK};
+use tracer_node::survey::Survey;
 
 use super::deepening::Deepening;
 use super::sampling::Sampling;
 use super::session::Session;
-use crate::capture::{Record, Scope};
-use crate::diagnose::Finding;
 use crate::interrupt::Interrupt;
-use crate::kernel::now_ns;
-use crate::netlink::Connection;
-use crate::node::Survey;
-use crate::platform::abi::{NETLINK_ROUTE, RTNLGRP_LINK};
 
 const TICK: Duration = Duration::from_millis(100);
 /// Lets events gather, since waking up for each would cost more than reading it.

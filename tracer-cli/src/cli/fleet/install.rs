@@ -2,13 +2,16 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use tracer_diagnose::report::SCHEMA;
+use tracer_model::text::{count, list};
+use tracer_report::{json_line, printable};
 
 use super::{ClusterOptions, NodeOptions};
 use crate::cli::output::{Output, print};
-use crate::diagnose::{count, list};
-use crate::fleet::{self, Choices, Installation, Placement, Removal};
+use crate::fleet::{
+    Choices, Installation, Placement, Removal, {self},
+};
 use crate::interrupt::Interrupt;
-use crate::report::{SCHEMA, json_line, printable};
 
 /// The exit status of a job that is partly done.
 const PARTLY: u8 = 3;

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tracer_node::probe::check_name;
 
 use super::ask::AskOptions;
 use super::{ClusterOptions, object_name};
@@ -11,7 +12,6 @@ use crate::cli::output::Output;
 use crate::cli::trace::{DEFAULT_INTERVAL, PROBE_TIMEOUT, WATCH_TIMEOUT, duration};
 use crate::fleet::{Mode, Origin, Probing, Question, Tracing};
 use crate::live::Effort;
-use crate::probe::check_name;
 
 /// Resolve a name from every node, and trace it across them
 #[derive(clap::Args)]

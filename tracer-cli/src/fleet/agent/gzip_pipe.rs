@@ -1,9 +1,13 @@
 //! A path to write a capture to, behind which another thread compresses it.
 
-use std::io::{self, PipeWriter, Write};
+use std::io::{
+    PipeWriter, Write, {self},
+};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::thread::{self, JoinHandle};
+use std::thread::{
+    JoinHandle, {self},
+};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;

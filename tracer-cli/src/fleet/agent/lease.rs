@@ -4,7 +4,9 @@
 use std::io::stdin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{
+    Receiver, Sender, {self},
+};
 use std::thread;
 use std::time::Duration;
 

@@ -10,12 +10,12 @@ mod uplink;
 use std::io::Write;
 
 use anyhow::Result;
+use lease::Lease;
 pub use monitor::monitor;
+use uplink::Uplink;
 
 use super::protocol::{GREETING, Message, VERSION};
 use crate::interrupt::Interrupt;
-use lease::Lease;
-use uplink::Uplink;
 
 /// Attaches nothing and opens nothing.
 pub async fn idle() -> Result<()> {

@@ -5,19 +5,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use tracer_model::net::Protocol;
+use tracer_model::record::{Question, Scope, Subject, Target};
+use tracer_node::kernel::{Depth, require_root};
+use tracer_node::survey::{Focus, Survey};
 
 use super::gzip_pipe::GzipPipe;
 use super::lease::Lease;
 use super::monitor::Journal;
 use super::uplink::Uplink;
-use crate::capture::{Question, Scope, Subject, Target};
 use crate::fleet::protocol::{Message, Order, Origin, Task, Topic, Tracing};
-use crate::kernel::{Depth, require_root};
 use crate::live::{
     Allowance, DnsCheck, Effort, ServiceCheck, Session, Settings, Start, survey_for_doctor, watch,
 };
-use crate::net::Protocol;
-use crate::node::{Focus, Survey};
 
 /// What every task's session starts from.
 struct Setting {

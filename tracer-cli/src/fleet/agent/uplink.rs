@@ -1,8 +1,12 @@
 //! The agent's messages to its client. They queue, so that a slow link does not stall the probes
 //! and pass for a slow server.
 
-use std::io::{self, BufWriter, Write};
-use std::sync::mpsc::{self, SyncSender};
+use std::io::{
+    BufWriter, Write, {self},
+};
+use std::sync::mpsc::{
+    SyncSender, {self},
+};
 use std::thread;
 use std::time::SystemTime;
 

@@ -8,15 +8,15 @@ use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
 use kube::api::ListParams;
+use tracer_diagnose::report::Endpoint;
+use tracer_model::net::{DNS_PORT, Protocol};
+use tracer_model::node::{DNS_NAMESPACES, DNS_SERVICES};
+use tracer_model::text::list;
 
 use super::cluster::Cluster;
 use super::endpoints::{State, in_use};
 use super::nodes::ClusterNode;
-use crate::diagnose::list;
 use crate::live::{Host, ServiceTarget};
-use crate::net::{DNS_PORT, Protocol};
-use crate::node::{DNS_NAMESPACES, DNS_SERVICES};
-use crate::report::Endpoint;
 
 #[derive(Default)]
 pub struct Destination {

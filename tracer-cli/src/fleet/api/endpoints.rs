@@ -1,8 +1,7 @@
 //! Which of a Service's endpoints kube-proxy sends traffic to.
 
 use k8s_openapi::api::discovery::v1::EndpointConditions;
-
-use crate::report::Endpoint;
+use tracer_diagnose::report::Endpoint;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
@@ -38,9 +37,9 @@ pub fn in_use(all: &[(Endpoint, State)], is_local: bool) -> Vec<Endpoint> {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use tracer_model::net::Protocol;
 
     use super::*;
-    use crate::net::Protocol;
 
     fn nodes_in_use(listed: &[(&str, &Value)], is_local: bool) -> Vec<String> {
         let endpoint = |(node, conditions): &(&str, &Value)| {

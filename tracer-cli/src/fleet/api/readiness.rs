@@ -7,9 +7,9 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, Service};
 use kube::ResourceExt;
 use kube::api::ListParams;
+use tracer_model::text::list;
 
 use super::cluster::Cluster;
-use crate::diagnose::list;
 
 #[derive(Debug, PartialEq)]
 pub enum Condition {

@@ -5,10 +5,10 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
 use kube::ResourceExt;
 use kube::api::ListParams;
+use tracer_model::text::list;
 
 use super::cluster::Cluster;
 use super::nodes::ClusterNode;
-use crate::diagnose::list;
 
 pub struct Selection {
     /// A label selector, as kubectl takes it.

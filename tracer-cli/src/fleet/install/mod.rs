@@ -12,11 +12,11 @@ use anyhow::Result;
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use tokio::time::{Instant, sleep};
+pub use uninstall::{Removal, uninstall};
 
 use super::api::{Cluster, Rollout};
 use super::manifest::{AgentSet, NAME, OPTIONAL_CAPABILITY};
 use super::progress::{Progress, say};
-pub use uninstall::{Removal, uninstall};
 
 const POLL: Duration = Duration::from_millis(500);
 

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
+use tracer_model::text::list;
 
 use super::uninstall::Removal;
-use crate::diagnose::list;
 use crate::fleet::api::{Cluster, Kind};
 use crate::fleet::manifest::{EPHEMERAL_LABEL, NAME, NAME_LABEL, managers};
 

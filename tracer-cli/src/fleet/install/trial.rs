@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
 use tokio::time::{Instant, sleep, timeout};
+use tracer_model::text::list;
 
 use super::{Installation, POLL, unique_name};
-use crate::diagnose::list;
 use crate::fleet::absence::Absence;
 use crate::fleet::api::{Cluster, Exec, Rollout};
 use crate::fleet::manifest::AgentSet;

@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use tokio::time::{Instant, sleep};
+use tracer_model::text::{count, list};
 
 use super::{Installation, POLL, ephemeral, namespace};
-use crate::diagnose::{count, list};
 use crate::fleet::api::Cluster;
 use crate::fleet::manifest::{AgentSet, EPHEMERAL_LABEL, NAME, NAME_LABEL};
 use crate::fleet::progress::say;

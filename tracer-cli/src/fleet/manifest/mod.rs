@@ -5,14 +5,13 @@ mod choices;
 mod monitor_mode;
 mod placement;
 
+pub use agent_set::{AgentSet, OPTIONAL_CAPABILITY};
 use anyhow::{Context, Result};
+pub use choices::{Choices, Setting};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::de::DeserializeOwned;
-
-pub use agent_set::{AgentSet, OPTIONAL_CAPABILITY};
-pub use choices::{Choices, Setting};
 pub use placement::Placement;
+use serde::de::DeserializeOwned;
 
 const SOURCE: &str = include_str!("../../../../deploy/nettrace.yaml");
 

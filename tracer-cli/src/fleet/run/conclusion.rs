@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use tracer_diagnose::analysis::join;
+use tracer_diagnose::diagnose::{Cause, Finding, resolv_conf_missing_on};
+use tracer_diagnose::report::{NodeReport, Report, Status};
+use tracer_model::record::Visibility;
+use tracer_model::text::{count, list};
 
 use super::campaign::Outcomes;
 use super::inquiry::Harvest;
 use super::local_policy;
 use super::plan::{Mode, Plan};
-use crate::analysis::join;
-use crate::capture::Visibility;
-use crate::diagnose::{Cause, Finding, count, list, resolv_conf_missing_on};
 use crate::fleet::absence::Absence;
 use crate::fleet::protocol::Origin;
-use crate::report::{NodeReport, Report, Status};
 
 const EXEC_IS_TUNNELLED: &str = "Exec goes from the API server to each kubelet, and some clusters \
     (GKE, AKS) tunnel it through pods, which a broken pod network stops.";

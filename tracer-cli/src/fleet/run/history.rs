@@ -4,13 +4,14 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use humantime::format_rfc3339_seconds;
+use tracer_diagnose::analysis::join;
+use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::report::{NodeReport, Report, Status};
+use tracer_model::record::Visibility;
+use tracer_model::text::{count, list};
 
 use super::campaign::Outcomes;
 use super::conclusion::add_absent;
-use crate::analysis::join;
-use crate::capture::Visibility;
-use crate::diagnose::{Finding, count, list};
-use crate::report::{NodeReport, Report, Status};
 
 pub fn report(mut answers: Outcomes) -> Result<Report> {
     let mut report = Report::new("", Visibility::default(), 0);

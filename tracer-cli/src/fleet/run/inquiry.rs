@@ -4,20 +4,20 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use tracer_diagnose::report::Report;
+use tracer_model::text::count;
 
 use super::campaign::{Campaign, Errand, Outcomes, Watchers};
 use super::conversation::Transport;
 use super::plan::{Mode, Plan, Question};
 use super::spool::Spool;
 use super::{conclusion, history};
-use crate::diagnose::count;
 use crate::fleet::absence::Absence;
 use crate::fleet::api::{Agents, Cluster, Exec};
 use crate::fleet::install::Installation;
 use crate::fleet::progress::say;
 use crate::fleet::protocol::{Order, Tracing};
 use crate::interrupt::Interrupt;
-use crate::report::Report;
 
 pub struct Inquiry {
     pub plan: Plan,

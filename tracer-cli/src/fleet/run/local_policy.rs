@@ -1,9 +1,11 @@
 //! Under IPVS, a Service with a Local traffic policy and no pod on a node looks to that node just
 //! like one with no pods at all. The API can tell them apart.
 
-use crate::diagnose::{Cause, Finding, list};
+use tracer_diagnose::diagnose::{Cause, Finding};
+use tracer_diagnose::report::Report;
+use tracer_model::text::list;
+
 use crate::fleet::api::LocalPolicy;
-use crate::report::Report;
 
 pub fn correct(report: &mut Report, policy: &LocalPolicy) {
     let mut findings = Vec::new();

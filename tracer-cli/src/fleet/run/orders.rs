@@ -1,9 +1,10 @@
 //! What a plan has each node do.
 
+use tracer_model::net::Protocol;
+use tracer_model::record::Target;
+
 use super::plan::{Mode, Plan, Question};
-use crate::capture::Target;
 use crate::fleet::protocol::{Order, Origin, Task, Topic, Tracing};
-use crate::net::Protocol;
 
 impl Plan {
     pub(super) fn label(&self) -> String {

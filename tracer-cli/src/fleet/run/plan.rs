@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
+use tracer_model::text::{count, list};
 
 use super::campaign::Limits;
-use crate::diagnose::{count, list};
 use crate::fleet::api::{Cluster, ClusterNode, Destination, Selection};
 use crate::fleet::manifest::Placement;
 use crate::fleet::protocol::{Origin, Tracing};

@@ -1,7 +1,11 @@
 //! Where the agents' captures land: the directory that `--write` names, or else scratch space.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::fs::{
+    DirBuilder, File, {self},
+};
+use std::io::{
+    Write, {self},
+};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -2,15 +2,20 @@
 //! by exec can read.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{
+    SyncSender, {self},
+};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use tracer_diagnose::diagnose::Cause;
+use tracer_model::capture::Writer;
+use tracer_model::record::Record;
 
-use crate::capture::{Record, Writer};
-use crate::diagnose::Cause;
 use crate::fleet::agent::gzip_pipe::GzipPipe;
 
 const DIRECTORY: &str = "/run/nettrace";

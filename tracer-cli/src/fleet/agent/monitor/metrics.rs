@@ -5,10 +5,9 @@ use std::time::Duration;
 use clap::ValueEnum;
 use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
-
-use crate::diagnose::{Case, Cause};
-use crate::journey::Outcome;
-use crate::net::Direction;
+use tracer_diagnose::diagnose::{Case, Cause};
+use tracer_diagnose::journey::Outcome;
+use tracer_model::net::Direction;
 
 /// Whether the query was made on this node, or came from another. One that crosses nodes is seen
 /// on both.

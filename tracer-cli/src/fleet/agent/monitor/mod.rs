@@ -12,14 +12,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 pub use journal::Journal;
 use metrics::Metrics;
+use tracer_diagnose::analysis::Observer;
+use tracer_diagnose::diagnose::{Case, Finding};
+use tracer_model::node::Node;
+use tracer_model::record::{Question, Record, Scope, Target, Visibility};
+use tracer_node::kernel::{Depth, require_root};
+use tracer_node::survey::{Focus, Survey};
 
-use crate::analysis::Observer;
-use crate::capture::{Question, Record, Scope, Target, Visibility};
-use crate::diagnose::{Case, Finding};
 use crate::fleet::progress::say;
-use crate::kernel::{Depth, require_root};
 use crate::live::{Session, Settings, watch};
-use crate::node::{Focus, Node, Survey};
 
 /// As long as a resolver waits.
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,0 +1,188 @@
+//! Folds a capture's records into a report.
+//!
+//! A live run feeds it each record as it is made, and a replay feeds it the same ones from a file.
+//! Nothing else goes in, not even the time, so the two cannot disagree.
+
+mod coverage;
+mod headline;
+mod join;
+mod observer;
+mod probed;
+mod strays;
+mod tally;
+mod watched;
+
+use std::sync::Arc;
+
+pub use join::join;
+use join::{Sample, Witness};
+pub use observer::Observer;
+use tally::Tally;
+use tracer_model::node::Node;
+use tracer_model::record::{Headers, Missed, ProbeId, Question, Record, Subject, Visibility};
+use tracer_model::text::count;
+
+use crate::diagnose::{Finding, examine, node_notes};
+use crate::journey::{Assembler, Exchange};
+use crate::report::Report;
+
+/// How the note that names the picked pods ends.
+pub const PICKED_NOTE_END: &str = "to probe from; --pod names another.";
+
+#[derive(Default)]
+pub struct Analysis {
+    question: Question,
+    visibility: Visibility,
+    baseline: Option<Arc<Node>>,
+    previous: Option<Arc<Node>>,
+    node: Arc<Node>,
+    assembler: Assembler,
+    tally: Tally,
+    wants_survey: bool,
+    /// The exchanges that the last clock record left open.
+    open: usize,
+    is_crowded: bool,
+    notes: Vec<String>,
+    missed: Missed,
+    /// The smallest share of exchanges that was followed, as one in this many.
+    sampled_one_in: u32,
+    clock_ns: u64,
+    has_ended: bool,
+    /// While captures are being joined, these collect what that needs.
+    sample: Option<Sample>,
+    witness: Option<Witness>,
+}
+
+impl Analysis {
+    /// Returns the faults that a watch has just met for the first time.
+    pub fn feed(&mut self, record: Record) -> Vec<Finding> {
+        match record {
+            Record::Question(question) => self.question = question,
+            Record::Visibility(visibility) => self.visibility = visibility,
+            Record::Node(node) => {
+                self.keep_the_baseline_recent(&node);
+                self.assembler.host = node.host.id;
+                self.previous = self.baseline.is_some().then(|| self.node.clone());
+                self.baseline.get_or_insert_with(|| node.clone());
+                self.node = node;
+                self.tally.forget_diagnoses();
+            }
+            Record::Scope(scope) => self.assembler.scope = scope,
+            Record::Probe(probe) => self.assembler.add_probe(probe),
+            Record::Response { probe, response } => self.assembler.add_response(probe, response),
+            Record::Event(event) => self.assembler.add_event(event),
+            Record::Rule {
+                netns,
+                headers,
+                step,
+            } => self.assembler.add_rule(netns, &headers, step),
+            Record::Lost { missed, time_ns } => {
+                self.missed.add(missed);
+                if missed.leaves_holes() {
+                    self.assembler.add_loss(time_ns);
+                }
+                if let Some(observer) = &mut self.tally.observer {
+                    observer.lost(missed.events);
+                }
+            }
+            Record::Sampling { one_in, time_ns } => {
+                self.sampled_one_in = self.sampled_one_in.max(one_in);
+                self.assembler.add_sampling(time_ns, one_in);
+            }
+            Record::Note(note) => self.notes.push(note),
+            Record::Clock { time_ns } => {
+                self.clock_ns = time_ns;
+                return self.judge_finished();
+            }
+            Record::End { time_ns } => (self.clock_ns, self.has_ended) = (time_ns, true),
+        }
+        Vec::new()
+    }
+
+    pub fn require_node(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.baseline.is_some(),
+            "it is cut short before its description of the node"
+        );
+        Ok(())
+    }
+
+    pub fn has_flow(&self, headers: &Headers) -> bool {
+        self.assembler.has_flow(headers)
+    }
+
+    /// A probe's exchange as it stands.
+    pub fn probe(&self, id: ProbeId) -> Option<Exchange> {
+        let mut exchange = self.assembler.probe(id)?.clone();
+        exchange.drop_copies(&self.node);
+        Some(exchange)
+    }
+
+    pub fn open_exchanges(&self) -> impl Iterator<Item = &Exchange> {
+        self.assembler.open()
+    }
+
+    pub fn finish(mut self) -> Report {
+        self.conclude()
+    }
+
+    fn conclude(&mut self) -> Report {
+        let mut report = Report::new(
+            self.node.name(),
+            self.visibility.clone(),
+            self.missed.events,
+        );
+        report.notes = std::mem::take(&mut self.notes);
+        if !self.has_ended {
+            report.notes.push(
+                "The capture is cut short, and was read up to its last whole record.".to_owned(),
+            );
+        }
+        report.notes.extend(self.notes_on_what_was_missed());
+        let is_doctor = self.question.subject == Subject::Doctor;
+        report.notes.extend(node_notes(&self.node, is_doctor));
+        if is_doctor {
+            report.findings = examine(&self.node);
+            coverage::of_doctor(&mut report, &self.node);
+            headline::of_doctor(&mut report);
+        } else if self.question.watch {
+            self.finish_watch(&mut report);
+        } else {
+            self.finish_probes(&mut report);
+        }
+        let mut seen = std::collections::HashSet::new();
+        report.notes.retain(|note| seen.insert(note.clone()));
+        report
+    }
+
+    fn notes_on_what_was_missed(&self) -> impl Iterator<Item = String> {
+        let Missed {
+            events,
+            unread,
+            skipped,
+        } = self.missed;
+        let doubt = "which weakens any verdict that rests on a packet not being seen";
+        let notes = [
+            (events > 0).then(|| format!("nettrace lost {}, {doubt}.", count(events, "event"))),
+            (unread > 0).then(|| {
+                format!(
+                    "{} could not be followed, with headers in a page fragment or nested too deep, {doubt}.",
+                    count(unread, "dropped packet")
+                )
+            }),
+            (self.sampled_one_in > 1).then(|| {
+                format!(
+                    "Traffic was past capacity, so as few as 1 exchange in {} was followed, skipping {}. \
+                     Counts are of those followed; a larger --buffer or a shorter --timeout gives more room.",
+                    self.sampled_one_in,
+                    count(skipped, "event")
+                )
+            }),
+        ];
+        notes.into_iter().flatten()
+    }
+
+    fn baseline(&self) -> Arc<Node> {
+        self.baseline.clone().unwrap_or_default()
+    }
+}

@@ -1,0 +1,226 @@
+//! What a watch remembers of the exchanges that it has judged: counts, and an example of each fault.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tracer_model::net::{Direction, Protocol};
+use tracer_model::node::{NetnsId, Node};
+use tracer_model::record::{LossKind, Point, Scope};
+
+use super::strays::Strays;
+use super::{Observer, Sample};
+use crate::diagnose::{Case, Cause, Confidence, Finding, Findings};
+use crate::journey::{Exchange, Outcome};
+use crate::report::{ExchangeReport, Report};
+
+const HEALTHY_EXAMPLES: u64 = 2;
+/// Against one snapshot, this many failures are each diagnosed. A flood of them is not.
+const DIAGNOSED_IN_FULL: usize = 64;
+const MAX_REMEMBERED: usize = 4096;
+
+/// The node at three moments.
+pub struct Views<'a> {
+    pub baseline: &'a Arc<Node>,
+    pub previous: &'a Arc<Node>,
+    pub current: &'a Arc<Node>,
+}
+
+/// Failures that agree in all of this have the same cause.
+#[derive(PartialEq, Eq, Hash)]
+struct Likeness {
+    ends: (Protocol, Option<NetnsId>, SocketAddr, SocketAddr),
+    outcome: (Outcome, Option<u16>, bool),
+    place: Option<(Direction, NetnsId, u32, Option<LossKind>, usize)>,
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    pub findings: Findings,
+    pub examples: Report,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub unjudged: u64,
+    pub fragmented: u64,
+    pub strays: Strays,
+    pub wants_depth: bool,
+    pub observer: Option<Box<dyn Observer>>,
+    remembered: HashMap<Likeness, Arc<Finding>>,
+    diagnosed: usize,
+}
+
+impl Tally {
+    pub fn forget_diagnoses(&mut self) {
+        (self.remembered, self.diagnosed) = Default::default();
+    }
+
+    /// Returns the finding if it is news.
+    pub fn judge(
+        &mut self,
+        exchange: &Exchange,
+        views: &Views,
+        scope: &Scope,
+        sample: &mut Option<Sample>,
+    ) -> Option<Finding> {
+        let case = Case::new(exchange, views.current, views.baseline, &[]);
+        let is_success = case.fate.outcome.is_success();
+        if is_success && exchange.is_fragmented() {
+            self.fragmented += 1;
+            return None;
+        }
+        let is_served = case.is_served();
+        if self.strays.take(&case, is_served, scope) {
+            return None;
+        }
+        let finding = self.diagnose(&case, views);
+        let is_unfounded = |finding: &Arc<Finding>| {
+            finding.cause == Cause::InterceptedByProxy
+                || (!is_success && !is_trustworthy(&case, views))
+        };
+        if finding.as_ref().is_some_and(is_unfounded) {
+            self.unjudged += 1;
+            return None;
+        }
+        if let Some(observer) = &mut self.observer {
+            observer.judged(&case, finding.as_deref(), [views.baseline, views.current]);
+        }
+        if let Some(sample) = sample {
+            sample.offer(&case, finding.as_deref());
+        }
+        if !exchange.is_midstream {
+            self.examples
+                .count_for_backend(exchange.backend(), is_served);
+        }
+        let Some(finding) = finding else {
+            self.succeeded += u64::from(!exchange.is_midstream);
+            if self.succeeded <= HEALTHY_EXAMPLES && !exchange.is_midstream {
+                self.examples.exchanges.push(ExchangeReport::new(&case));
+            }
+            return None;
+        };
+        self.failed += 1;
+        if self.findings.count_again(&finding) {
+            return None;
+        }
+        let is_pinned = finding.rule.is_some() && finding.confidence == Confidence::Proven;
+        let is_about_rules = matches!(
+            finding.cause,
+            Cause::FirewallDrop | Cause::NetworkPolicyDrop | Cause::PacketDropped
+        );
+        self.wants_depth |= !is_pinned && is_about_rules && case.decision().is_some();
+        let example = Some(self.examples.exchanges.len());
+        let new = self
+            .findings
+            .add(Finding {
+                exchange: example,
+                count: 1,
+                ..Finding::clone(&finding)
+            })?
+            .clone();
+        self.examples.exchanges.push(ExchangeReport::new(&case));
+        Some(new)
+    }
+
+    fn diagnose(&mut self, case: &Case, views: &Views) -> Option<Arc<Finding>> {
+        let likeness = (self.diagnosed >= DIAGNOSED_IN_FULL && !case.exchange.is_midstream)
+            .then(|| Likeness::of(case));
+        if let Some(known) = likeness
+            .as_ref()
+            .and_then(|likeness| self.remembered.get(likeness))
+        {
+            return Some(known.clone());
+        }
+        let finding = case.diagnose()?;
+        let finding = Arc::new(before_a_change(&finding, case, views).unwrap_or(finding));
+        self.diagnosed += 1;
+        if let Some(likeness) = likeness.filter(|_| self.remembered.len() < MAX_REMEMBERED) {
+            self.remembered.insert(likeness, finding.clone());
+        }
+        Some(finding)
+    }
+}
+
+impl Likeness {
+    fn of(case: &Case) -> Self {
+        let exchange = case.exchange;
+        let place = case.fate.packet.map(|packet| {
+            let (last, kind) = (packet.last(), packet.loss().map(|loss| loss.kind()));
+            (
+                last.direction,
+                last.netns,
+                last.device,
+                kind,
+                packet.events().len(),
+            )
+        });
+        Self {
+            ends: (
+                exchange.protocol,
+                exchange.origin,
+                exchange.server,
+                exchange.backend(),
+            ),
+            outcome: (
+                case.fate.outcome,
+                exchange.response_code(),
+                exchange.is_lossy,
+            ),
+            place,
+        }
+    }
+}
+
+/// The node is read after a failure, by when the rule or setting behind it may have gone.
+fn before_a_change(unexplained: &Finding, case: &Case, views: &Views) -> Option<Finding> {
+    let is_vague = unexplained.rule.is_none()
+        && matches!(
+            unexplained.cause,
+            Cause::PacketDropped | Cause::FirewallDrop
+        );
+    if !is_vague || Arc::ptr_eq(views.previous, views.current) {
+        return None;
+    }
+    let then = Case::new(case.exchange, views.previous, views.baseline, &[]).diagnose()?;
+    let evidence = "This is by the node as it was before the failure. It has changed since.";
+    let is_a_setting = then.rule.is_some()
+        || then.cause == Cause::BridgeNetfilterOff
+        || then.cause == Cause::ForwardingOff;
+    is_a_setting.then(|| {
+        then.at_most(Confidence::Likely)
+            .evidence([evidence.to_owned()])
+    })
+}
+
+/// Whether a failure is what it looks like, and not a gap in what was seen.
+fn is_trustworthy(case: &Case, views: &Views) -> bool {
+    let (exchange, node) = (case.exchange, views.current);
+    let Some(packet) = case.fate.packet else {
+        return false;
+    };
+    let last = packet.last();
+    // A copy, or a reply that came late, can be dropped while the exchange is fine.
+    let is_plainly_dropped = packet.loss().is_some_and(|loss| {
+        loss.kind() == LossKind::Netfilter
+            || (last.direction == Direction::Request && loss.kind() != LossKind::OtherHost)
+    });
+    let mut events = exchange.packets.iter().flat_map(|packet| packet.events());
+    let is_all_there = events.all(|event| {
+        let is_on_a_device = matches!(event.point, Point::Transmit | Point::Receive);
+        node.namespace(event.netns)
+            .is_some_and(|here| !is_on_a_device || here.link(event.device).is_some())
+    });
+    // The probes look into a new pod only once the node has been read again.
+    let has_entered_a_new_pod = last.point == Point::Transmit
+        && node
+            .link(last.netns, last.device)
+            .and_then(|link| link.pod)
+            .is_some_and(|pod| views.previous.pod(pod).is_none());
+    // A pod loses its address a moment before its link.
+    let is_client_there = (exchange.origin.and_then(|id| node.pod(id))).is_none_or(|pod| {
+        pod.routable_addresses().next().is_some() || exchange.client.ip().is_loopback()
+    });
+    (!exchange.is_lossy || is_plainly_dropped)
+        && is_all_there
+        && is_client_there
+        && !has_entered_a_new_pod
+}

@@ -1,0 +1,173 @@
+//! The report of a watch. Each exchange is judged as it ends and then forgotten, but for one
+//! example of each fault, so memory stays flat.
+
+use tracer_model::node::Node;
+use tracer_model::text::count;
+
+use super::tally::Views;
+use super::{Analysis, headline};
+use crate::diagnose::Finding;
+use crate::journey::{Exchange, Fate};
+use crate::report::Report;
+
+const NS_PER_MS: u64 = 1_000_000;
+/// How long after its last event an exchange can still gain one.
+const SETTLE_NS: u64 = 100 * NS_PER_MS;
+/// When the watch ends, a request younger than this may simply be on its way.
+const PATIENCE_AT_THE_END_NS: u64 = 1000 * NS_PER_MS;
+/// A stream of datagrams never settles, so it is judged in pieces.
+const MAX_PACKETS: usize = 32;
+/// Past this many open exchanges, a failure does not wait for the node to be read again.
+const MAX_AWAITING_A_SURVEY: usize = 2000;
+/// Each takes about 2 KiB. 20,000 a second that all wait out the default time-out stay below it.
+const MAX_OPEN: usize = 128_000;
+
+impl Analysis {
+    /// Too many exchanges are waiting for their end, and their number is still rising.
+    pub fn is_crowded(&self) -> bool {
+        self.is_crowded
+    }
+
+    /// A failure waits to be judged against the node as it was afterwards.
+    pub fn wants_survey(&self) -> bool {
+        self.wants_survey
+    }
+
+    /// Whether, since the last call, a drop was met that only rule tracing can pin on a rule.
+    pub fn wants_depth(&mut self) -> bool {
+        std::mem::take(&mut self.tally.wants_depth)
+    }
+
+    pub(super) fn has_waited(exchange: &Exchange, now_ns: u64) -> bool {
+        now_ns.saturating_sub(exchange.started_ns) >= PATIENCE_AT_THE_END_NS
+    }
+
+    pub(super) fn judge_finished(&mut self) -> Vec<Finding> {
+        let (node, now) = (self.node.clone(), self.clock_ns);
+        let timeout_ns = self.question.timeout_ms.saturating_mul(NS_PER_MS);
+        let (mut awaiting, is_fresh) = (
+            0,
+            now.saturating_sub(node.taken_ns) < timeout_ns.saturating_mul(2),
+        );
+        let mut visited = 0;
+        let finished = self.assembler.close(|exchange| {
+            visited += 1;
+            let is_overdue = now.saturating_sub(exchange.started_ns) >= timeout_ns;
+            let is_long = exchange.packets.len() >= MAX_PACKETS;
+            let is_settled = || {
+                !exchange.is_waiting && now.saturating_sub(exchange.last_event_ns()) >= SETTLE_NS
+            };
+            if !is_overdue && !is_long && !is_settled() {
+                return false;
+            }
+            exchange.drop_copies(&node);
+            let Fate { outcome, packet } = exchange.fate(&node);
+            // A reading from before this may show a pod that had gone by then.
+            let failed_ns = packet
+                .map_or(exchange.started_ns, |packet| packet.last().time_ns)
+                .min(exchange.started_ns.saturating_add(timeout_ns));
+            let is_over = is_overdue
+                || outcome.is_final()
+                || exchange.is_midstream
+                || (is_long && outcome.is_success());
+            let needs_survey = is_over
+                && !outcome.is_success()
+                && node.taken_ns < failed_ns
+                && !(is_fresh && awaiting >= MAX_AWAITING_A_SURVEY);
+            awaiting += usize::from(needs_survey);
+            if !is_over || needs_survey {
+                exchange.wait(MAX_PACKETS, !is_over);
+            }
+            is_over && !needs_survey
+        });
+        let open = visited - finished.len();
+        self.is_crowded = open > MAX_OPEN.max(std::mem::replace(&mut self.open, open));
+        self.wants_survey = awaiting > 0;
+        let baseline = self.baseline();
+        match &mut self.witness {
+            Some(witness) => witness.take(finished, &node, &baseline, now),
+            None => return self.judge(&finished),
+        }
+        Vec::new()
+    }
+
+    fn judge(&mut self, exchanges: &[Exchange]) -> Vec<Finding> {
+        let (baseline, node, scope) = (self.baseline(), &self.node, &self.assembler.scope);
+        let views = Views {
+            baseline: &baseline,
+            previous: self.previous.as_ref().unwrap_or(node),
+            current: node,
+        };
+        // A port that a followed client once had can be given to a connection to anywhere.
+        let is_behind_a_target = |exchange: &Exchange, node: &Node| {
+            scope.targets.iter().any(|target| {
+                target.address.is_some_and(|address| {
+                    node.endpoints(target.protocol, (address, target.port).into())
+                        .contains(&exchange.server)
+                })
+            })
+        };
+        let is_to_a_target = |exchange: &Exchange| {
+            scope.has_target(exchange.protocol, exchange.server)
+                || is_behind_a_target(exchange, node)
+        };
+        // Whoever here dials a former endpoint by its own address is not using the Service.
+        let is_around_the_service = |exchange: &Exchange| {
+            exchange.origin.is_some()
+                && is_behind_a_target(exchange, &baseline)
+                && !is_behind_a_target(exchange, node)
+        };
+        let wanted = exchanges.iter().filter(|exchange| {
+            scope.has_name(exchange.question().map(|(name, _)| name))
+                && (!exchange.is_midstream || is_to_a_target(exchange))
+                && !is_around_the_service(exchange)
+                && !exchange.is_overheard(node)
+        });
+        wanted
+            .filter_map(|exchange| self.tally.judge(exchange, &views, scope, &mut self.sample))
+            .collect()
+    }
+
+    pub(super) fn finish_watch(&mut self, report: &mut Report) {
+        let mut open = self.assembler.close(|_| true);
+        open.retain_mut(|exchange| {
+            exchange.drop_copies(&self.node);
+            let outcome = exchange.fate(&self.node).outcome;
+            outcome.is_final()
+                || outcome.is_success()
+                || exchange.is_midstream
+                || (self.has_ended && Self::has_waited(exchange, self.clock_ns))
+        });
+        self.judge(&open);
+        let tally = std::mem::take(&mut self.tally);
+        report.findings = tally.findings.ranked();
+        (report.exchanges, report.backends) = (tally.examples.exchanges, tally.examples.backends);
+        report.notes.extend((tally.unjudged > 0).then(|| {
+            format!(
+                "{} could not be judged: events were lost, a pod came or went, or a proxy in the pod \
+                 answered.",
+                count(tally.unjudged, "exchange")
+            )
+        }));
+        report.notes.extend((tally.fragmented > 0).then(|| {
+            format!(
+                "{} not judged for being fragmented: only a first fragment is followed.",
+                count(tally.fragmented, "exchange")
+            )
+        }));
+        report.notes.extend((tally.strays.count > 0).then(|| {
+            format!(
+                "{} did not count: a scan, not DNS, or for port 53 of an address that serves none.",
+                count(tally.strays.count, "failed request")
+            )
+        }));
+        let baseline = self.baseline();
+        let followed = self.assembler.scope.origins.iter().flatten();
+        let ended = followed.filter(|pod| self.node.has_lost(**pod, &baseline));
+        let names = ended.filter_map(|pod| Some(&baseline.pod(*pod)?.name));
+        report
+            .notes
+            .extend(names.map(|name| format!("{name} ended during the watch.")));
+        headline::of_watch(report, &self.question, tally.succeeded, tally.failed);
+    }
+}

@@ -1,0 +1,171 @@
+//! Failures that say nothing about the node: those of a pod that ended or is isolated on purpose,
+//! and those at an endpoint that has been removed.
+//!
+//! Isolation takes many forms, so it is told by experiment: the pod never gets through, and a pod
+//! that is wired like it always does. Only a declared one is taken at its word.
+
+use tracer_model::node::{MissingWiring, Node};
+use tracer_model::record::{LossKind, Role};
+
+use super::case::Case;
+use super::causes::controller;
+use super::shell::command;
+use super::{Cause, Finding};
+use crate::journey::{Exchange, Outcome};
+
+/// How strongly a failure suggests that somebody cut this one pod off.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Isolation {
+    /// By a policy engine, or inside the pod itself.
+    Declared,
+    /// By a rule that tells pods apart.
+    SingledOut,
+    Conceivable,
+}
+
+/// A source whose probes do not count.
+pub struct SetAside {
+    pub source: String,
+    pub note: Option<String>,
+    pub finding: Option<Finding>,
+}
+
+impl Case<'_> {
+    /// The probe's pod was connected when the run began, and is not now.
+    pub fn has_lost_its_client(&self) -> bool {
+        self.exchange
+            .origin
+            .is_some_and(|pod| self.node.has_lost(pod, self.baseline))
+    }
+
+    /// A direct probe, to an endpoint that its Service has since let go.
+    pub fn was_to_a_removed_endpoint(&self) -> bool {
+        let exchange = self.exchange;
+        let has_replaced_it = |main: &Exchange| {
+            let endpoints = |node: &Node| node.endpoints(main.protocol, main.server).to_vec();
+            let now = endpoints(self.node);
+            main.protocol == exchange.protocol && !now.is_empty() && now != endpoints(self.baseline)
+        };
+        let is_still_listed = |main: &Exchange| {
+            let endpoints = self.node.endpoints(exchange.protocol, main.server);
+            endpoints.contains(&exchange.server)
+        };
+        exchange.role() == Some(Role::Endpoint)
+            && self.with_role(Role::Main).any(has_replaced_it)
+            && !self.with_role(Role::Main).any(is_still_listed)
+    }
+
+    /// `finding` is this case's own.
+    pub fn isolation(&self, finding: &Finding) -> Option<Isolation> {
+        let pod = self.node.pod(self.exchange.origin?)?;
+        let is_inside = finding.place.pod.as_ref() == Some(&pod.name);
+        let is_at_a_pod =
+            || finding.place.pod.is_some() || self.link().is_some_and(|link| link.pod.is_some());
+        let singles_out_pods = || {
+            let rule = self.decision()?.rule.as_ref()?;
+            Some(controller::sign(self.node, self.here()?, rule)?.singles_out_pods)
+        };
+        let is_an_accident = self.fate.outcome == Outcome::Misaddressed
+            || self.lost_to(LossKind::OtherHost)
+            || self.node.missing_wiring(pod) == Some(MissingWiring::WayIn);
+        Some(match finding.cause {
+            Cause::NetworkPolicyDrop => Isolation::Declared,
+            Cause::BpfProgramDrop if is_at_a_pod() => Isolation::Declared,
+            Cause::FirewallDrop | Cause::RouteMissing if is_inside => Isolation::Declared,
+            Cause::FirewallDrop if singles_out_pods() == Some(true) => Isolation::SingledOut,
+            _ if is_an_accident => return None,
+            // A reject elsewhere looks like a closed port.
+            Cause::NoListener if self.fate.outcome == Outcome::Refused => Isolation::Conceivable,
+            Cause::FirewallDrop
+            | Cause::BpfProgramDrop
+            | Cause::PacketDropped
+            | Cause::EndpointUnreachable
+            | Cause::RouteMissing
+            | Cause::MasqueradeMissing
+            | Cause::UnansweredBeyondNode => Isolation::Conceivable,
+            _ => return None,
+        })
+    }
+
+    fn was_picked(&self) -> bool {
+        let probe = self.exchange.probe.as_ref();
+        probe.is_some_and(|probe| probe.picked)
+    }
+
+    /// This pod never got through to the backend, and one that is wired like it never failed to.
+    fn is_alone_in_failing(&self) -> bool {
+        let (failure, backend) = (self.exchange, self.exchange.backend());
+        let is_alike = |other: &&Exchange| {
+            other.probe.is_some()
+                && other.protocol == failure.protocol
+                && [other.server, other.backend()].contains(&backend)
+        };
+        let tries_of = |origin| {
+            let tries = self.others.iter().filter(is_alike);
+            tries.filter(move |other| other.origin == origin)
+        };
+        let wiring = |exchange: &Exchange| exchange.origin.map(|pod| self.node.wiring_of(pod));
+        let mut comparisons = self.with_role(Role::Comparison).filter(is_alike);
+        !tries_of(failure.origin).any(|own| self.succeeded(own))
+            && comparisons.any(|other| {
+                wiring(other) == wiring(failure)
+                    && tries_of(other.origin).all(|theirs| self.succeeded(theirs))
+            })
+    }
+}
+
+/// `failures` are the run's explained ones, those through the Service first.
+pub fn sources(failures: &[(&Case, Finding)], all: &[Case]) -> Vec<SetAside> {
+    let is_declared = |(case, finding): &(&Case, Finding)| {
+        case.isolation(finding) == Some(Isolation::Declared) || case.has_lost_its_client()
+    };
+    // Where a policy denies every pod that was tried, that is the answer.
+    let has_an_ordinary_client = all.iter().any(|main| {
+        let is_its = |(case, _): &&(&Case, Finding)| case.exchange.origin == main.exchange.origin;
+        main.exchange.role() == Some(Role::Main) && !failures.iter().filter(is_its).any(is_declared)
+    });
+    let mut set_aside = Vec::<SetAside>::new();
+    for (case, finding) in failures {
+        let source = case.client_name();
+        if set_aside.iter().any(|known| known.source == source) {
+            continue;
+        }
+        let is_isolated = || match case.isolation(finding) {
+            Some(Isolation::Declared) => has_an_ordinary_client,
+            Some(_) => case.is_alone_in_failing(),
+            None => false,
+        };
+        let (note, finding) = match (case.has_lost_its_client(), case.was_picked()) {
+            (true, true) => (
+                Some(format!(
+                    "{source} ended during the run, so its probes do not count."
+                )),
+                None,
+            ),
+            (true, false) => (None, Some(ended(case.node, &source))),
+            (false, true) if is_isolated() => (Some(isolated(&source, finding)), None),
+            _ => continue,
+        };
+        set_aside.push(SetAside {
+            source,
+            note,
+            finding,
+        });
+    }
+    set_aside
+}
+
+fn ended(node: &Node, pod: &str) -> Finding {
+    let summary = format!("{pod} ended during the run: it is no longer connected to this node.");
+    let mut finding = Finding::on_node(node, Cause::PodEnded, summary);
+    finding.place.pod = Some(pod.to_owned());
+    finding.fix("Its failed probes say nothing about the network. Name a pod that is running, or leave the choice to nettrace.")
+}
+
+fn isolated(pod: &str, finding: &Finding) -> String {
+    let option = command(&["--pod", pod]).unwrap_or_else(|| "--pod".to_owned());
+    format!(
+        "{pod} is cut off where other pods are not, perhaps on purpose. {} Another pod was used; `{option}` diagnoses this one.",
+        finding.summary
+    )
+}

@@ -1,0 +1,175 @@
+//! A request with its retransmissions, and whatever came back.
+
+use std::net::SocketAddr;
+
+use tracer_model::net::{DNS_PORT, Direction, Protocol, Tuple};
+use tracer_model::node::{NetnsId, Node};
+use tracer_model::record::{Event, LossKind, Point, Probe, Response, Role};
+
+use super::packet::Packet;
+use super::routed_copies;
+
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    pub protocol: Protocol,
+    pub client: SocketAddr,
+    /// As the client dialled it.
+    pub server: SocketAddr,
+    /// `None` for a client beyond this node.
+    pub origin: Option<NetnsId>,
+    /// `None` for real traffic.
+    pub probe: Option<Box<Probe>>,
+    pub response: Option<Response>,
+    pub packets: Vec<Packet>,
+    /// Segments of a connection that was open already.
+    pub is_midstream: bool,
+    /// Events were lost while it ran, so what is missing from it proves nothing.
+    pub is_lossy: bool,
+    /// It was found unfinished, and nothing has happened to it since.
+    pub is_waiting: bool,
+    /// The addresses of a bridge's copy that the node sent on, kept for when it is answered.
+    pub routed_copy: Option<Box<Tuple>>,
+    pub started_ns: u64,
+}
+
+impl Exchange {
+    pub fn role(&self) -> Option<Role> {
+        self.probe.as_ref().map(|probe| probe.role)
+    }
+
+    pub fn going(&self, direction: Direction) -> impl DoubleEndedIterator<Item = &Packet> {
+        self.packets
+            .iter()
+            .filter(move |packet| packet.direction() == direction)
+    }
+
+    pub fn request(&self) -> Option<&Packet> {
+        self.going(Direction::Request)
+            .find(|packet| !packet.is_refusal())
+    }
+
+    /// Where the request was last seen heading.
+    pub fn backend(&self) -> SocketAddr {
+        let seen = self
+            .request()
+            .map(|request| request.last().headers.tuple.destination);
+        seen.unwrap_or(self.server)
+    }
+
+    pub fn is_translated(&self) -> bool {
+        self.backend() != self.server
+    }
+
+    pub fn is_dns(&self) -> bool {
+        let of_probe = self.probe.as_ref().map(|probe| probe.query.is_some());
+        of_probe.unwrap_or(self.server.port() == DNS_PORT)
+    }
+
+    /// The name asked and the record type.
+    pub fn question(&self) -> Option<(&str, &str)> {
+        if let Some(query) = self.probe.as_ref().and_then(|probe| probe.query.as_ref()) {
+            return Some((&query.name, query.record_type()));
+        }
+        let (name, kind) = self.request()?.content().dns()?.question.as_deref()?;
+        Some((name, kind))
+    }
+
+    pub fn response_code(&self) -> Option<u16> {
+        let on_the_wire = || {
+            self.going(Direction::Reply)
+                .find_map(|reply| reply.content().dns()?.code)
+        };
+        self.response
+            .as_ref()
+            .and_then(Response::answer)
+            .map(|answer| answer.code)
+            .or_else(on_the_wire)
+    }
+
+    pub fn source_name(&self, node: &Node) -> String {
+        let of_probe = self.probe.as_ref().map(|probe| probe.source.clone());
+        let of_origin = || Some(node.namespace(self.origin?)?.name.clone());
+        of_probe
+            .or_else(of_origin)
+            .unwrap_or_else(|| self.client.ip().to_string())
+    }
+
+    pub fn last_event_ns(&self) -> u64 {
+        self.packets
+            .iter()
+            .map(|packet| packet.last().time_ns)
+            .max()
+            .unwrap_or(self.started_ns)
+    }
+
+    /// The event at which a reply comes back to the client, or leaves the node on its way there.
+    pub fn arrival<'a>(&self, reply: &'a Packet, node: &Node) -> Option<&'a Event> {
+        match self.origin {
+            Some(origin) => reply.seen_at(&Point::Receive, origin).next_back(),
+            None => reply.seen_at(&Point::Transmit, node.host.id).next_back(),
+        }
+    }
+
+    /// The address from which the client expects its reply at [`Self::arrival`].
+    pub fn expected_source(&self) -> SocketAddr {
+        // NAT in the client's own namespace is undone only after the reply has come in.
+        let as_it_left = || {
+            self.request()?
+                .seen_at(&Point::Transmit, self.origin?)
+                .next()
+        };
+        as_it_left().map_or(self.server, |event| event.headers.tuple.destination)
+    }
+
+    /// What reached its destination was only a first fragment, as far as was seen.
+    pub fn is_fragmented(&self) -> bool {
+        let is_cut = |packet: &Packet| packet.last().headers.fragment;
+        self.packets
+            .iter()
+            .rfind(|packet| packet.is_substantial())
+            .is_some_and(is_cut)
+    }
+
+    /// Many may wait at once, so each gives back its spare room, and a busy flow does not grow.
+    pub fn wait(&mut self, max_packets: usize, is_unfinished: bool) {
+        self.is_waiting = is_unfinished;
+        self.packets.truncate(max_packets);
+        self.packets.shrink_to_fit();
+        self.packets.iter_mut().for_each(Packet::shrink);
+    }
+
+    pub(super) fn add(&mut self, event: Event) {
+        self.is_waiting = false;
+        match self.packet_of(&event) {
+            Some(packet) => packet.push(event),
+            None => self.packets.push(Packet::new(event)),
+        }
+    }
+
+    /// Retransmissions can have the same headers. An event is the latest one's, unless an earlier
+    /// one still waits here and the latest has gone its way, or a neighbour's queue is emptied.
+    fn packet_of(&mut self, event: &Event) -> Option<&mut Packet> {
+        let mut alike = self
+            .packets
+            .iter_mut()
+            .filter(|packet| packet.matches(event.direction, &event.headers));
+        let latest = alike
+            .next_back()
+            .filter(|latest| !latest.would_restart(event))?;
+        let has_queued = event.lost_to(LossKind::NeighbourFailed);
+        if latest.may_go_on_to(event) && !has_queued {
+            return Some(latest);
+        }
+        alike
+            .find(|earlier| earlier.is_held_in(event.netns))
+            .or(Some(latest))
+    }
+
+    /// Leaves only what happened to the packets themselves. Call it before asking for the fate.
+    pub fn drop_copies(&mut self, node: &Node) {
+        routed_copies::remove(self, node);
+        self.packets
+            .iter_mut()
+            .for_each(|packet| packet.drop_copies(node));
+    }
+}

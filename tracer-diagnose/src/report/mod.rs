@@ -1,0 +1,136 @@
+//! The report, whose fields are the JSON contract.
+
+mod exchange;
+mod hops;
+mod narration;
+
+pub use hops::HopKind;
+use std::net::SocketAddr;
+
+pub use exchange::{ExchangeReport, PacketReport};
+pub use hops::Hop;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tracer_model::net::Protocol;
+use tracer_model::record::{Role, Visibility};
+
+use crate::diagnose::{Cause, Finding};
+
+pub const SCHEMA: u32 = 1;
+/// A watch on a node that talks to the whole world must not grow with it.
+const MAX_BACKENDS: usize = 256;
+
+/// The last line that `nettrace --json` prints. Later versions may add fields.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    #[schemars(extend("const" = SCHEMA))]
+    pub schema: u32,
+    pub status: Status,
+    pub headline: String,
+    pub node: String,
+    pub findings: Vec<Finding>,
+    pub notes: Vec<String>,
+    pub tested: Vec<String>,
+    pub not_tested: Vec<String>,
+    pub backends: Vec<BackendCount>,
+    /// One for each node, when several took part.
+    pub nodes: Vec<NodeReport>,
+    /// The backends that kube-proxy uses, as the API lists them, in a fleet run.
+    pub endpoints: Vec<Endpoint>,
+    pub visibility: Visibility,
+    pub exchanges: Vec<ExchangeReport>,
+    pub lost_events: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Healthy,
+    Broken,
+    #[default]
+    Inconclusive,
+}
+
+tracer_model::net::display_as_serialized!(Status, crate::journey::Outcome);
+
+/// How one node's own clients fared: a row of the node-by-backend table.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct NodeReport {
+    pub name: String,
+    pub status: Status,
+    pub causes: Vec<Cause>,
+    pub backends: Vec<BackendCount>,
+    /// Why nothing is known about it.
+    pub absence: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct BackendCount {
+    pub address: SocketAddr,
+    pub sent: u64,
+    pub answered: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Endpoint {
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+    pub pod: Option<String>,
+    pub node: Option<String>,
+}
+
+impl Report {
+    pub fn new(node: &str, visibility: Visibility, lost_events: u64) -> Self {
+        Self {
+            schema: SCHEMA,
+            node: node.to_owned(),
+            visibility,
+            lost_events,
+            ..Self::default()
+        }
+    }
+
+    pub fn count_for_backend(&mut self, address: SocketAddr, was_answered: bool) {
+        self.add_to_backend(BackendCount {
+            address,
+            sent: 1,
+            answered: was_answered.into(),
+        });
+    }
+
+    pub fn add_to_backend(&mut self, count: BackendCount) {
+        match self
+            .backends
+            .binary_search_by_key(&count.address, |backend| backend.address)
+        {
+            Ok(index) => {
+                self.backends[index].sent += count.sent;
+                self.backends[index].answered += count.answered;
+            }
+            Err(_) if self.backends.len() >= MAX_BACKENDS => {}
+            Err(index) => self.backends.insert(index, count),
+        }
+    }
+
+    /// The exchange that best shows the path working: of a search list's queries, the last.
+    pub fn healthy_example(&self) -> Option<&ExchangeReport> {
+        let asked = self
+            .exchanges
+            .iter()
+            .filter(|one| one.role.is_none_or(|role| role == Role::Main));
+        let mut answered = asked.filter(|one| one.outcome.is_success());
+        let last = answered.clone().next_back()?;
+        answered.find(|one| one.question == last.question)
+    }
+
+    /// Drops the exchanges that no finding points to, but for a healthy example.
+    pub fn keep_only_telling_exchanges(&mut self) {
+        let mut kept: Vec<_> = self.healthy_example().into_iter().cloned().collect();
+        for finding in &mut self.findings {
+            let shown = finding.exchange.and_then(|index| self.exchanges.get(index));
+            finding.exchange = shown.map(|_| kept.len());
+            kept.extend(shown.cloned());
+        }
+        self.exchanges = kept;
+    }
+}

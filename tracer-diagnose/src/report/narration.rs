@@ -1,0 +1,347 @@
+//! Puts a packet's events into words.
+
+use tracer_model::net::{Direction, Family, Hook, Tuple};
+use tracer_model::netfilter::Verdict;
+use tracer_model::node::Link;
+use tracer_model::record::{Content, Event, Point, RuleStep};
+
+use super::hops::{Hop, HopKind};
+use crate::diagnose::{Case, rule_of};
+use crate::journey::{Outcome, Packet};
+
+struct Narrator<'a> {
+    case: &'a Case<'a>,
+    packet: &'a Packet,
+    is_decisive: bool,
+    hops: Vec<Hop>,
+}
+
+pub fn hops(case: &Case, packet: &Packet, is_decisive: bool) -> Vec<Hop> {
+    let mut narrator = Narrator {
+        case,
+        packet,
+        is_decisive,
+        hops: Vec::new(),
+    };
+    let first = packet.first();
+    // The node's own packets are translated before the first tracepoint.
+    let as_made = first
+        .translation()
+        .map(|(original, _)| original)
+        .filter(|_| packet.direction() == Direction::Request);
+    let mut before = as_made.unwrap_or(first.headers.tuple);
+    let mut rewritten_at = None;
+    for run in packet.events().chunk_by(is_same_walk) {
+        let event = &run[0];
+        if !matches!(event.headers.content, Content::Error { .. }) {
+            narrator.translation(
+                rewritten_at.take().unwrap_or(event),
+                before,
+                event.headers.tuple,
+            );
+        }
+        before = event.headers.tuple;
+        match &event.point {
+            Point::Nat => rewritten_at = Some(event),
+            Point::Rule(_) => narrator.walk(run),
+            _ => narrator.event(event),
+        }
+    }
+    narrator.restoration_at_the_socket(before);
+    narrator.hops
+}
+
+fn is_same_walk(one: &Event, next: &Event) -> bool {
+    let (Point::Rule(step), Point::Rule(following)) = (&one.point, &next.point) else {
+        return false;
+    };
+    let base_chain =
+        |step: &'_ RuleStep| (step.family, step.table.clone(), step.base_chain.clone());
+    matches!(step.verdict, Verdict::Jump | Verdict::Goto)
+        && base_chain(step) == base_chain(following)
+}
+
+impl Narrator<'_> {
+    fn add(&mut self, event: &Event, kind: HopKind, text: String, minor: bool) -> &mut Hop {
+        let node = self.case.node;
+        self.hops.push_mut(Hop {
+            kind,
+            time_us: Some(event.time_ns.saturating_sub(self.started_ns()) / 1000),
+            node: node.name().to_owned(),
+            pod: node.pod(event.netns).map(|pod| pod.name.clone()),
+            interface: self.link(event).map(|link| link.name.clone()),
+            hook: None,
+            chains: Vec::new(),
+            text,
+            source: event.headers.tuple.source,
+            destination: event.headers.tuple.destination,
+            minor,
+            fault: false,
+            edge: false,
+            rules: Vec::new(),
+            conntrack: event.conntrack.as_deref().cloned(),
+            tunnel: event.tunnel,
+            drop: event.loss().filter(|_| kind == HopKind::Drop).cloned(),
+            headers: Some(event.headers.clone()),
+        })
+    }
+
+    fn started_ns(&self) -> u64 {
+        self.case
+            .exchange
+            .packets
+            .first()
+            .unwrap_or(self.packet)
+            .first()
+            .time_ns
+    }
+
+    fn link(&self, event: &Event) -> Option<&Link> {
+        self.case.node.link(event.netns, event.device)
+    }
+
+    fn translation(&mut self, event: &Event, before: Tuple, after: Tuple) {
+        let is_request = self.packet.direction() == Direction::Request;
+        let service = self
+            .case
+            .node
+            .service_name(self.case.exchange.protocol, before.destination);
+        let service = service.map(|name| format!(" ({name})")).unwrap_or_default();
+        let (old, new) = (before.destination, after.destination);
+        let destination = (old != new).then(|| match is_request {
+            true => format!("DNAT {old}{service} → {new}"),
+            false => format!("destination restored to {new}"),
+        });
+        let source = (before.source != after.source).then(|| match is_request {
+            true => format!("SNAT {} → {}", before.source, after.source),
+            false => format!("source restored to {}", after.source),
+        });
+        for text in destination.into_iter().chain(source) {
+            let hop = self.add(event, HopKind::Nat, text, false);
+            (hop.interface, hop.source, hop.destination) = (None, after.source, after.destination);
+        }
+    }
+
+    /// Tracepoints last see a reply to the node's own socket before conntrack has translated it.
+    fn restoration_at_the_socket(&mut self, seen: Tuple) {
+        let mut sightings = self
+            .packet
+            .events()
+            .iter()
+            .filter(|event| !matches!(event.point, Point::Rule(_)));
+        let (exchange, Some(last)) = (self.case.exchange, sightings.next_back()) else {
+            return;
+        };
+        let was_taken = self.case.fate.outcome == Outcome::Answered
+            && self.packet.direction() == Direction::Reply
+            && self.packet.is_substantial()
+            && (Some(last.netns), &last.point) == (exchange.origin, &Point::Receive);
+        let has_entry = exchange
+            .request()
+            .is_some_and(|request| request.first().translation().is_some());
+        if was_taken && has_entry {
+            let known = self.hops.len();
+            self.translation(
+                last,
+                seen,
+                Tuple {
+                    source: exchange.server,
+                    destination: exchange.client,
+                },
+            );
+            self.hops[known..]
+                .iter_mut()
+                .for_each(|hop| hop.time_us = None);
+        }
+    }
+
+    /// One run of a base chain.
+    fn walk(&mut self, run: &[Event]) {
+        let steps: Vec<_> = run
+            .iter()
+            .filter_map(|event| {
+                if let Point::Rule(step) = &event.point {
+                    Some(step)
+                } else {
+                    None
+                }
+            })
+            .collect();
+        let (Some(last), Some(here)) = (steps.last(), self.case.node.namespace(run[0].netns))
+        else {
+            return;
+        };
+        let rules = steps
+            .iter()
+            .filter(|step| step.handle.is_some())
+            .filter_map(|step| rule_of(here, step));
+        let mut chains: Vec<_> = rules
+            .map(|rule| rule.chain)
+            .filter(|chain| *chain != last.base_chain)
+            .collect();
+        chains.dedup();
+        let is_stopped = matches!(last.verdict, Verdict::Drop | Verdict::Queue);
+        // Only a chain that translates or stops the packet is worth a line of its own.
+        let has_translated = last.handle.is_some()
+            && rule_of(here, last).is_some_and(|rule| {
+                rule.verdict != Some(Verdict::Accept) && rule.verdict != Some(Verdict::Jump)
+            });
+        let minor = !is_stopped && (!has_translated || chains.is_empty());
+        let how = if last.handle.is_some() {
+            ""
+        } else {
+            " by policy"
+        };
+        chains.insert(0, last.base_chain.clone());
+        let text = format!("{} {}: {}{how}", last.family, last.table, last.verdict);
+        let is_timed = self
+            .packet
+            .events()
+            .iter()
+            .any(|event| matches!(event.point, Point::HookEntered { .. }));
+        let hop = self.add(&run[0], HopKind::Rule, text, minor);
+        hop.time_us = hop.time_us.filter(|_| is_timed);
+        let matched = steps.iter().filter_map(|step| rule_of(here, step));
+        hop.rules = matched.map(|rule| rule.text).collect();
+        (hop.interface, hop.chains, hop.hook) = (
+            None,
+            chains,
+            here.rules
+                .hook_of(last.family, &last.table, &last.base_chain),
+        );
+    }
+
+    fn event(&mut self, event: &Event) {
+        let at_hook = |family: Family, hook: Hook, what: &str| match family {
+            Family::Bridge | Family::Netdev => format!("{family} {hook} hook: {what}"),
+            _ => format!("{hook} hook: {what}"),
+        };
+        let (kind, text, hook) = match &event.point {
+            Point::Transmit => return self.transmit(event),
+            Point::Receive => return self.receive(event),
+            Point::Drop(_) => return self.drop(event),
+            Point::Rule(_) | Point::Nat => return,
+            Point::Socket => (HopKind::Socket, "handed to the socket".to_owned(), None),
+            Point::HookEntered { family, hook } => (
+                HopKind::Hook,
+                at_hook(*family, *hook, "entered"),
+                Some(*hook),
+            ),
+            Point::HookAccepted { family, hook } => (
+                HopKind::Hook,
+                at_hook(*family, *hook, "accept"),
+                Some(*hook),
+            ),
+            Point::Queue => (HopKind::Hook, "queued for user space".to_owned(), None),
+            Point::LegacyTable { table } => (
+                HopKind::Rule,
+                format!("iptables-legacy table {table}"),
+                None,
+            ),
+            Point::ConntrackLookup => (HopKind::Conntrack, "conntrack look-up".to_owned(), None),
+            Point::ConntrackConfirm => (
+                HopKind::Conntrack,
+                "conntrack entry confirmed".to_owned(),
+                None,
+            ),
+            Point::BridgeForward => (HopKind::Bridge, "bridged to one port".to_owned(), None),
+            Point::BridgeFlood => (HopKind::Bridge, "flooded to every port".to_owned(), None),
+        };
+        self.add(event, kind, text, true).hook = hook;
+    }
+
+    fn transmit(&mut self, event: &Event) {
+        let (node, link) = (self.case.node, self.link(event));
+        let is_outward =
+            link.is_some_and(|link| link.pod.is_none() && !link.is_bridge() && !link.loopback);
+        let is_last = std::ptr::eq(event, self.packet.last());
+        let is_misaddressed = self.is_decisive
+            && self.case.fate.outcome == Outcome::Misaddressed
+            && event.netns == node.host.id
+            && link.is_some_and(|link| !link.is_bridge());
+        let (text, minor) = match event.tunnel {
+            _ if is_misaddressed => {
+                let how = if event.conntrack.is_none() {
+                    "passed conntrack by"
+                } else {
+                    "not translated"
+                };
+                (
+                    format!(
+                        "{how}: source not restored to {}",
+                        self.case.exchange.expected_source().ip()
+                    ),
+                    false,
+                )
+            }
+            Some(outer) => (
+                format!("left in a tunnel to {}", outer.destination),
+                !is_outward,
+            ),
+            None if event.netns != node.host.id => ("sent".to_owned(), false),
+            None if link.is_some_and(Link::is_tunnel) => ("entered the tunnel".to_owned(), false),
+            None if is_outward => ("left the node".to_owned(), false),
+            None => (
+                format!("sent on{}", tracking(event)),
+                !is_last && !std::ptr::eq(event, self.packet.first()),
+            ),
+        };
+        let fault = is_misaddressed
+            || (is_last && self.is_decisive && !self.case.fate.outcome.is_success());
+        let edge = event.netns == node.host.id && is_outward && is_last;
+        let hop = self.add(event, HopKind::Transmit, text, minor);
+        (hop.fault, hop.edge) = (fault, edge);
+    }
+
+    fn receive(&mut self, event: &Event) {
+        let link = self.link(event);
+        let is_from_outside = link.is_some_and(|link| {
+            link.pod.is_none() && !link.is_bridge() && !link.loopback && !link.is_tunnel()
+        });
+        let is_last = std::ptr::eq(event, self.packet.last());
+        let (text, minor) = match event.tunnel {
+            Some(outer) => (
+                format!("arrived in a tunnel from {}", outer.source.ip()),
+                !is_from_outside,
+            ),
+            None if event.netns != self.case.node.host.id => ("delivered".to_owned(), false),
+            None if is_from_outside => ("arrived".to_owned(), false),
+            None => (format!("received{}", tracking(event)), !is_last),
+        };
+        let fault = is_last && self.is_decisive && self.case.fate.outcome == Outcome::Vanished;
+        let is_first = std::ptr::eq(event, self.packet.first());
+        let edge = event.netns == self.case.node.host.id && is_from_outside && is_first;
+        let hop = self.add(event, HopKind::Receive, text, minor);
+        (hop.fault, hop.edge) = (fault, edge);
+    }
+
+    fn drop(&mut self, event: &Event) {
+        let Some(loss) = event.loss() else { return };
+        let decision = self.case.decision().filter(|_| self.is_decisive);
+        if let Some(decision) = decision.filter(|decision| decision.inferred)
+            && let Some(rule) = &decision.rule
+        {
+            let text = format!(
+                "{} {}: {} (inferred)",
+                rule.backend,
+                rule.table,
+                rule.verdict.unwrap_or(Verdict::Drop)
+            );
+            let hop = self.add(event, HopKind::Rule, text, false);
+            (hop.time_us, hop.interface, hop.chains, hop.hook) =
+                (None, None, decision.chains.clone(), decision.hook);
+            hop.rules.push(rule.text.clone());
+        }
+        let fault = self.is_decisive;
+        let hop = self.add(event, HopKind::Drop, format!("dropped ({loss})"), false);
+        (hop.fault, hop.hook) = (fault, decision.and_then(|decision| decision.hook));
+    }
+}
+
+fn tracking(event: &Event) -> String {
+    event
+        .conntrack
+        .as_ref()
+        .map(|entry| format!(" (conntrack: {})", entry.state))
+        .unwrap_or_default()
+}

@@ -1,0 +1,35 @@
+//! Works out what a hook's chains do to a packet, without the kernel's help.
+//!
+//! Much of what rules test is not in a capture: ipsets, rates, chance. So the walk follows every
+//! course that the packet could take, and calls a rule certain only if all of them meet it. It
+//! trusts the facts that it is given, sees only the rules as they were when read, and knows
+//! nothing of hooks that are not chains, such as IPVS or the translation of later packets.
+
+mod course;
+mod facts;
+mod judge;
+mod order;
+mod walker;
+
+pub use facts::{ConntrackState, PacketFacts};
+use serde::{Deserialize, Serialize};
+pub use walker::walk;
+
+use super::rule::Rule;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Walk {
+    /// The jumps and verdict rules that certainly matched, in order.
+    pub matched: Vec<Rule>,
+    /// Every drop, reject, queue and drop policy that the packet may reach, in order.
+    pub stops: Vec<Stop>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stop {
+    pub rule: Rule,
+    /// The way to the rule, base chain first.
+    pub chains: Vec<String>,
+    /// Nothing earlier could have let the packet out or stopped it, and this rule does match.
+    pub certain: bool,
+}

@@ -1,0 +1,100 @@
+//! What kubelet, kube-proxy and the DNS servers have left on a node.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::resolv_conf::ResolvConf;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Kubernetes {
+    pub kubelet: Option<Kubelet>,
+    pub kube_proxy: Option<KubeProxy>,
+    /// Only those whose pods still exist on this node.
+    pub dns_servers: Vec<DnsServer>,
+    /// Known only on a control-plane node.
+    pub service_ranges: Vec<IpNet>,
+    /// A running agent that can replace kube-proxy. It need not be doing so.
+    pub datapath: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kubelet {
+    pub running: bool,
+    pub config_path: Option<String>,
+    pub cluster_dns: Vec<IpAddr>,
+    pub cluster_domain: Option<String>,
+    /// None if it is set to nothing, or cannot be known.
+    pub resolv_conf: Option<HandedResolvConf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_logs_dir: Option<String>,
+    /// Files that could not be read, a sentence each.
+    pub problems: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flaw: Option<Flaw>,
+}
+
+/// What would make kubelet refuse its configuration.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flaw {
+    pub path: String,
+    pub detail: String,
+}
+
+/// The file from which kubelet makes every pod's resolv.conf. CoreDNS gets its nameservers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HandedResolvConf {
+    pub path: String,
+    pub set_by: String,
+    /// False only if the kernel says that there is no such file.
+    pub exists: bool,
+    pub contents: Option<ResolvConf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KubeProxy {
+    pub running: bool,
+    /// `namespace/name`
+    pub pod: Option<String>,
+    /// `iptables`, `nftables` or `ipvs`.
+    pub mode: Option<String>,
+    /// The Unix time of the newest good sync in either IP family, or 0 if there was none. A family
+    /// without Services can sync while the other fails. None without metrics, which kube-proxy
+    /// 1.34 serves only once it has reached the API server.
+    pub last_sync_seconds: Option<f64>,
+    /// Since it started.
+    pub sync_failures: Option<u64>,
+    pub uptime_seconds: Option<u64>,
+    /// Log lines about troubles that still hold, the most telling first.
+    pub complaints: Vec<String>,
+    pub pod_ranges: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DnsServer {
+    /// `namespace/name`
+    pub pod: String,
+    pub uid: String,
+    /// The server itself, not just its pod's sandbox.
+    pub running: bool,
+    /// NodeLocal DNSCache.
+    pub node_local: bool,
+    /// None if no Corefile was found.
+    pub forwarders: Option<Vec<Forwarder>>,
+    /// The loop plugin's fatal line, if that is what keeps ending it.
+    pub loop_line: Option<String>,
+    /// It is still waiting for the API server, or failed to reach it within the last retry.
+    pub api_line: Option<String>,
+    /// A recent failure to reach an upstream resolver.
+    pub upstream_line: Option<String>,
+    /// Its last words, if it is not running.
+    pub last_line: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Forwarder {
+    /// The nameservers in this file, in the server's own root.
+    File(String),
+    Address(SocketAddr),
+}

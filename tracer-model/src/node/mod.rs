@@ -1,0 +1,41 @@
+//! A snapshot of one node: its network namespace, its pods, and what Kubernetes left on it.
+
+mod cluster;
+mod features;
+mod kubernetes;
+mod link;
+mod namespace;
+mod netkit;
+mod programs;
+mod resolv_conf;
+mod route;
+mod snapshot;
+mod socket;
+mod sysctl;
+mod wiring;
+
+pub use cluster::DNS_NAMESPACES;
+pub use cluster::DNS_SERVICES;
+pub use features::MissingFeature;
+pub use kubernetes::DnsServer;
+pub use kubernetes::Flaw;
+pub use kubernetes::KubeProxy;
+pub use kubernetes::Kubelet;
+pub use kubernetes::Kubernetes;
+pub use kubernetes::{Forwarder, HandedResolvConf};
+pub use link::Link;
+pub use link::Tunnel;
+pub use link::TunnelKind;
+pub use namespace::{Namespace, NetnsId};
+pub use netkit::Netkit;
+pub use netkit::NetkitEnd;
+pub use netkit::NetkitProgram;
+pub use programs::Attachment;
+pub use programs::Program;
+pub use resolv_conf::ResolvConf;
+pub use route::NeighbourTable;
+pub use route::Route;
+pub use snapshot::{BridgeNetfilter, Node};
+pub use socket::Socket;
+pub use sysctl::Sysctls;
+pub use wiring::MissingWiring;

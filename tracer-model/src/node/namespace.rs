@@ -1,0 +1,102 @@
+//! One network namespace: the node's own, or a pod's.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::link::Link;
+use super::resolv_conf::ResolvConf;
+use super::route::Route;
+use super::socket::Socket;
+use super::sysctl::Sysctls;
+use crate::net::Protocol;
+use crate::netfilter::Ruleset;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Namespace {
+    pub id: NetnsId,
+    /// `namespace/name` for a pod where that is known, and the hostname for the node.
+    pub name: String,
+    pub pod_uid: Option<String>,
+    /// The runtime, if the pod's programs use a network stack other than this kernel's.
+    pub sandbox: Option<String>,
+    pub resolv_conf: Option<ResolvConf>,
+    pub links: Vec<Link>,
+    pub routes: Vec<Route>,
+    /// `None` where the kernel cannot list them.
+    pub sockets: Option<Vec<Socket>>,
+    pub sysctls: Sysctls,
+    pub rules: Ruleset,
+    /// Some rules could not be read, so a missing one proves nothing.
+    pub rules_incomplete: bool,
+}
+
+impl Namespace {
+    pub fn link(&self, index: u32) -> Option<&Link> {
+        self.links.iter().find(|link| link.index == index)
+    }
+
+    pub fn bridge_of(&self, port: u32) -> Option<&Link> {
+        self.link(self.link(port)?.master?)
+            .filter(|master| master.is_bridge())
+    }
+
+    /// The device that routes for `index`: its bridge if it is a port, or else itself.
+    pub fn routing_link(&self, index: u32) -> Option<&Link> {
+        self.bridge_of(index).or_else(|| self.link(index))
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.links
+            .iter()
+            .flat_map(|link| &link.addresses)
+            .map(|address| address.addr())
+    }
+
+    pub fn owns(&self, address: IpAddr) -> bool {
+        address.is_loopback() || self.addresses().any(|own| own == address)
+    }
+
+    /// The main table's choice. Policy routing can overrule it.
+    pub fn route_to(&self, address: IpAddr) -> Option<&Route> {
+        let fitting = self
+            .main_routes()
+            .filter(|route| route.destination.contains(&address));
+        fitting.max_by_key(|route| {
+            (
+                route.destination.prefix_len(),
+                std::cmp::Reverse(route.metric),
+            )
+        })
+    }
+
+    pub fn main_routes(&self) -> impl Iterator<Item = &Route> {
+        self.routes
+            .iter()
+            .filter(|route| route.table == Route::MAIN_TABLE)
+    }
+
+    /// The devices that a default route uses.
+    pub fn uplinks(&self) -> impl Iterator<Item = u32> {
+        self.main_routes()
+            .filter(|route| route.is_default())
+            .flat_map(|route| route.devices.iter().copied())
+    }
+
+    pub fn sockets_on(&self, protocol: Protocol, port: u16) -> impl Iterator<Item = &Socket> {
+        let sockets = self.sockets.iter().flatten();
+        sockets.filter(move |socket| socket.protocol == protocol && socket.local.port() == port)
+    }
+
+    pub fn socket_for(&self, protocol: Protocol, address: SocketAddr) -> Option<&Socket> {
+        let fitting = self
+            .sockets_on(protocol, address.port())
+            .filter(|socket| socket.takes(address.ip()));
+        // A bound address beats a wildcard; of several that share the port, the fullest tells most.
+        fitting.max_by_key(|socket| (!socket.local.ip().is_unspecified(), socket.queued))
+    }
+}
+
+/// The namespace's inode number, as `lsns` shows it.
+pub type NetnsId = u32;

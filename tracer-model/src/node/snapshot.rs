@@ -1,0 +1,134 @@
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::OnceLock;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::features::MissingFeature;
+use super::kubernetes::Kubernetes;
+use super::link::Link;
+use super::namespace::{Namespace, NetnsId};
+use super::route::NeighbourTable;
+use crate::netfilter::{Conntrack, Ipvs, Services};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    /// When reading began, on the events' clock.
+    pub taken_ns: u64,
+    /// The same moment on the wall clock, by which captures from different machines are compared.
+    pub taken_unix_ms: u64,
+    pub kernel: String,
+    pub boot_id: Option<String>,
+    pub host: Namespace,
+    pub pods: Vec<Namespace>,
+    pub conntrack: Option<Conntrack>,
+    pub ipvs: Ipvs,
+    pub neighbour_tables: Vec<NeighbourTable>,
+    pub kubernetes: Kubernetes,
+    /// What kube-proxy's mode needs and the kernel lacks.
+    pub missing_features: Vec<MissingFeature>,
+    /// The kernel lacks something for the mode that kube-proxy could switch to as well.
+    pub lacks_the_other_mode: bool,
+    /// The nodes' pod ranges from the API, in a fleet run.
+    pub assigned_pod_ranges: Vec<IpNet>,
+    /// A sentence for each thing that could not be read.
+    pub gaps: Vec<String>,
+    #[serde(skip)]
+    pub cache: Cache,
+}
+
+/// What is worked out from the rules on first use.
+#[derive(Debug, Default)]
+pub struct Cache {
+    services: OnceLock<Services>,
+    /// Where each address's ports are among those of the Services.
+    pub(super) ports_by_address: OnceLock<HashMap<IpAddr, Vec<usize>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BridgeNetfilter {
+    On,
+    SwitchedOff,
+    NotLoaded,
+}
+
+impl Node {
+    pub fn name(&self) -> &str {
+        &self.host.name
+    }
+
+    pub fn services(&self) -> &Services {
+        self.cache
+            .services
+            .get_or_init(|| Services::of(&self.host.rules, &self.ipvs))
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
+        std::iter::once(&self.host).chain(&self.pods)
+    }
+
+    pub fn namespace(&self, id: NetnsId) -> Option<&Namespace> {
+        self.namespaces().find(|namespace| namespace.id == id)
+    }
+
+    pub fn pod(&self, id: NetnsId) -> Option<&Namespace> {
+        self.pods.iter().find(|pod| pod.id == id)
+    }
+
+    pub fn link(&self, netns: NetnsId, index: u32) -> Option<&Link> {
+        self.namespace(netns)?.link(index)
+    }
+
+    pub fn pod_at(&self, address: IpAddr) -> Option<&Namespace> {
+        self.pods
+            .iter()
+            .find(|pod| !address.is_loopback() && pod.owns(address))
+    }
+
+    /// The node's end of the pod's veth.
+    pub fn port_of(&self, pod: NetnsId) -> Option<&Link> {
+        self.host.links.iter().find(|link| link.pod == Some(pod))
+    }
+
+    pub fn bridge_of_pod(&self, pod: NetnsId) -> Option<&Link> {
+        self.host.bridge_of(self.port_of(pod)?.index)
+    }
+
+    /// The bridges that have pods on them.
+    pub fn pod_bridges(&self) -> impl Iterator<Item = &Link> {
+        let has_pods = |bridge: &&Link| {
+            self.host
+                .links
+                .iter()
+                .any(|port| port.pod.is_some() && port.master == Some(bridge.index))
+        };
+        self.host
+            .links
+            .iter()
+            .filter(|link| link.is_bridge())
+            .filter(has_pods)
+    }
+
+    pub fn bridge_netfilter(&self, bridge: &Link, ipv6: bool) -> BridgeNetfilter {
+        let own_switch = if ipv6 {
+            bridge.calls_ip6tables
+        } else {
+            bridge.calls_iptables
+        };
+        match self.host.sysctls.get(Self::bridge_sysctl(ipv6)) {
+            None => BridgeNetfilter::NotLoaded,
+            Some(0) if !own_switch => BridgeNetfilter::SwitchedOff,
+            Some(_) => BridgeNetfilter::On,
+        }
+    }
+
+    pub fn bridge_sysctl(ipv6: bool) -> &'static str {
+        if ipv6 {
+            "net/bridge/bridge-nf-call-ip6tables"
+        } else {
+            "net/bridge/bridge-nf-call-iptables"
+        }
+    }
+}

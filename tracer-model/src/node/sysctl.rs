@@ -1,0 +1,19 @@
+//! The few network settings that decide a packet's fate.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// By path under `/proc/sys`. Interface names may hold dots, so the paths keep their slashes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sysctls(pub BTreeMap<String, i64>);
+
+impl Sysctls {
+    pub fn get(&self, path: &str) -> Option<i64> {
+        self.0.get(path).copied()
+    }
+
+    pub fn of_link(&self, link: &str, name: &str) -> Option<i64> {
+        self.get(&format!("net/ipv4/conf/{link}/{name}"))
+    }
+}

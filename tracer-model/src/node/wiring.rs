@@ -1,0 +1,88 @@
+//! Whether a pod is connected to its node: not yet as it starts, and no longer once it has ended.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::namespace::{Namespace, NetnsId};
+use super::route::Route;
+use super::snapshot::Node;
+use crate::net::is_link_local;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MissingWiring {
+    Address,
+    Link,
+    DefaultRoute,
+    /// The node has neither put it on a bridge nor routed to it.
+    WayIn,
+}
+
+impl fmt::Display for MissingWiring {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Address => "it has no address",
+            Self::Link => "its link is down",
+            Self::DefaultRoute => "it has no default route",
+            Self::WayIn => "the node has no way to it",
+        })
+    }
+}
+
+impl Namespace {
+    /// The addresses that it can be reached at from beyond its own links.
+    pub fn routable_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses()
+            .filter(|address| !address.is_loopback() && !is_link_local(*address))
+    }
+}
+
+impl Node {
+    pub fn missing_wiring(&self, pod: &Namespace) -> Option<MissingWiring> {
+        let port = self.port_of(pod.id)?;
+        // A route that discards was put there on purpose.
+        let leads_to_it = |route: &Route| {
+            let mut addresses = pod.routable_addresses();
+            addresses.any(|address| route.destination.contains(&address))
+                && (route.devices.contains(&port.index)
+                    || (route.discards && pod.owns(route.destination.addr())))
+        };
+        // An eBPF datapath needs no route.
+        let has_a_way_in = || {
+            port.master.is_some()
+                || !port.programs.is_empty()
+                || self.host.routes.iter().any(leads_to_it)
+        };
+        Some(match () {
+            () if pod.routable_addresses().next().is_none() => MissingWiring::Address,
+            () if !port.up => MissingWiring::Link,
+            () if !pod.routes.iter().any(Route::is_default) => MissingWiring::DefaultRoute,
+            () if !has_a_way_in() => MissingWiring::WayIn,
+            () => return None,
+        })
+    }
+
+    /// The pod hangs off this node, with an address.
+    pub fn is_connected_to(&self, pod: NetnsId) -> bool {
+        let has_an_address = |pod: &Namespace| pod.routable_addresses().next().is_some();
+        self.port_of(pod).is_some() && self.pod(pod).is_some_and(has_an_address)
+    }
+
+    /// The pod was connected in the `earlier` reading, and is not in this one.
+    pub fn has_lost(&self, pod: NetnsId, earlier: &Self) -> bool {
+        earlier.is_connected_to(pod) && !self.is_connected_to(pod)
+    }
+
+    /// The address belongs among this node's pods, and none of them has it.
+    pub fn is_vacant(&self, address: IpAddr) -> bool {
+        self.gaps.is_empty()
+            && self.namespaces().all(|namespace| !namespace.owns(address))
+            && self
+                .local_pod_subnets()
+                .any(|subnet| subnet.contains(&address))
+    }
+
+    /// The pod's bridge, or `None` if it is routed.
+    pub fn wiring_of(&self, pod: NetnsId) -> Option<u32> {
+        self.bridge_of_pod(pod).map(|bridge| bridge.index)
+    }
+}

@@ -1,0 +1,5 @@
+//! Sentences.
+
+mod words;
+
+pub use words::{count, list, sorted_set};

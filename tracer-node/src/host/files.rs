@@ -1,0 +1,71 @@
+//! Reads files under another root: a container's, or the node's when nettrace runs in a pod.
+//!
+//! A pod controls its own files, so a link must not lead out of its root, and a pipe or a huge
+//! file must not hold nettrace up.
+
+use std::fs::File;
+use std::io::{
+    Read, {self},
+};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+const MAX_FILE_LEN: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Root(PathBuf);
+
+impl Root {
+    pub fn at(directory: impl Into<PathBuf>) -> Self {
+        Self(directory.into())
+    }
+
+    pub fn of_process(pid: u32) -> Self {
+        Self::at(format!("/proc/{pid}/root"))
+    }
+
+    /// Opens a regular file.
+    pub fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        let found = File::from(self.locate(path.as_ref())?);
+        if !found.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        File::open(descriptor_path(&found))
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        let mut bytes = Vec::new();
+        self.open(path)?
+            .take(MAX_FILE_LEN + 1)
+            .read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_FILE_LEN {
+            return Err(io::Error::other("it is larger than 1 MiB"));
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The names in a directory, sorted; none if it cannot be read.
+    pub fn list(&self, path: impl AsRef<Path>) -> Vec<String> {
+        let entries = self
+            .locate(path.as_ref())
+            .and_then(|found| descriptor_path(&found).read_dir());
+        let entries = entries.into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
+        names.sort();
+        names
+    }
+
+    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
+        self.locate(path.as_ref()).is_ok()
+    }
+
+    fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
+        crate::platform::locate_in_root(&File::open(&self.0)?, path)
+    }
+}
+
+fn descriptor_path(descriptor: &impl AsRawFd) -> PathBuf {
+    PathBuf::from(format!("/proc/self/fd/{}", descriptor.as_raw_fd()))
+}

@@ -1,0 +1,11 @@
+//! The machine's files, processes, namespaces and modules.
+
+mod files;
+mod modules;
+mod netns;
+mod process;
+
+pub use files::Root;
+pub use modules::is_present;
+pub use netns::{Netns, on_a_thread};
+pub use process::Process;

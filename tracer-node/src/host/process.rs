@@ -1,0 +1,129 @@
+//! The processes that nettrace can see. Their environments are never read.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use nix::unistd::{SysconfVar, sysconf};
+use tracer_model::node::NetnsId;
+
+use super::files::Root;
+
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub pid: u32,
+    /// The kernel's name for it: at most 15 bytes.
+    pub name: String,
+    pub netns: NetnsId,
+}
+
+impl Process {
+    /// Every visible process, by ascending id.
+    pub fn all() -> Vec<Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let mut processes: Vec<_> = pids.filter_map(Self::with_pid).collect();
+        processes.sort_by_key(|process| process.pid);
+        processes
+    }
+
+    pub fn with_pid(pid: u32) -> Option<Self> {
+        let netns = fs::metadata(format!("/proc/{pid}/ns/net")).ok()?.ino() as NetnsId;
+        let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+        Some(Self {
+            pid,
+            name: String::from_utf8_lossy(&name).trim_end().to_owned(),
+            netns,
+        })
+    }
+
+    pub fn root(&self) -> Root {
+        Root::of_process(self.pid)
+    }
+
+    /// The command line. It can hold secrets: take single flags from it, and never store it.
+    pub fn arguments(&self) -> Vec<String> {
+        let line = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        let line = String::from_utf8_lossy(&line);
+        line.split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    /// Whether it only holds a pod's namespaces, and runs none of its programs.
+    pub fn is_sandbox(&self) -> bool {
+        self.name == "pause"
+    }
+
+    pub fn uptime(&self) -> Option<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid)).ok()?;
+        // The name can hold spaces, so count from its end: `starttime` is the twentieth field after.
+        let ticks = stat.rsplit_once(") ")?.1.split(' ').nth(19)?;
+        let per_second = u32::try_from(sysconf(SysconfVar::CLK_TCK).ok()??).ok()?;
+        let started = Duration::from_secs(ticks.parse().ok()?).checked_div(per_second)?;
+        Some(crate::platform::since_boot().ok()?.saturating_sub(started))
+    }
+
+    /// The UID of the pod that it runs in, from the directories that kubelet made for it.
+    pub fn pod_uid(&self) -> Option<String> {
+        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid)).ok();
+        let from_mounts = || read("mountinfo")?.lines().find_map(uid_in_hosts_mount);
+        read("cgroup")
+            .and_then(|cgroups| uid_in_cgroups(&cgroups))
+            .or_else(from_mounts)
+    }
+}
+
+/// The cgroupfs driver writes `pod<uid>`; the systemd driver writes the dashes as underscores.
+fn uid_in_cgroups(cgroups: &str) -> Option<String> {
+    cgroups.rsplit("pod").find_map(|rest| {
+        let uid = rest
+            .split(|c: char| !c.is_ascii_hexdigit() && c != '-' && c != '_')
+            .next()?;
+        // A static pod's UID is a bare 32-digit hash.
+        matches!(uid.len(), 32 | 36).then(|| uid.replace('_', "-"))
+    })
+}
+
+fn uid_in_hosts_mount(line: &str) -> Option<String> {
+    let mut fields = line.split(' ').skip(3);
+    let directory = fields.next()?.strip_suffix("/etc-hosts")?;
+    (fields.next()? == "/etc/hosts").then(|| directory.rsplit('/').next().map(str::to_owned))?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UID: &str = "0b9f7c1e-52aa-4d0c-9a55-3c1f0e6d7b21";
+
+    #[test]
+    fn finds_the_pod_under_either_cgroup_driver() {
+        let cgroupfs = format!("4:memory:/kubepods/burstable/pod{UID}/77aa\n");
+        let systemd = format!(
+            "0::/kubepods.slice/kubepods-besteffort-pod{}.slice/cri-containerd-77aa.scope\n",
+            UID.replace('-', "_")
+        );
+        assert_eq!(uid_in_cgroups(&cgroupfs).as_deref(), Some(UID));
+        assert_eq!(uid_in_cgroups(&systemd).as_deref(), Some(UID));
+        assert_eq!(uid_in_cgroups("0::/system.slice/podman.service\n"), None);
+    }
+
+    #[test]
+    fn a_child_is_younger_than_its_parent() {
+        let uptime = |pid| {
+            let process = Process {
+                pid,
+                name: String::new(),
+                netns: 0,
+            };
+            process.uptime().unwrap()
+        };
+        let own = uptime(std::process::id());
+        assert!(own <= uptime(std::os::unix::process::parent_id()));
+    }
+
+    #[test]
+    fn finds_the_pod_from_its_hosts_file() {
+        let line = format!("91 80 8:1 /var/lib/kubelet/pods/{UID}/etc-hosts /etc/hosts rw - ext4");
+        assert_eq!(uid_in_hosts_mount(&line).as_deref(), Some(UID));
+    }
+}

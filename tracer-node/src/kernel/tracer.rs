@@ -1,0 +1,242 @@
+//! The loaded probes. Nothing is pinned, so they end with the process, however it ends.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Result, anyhow};
+use aya::maps::{Array, MapData, RingBuf};
+use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_log::EbpfLogger;
+use nix::sys::resource::{Resource, setrlimit};
+use tokio::io::unix::AsyncFd;
+use tracer_model::record::{Event, Missed, RuleTrace, Visibility};
+
+use super::attach::{
+    FunctionProbes, {self},
+};
+use super::counts::Counts;
+use super::decode::Decoder;
+use super::filter::{Following, Shared, take_map};
+use super::layout::Kernel;
+use super::support::release_freed_memory;
+use super::symbols::Symbols;
+use super::{object, refusal};
+use crate::platform::{raise_to_the_hard_limit, require_spare_files};
+
+/// Under a flood the ring never empties, and signals and deadlines must still get their turn.
+const MAX_EVENTS_PER_READ: usize = 4096;
+/// For every map, program and link, with room to spare.
+const FILES_NEEDED: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Tracepoints,
+    /// Function probes too, which cost every packet on the node.
+    Full,
+}
+
+pub struct Tracer {
+    pub following: Following,
+    pub programs: Programs,
+    pub visibility: Visibility,
+    events: AsyncFd<RingBuf<MapData>>,
+    counts: Counts,
+    sampling: Array<MapData, u32>,
+    had_conntrack: bool,
+    decoder: Decoder,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+}
+
+/// Changes the depth. That takes a while, so it can be done from another thread.
+#[derive(Clone)]
+pub struct Programs {
+    probes: Arc<Mutex<Ebpf>>,
+    essential: Vec<&'static str>,
+    known: FunctionProbes,
+}
+
+impl Programs {
+    /// Returns whether function probes are now attached, and whether they trace rules.
+    pub fn set_depth(&self, depth: Depth) -> (bool, RuleTrace) {
+        let mut probes = self.probes.lock().unwrap_or_else(PoisonError::into_inner);
+        attach::detach_all_but(&mut probes, &self.essential);
+        if depth == Depth::Tracepoints {
+            return (false, RuleTrace::None);
+        }
+        let types = attach::has_function_probes()
+            .then(|| Btf::from_sys_fs().ok())
+            .flatten();
+        offered(attach::deep_probes(&mut probes, types.as_ref(), self.known).unwrap_or_default())
+    }
+}
+
+impl Tracer {
+    /// An error is one sentence with the cause and what to do.
+    pub fn start(depth: Depth, ring_bytes: u32) -> Result<Self> {
+        // aya takes a feature that it could not test to be missing.
+        require_spare_files(FILES_NEEDED)?;
+        let mut kernel = Kernel::read()?;
+        if kernel.charges_locked_memory {
+            raise_to_the_hard_limit(Resource::RLIMIT_MEMLOCK);
+            // If this fails and the limit matters, the refusal says so.
+            let _ = setrlimit(
+                Resource::RLIMIT_MEMLOCK,
+                libc::RLIM_INFINITY,
+                libc::RLIM_INFINITY,
+            );
+        }
+        let mut loaded = Self::load(&kernel, depth, ring_bytes);
+        // A kernel that has the cast may still refuse it, as it does with the JIT compiler off.
+        if let Err(error) = &loaded
+            && kernel.give_up_casts()
+        {
+            log::debug!("the kernel refused the probes with casts: {error:?}");
+            loaded = Self::load(&kernel, depth, ring_bytes);
+        }
+        loaded.map_err(|error| anyhow!(refusal::explain(&error, &kernel)))
+    }
+
+    fn load(kernel: &Kernel, depth: Depth, ring_bytes: u32) -> Result<Self> {
+        let had_types = has_conntrack_types();
+        let is_debugging = log::log_enabled!(log::Level::Debug);
+        let log_level = if is_debugging { u8::MAX } else { 0 };
+        let mut probes = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::DEBUG)
+            .override_global("LAYOUT", &Shared(kernel.layout), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("EVENTS", ring_bytes)
+            .load(bytemuck::cast_slice(&object::with_casts(
+                kernel.cast_function,
+            )))?;
+
+        let types = Btf::from_sys_fs().ok();
+        let essential = attach::tracepoints(&mut probes, types.as_ref())?;
+        let known = FunctionProbes {
+            hooks: true,
+            rules: kernel.knows_rules,
+            legacy_tables: kernel.knows_legacy_tables,
+        };
+        let deep = match depth {
+            Depth::Full => attach::deep_probes(&mut probes, types.as_ref(), known),
+            Depth::Tracepoints => Ok(FunctionProbes::default()),
+        };
+        let (function_probes, rule_trace) = offered(deep.as_ref().copied().unwrap_or_default());
+        drop(types);
+        release_freed_memory();
+        let ring = take_map(&mut probes, "EVENTS")?;
+        // SAFETY: the ring owns its descriptor, and is never replaced while it is registered.
+        let events = unsafe { AsyncFd::register(ring) }.map_err(std::io::Error::from)?;
+        Ok(Self {
+            following: Following::take(&mut probes)?,
+            visibility: Visibility {
+                tracepoints: true,
+                function_probes,
+                rule_trace,
+                gaps: gaps(kernel, function_probes, deep.err()),
+            },
+            events,
+            counts: Counts::take(&mut probes, &essential)?,
+            sampling: take_map(&mut probes, "SAMPLING")?,
+            had_conntrack: kernel.knows_conntrack || had_types,
+            decoder: Decoder {
+                drop_reasons: kernel.drop_reasons.clone(),
+                symbols: Symbols::default(),
+            },
+            logger: is_debugging
+                .then(|| EbpfLogger::init(&mut probes).ok())
+                .flatten(),
+            programs: Programs {
+                probes: Arc::new(Mutex::new(probes)),
+                essential,
+                known,
+            },
+        })
+    }
+
+    /// Conntrack has come since the probes were given their offsets, and they need its.
+    pub fn is_outdated(&self) -> bool {
+        !self.had_conntrack && has_conntrack_types()
+    }
+
+    /// Returns when events may be waiting.
+    pub async fn readable(&self) {
+        if let Ok(mut ready) = self.events.readable().await {
+            ready.clear_ready();
+        }
+    }
+
+    /// The waiting events, oldest first, and whether they are all that there were.
+    pub fn read(&mut self) -> (Vec<Event>, bool) {
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+        let mut events = Vec::new();
+        for _ in 0..MAX_EVENTS_PER_READ {
+            let Some(item) = self.events.get_mut().next() else {
+                return (events, true);
+            };
+            let raw = bytemuck::try_from_bytes(&item).ok();
+            events.extend(raw.and_then(|raw| self.decoder.event(raw)));
+        }
+        (events, false)
+    }
+
+    /// What has gone unreported since the last call.
+    pub fn newly_missed(&mut self) -> Missed {
+        self.counts.since_last_time()
+    }
+
+    /// Reports only one watched exchange in two to the power `halvings`.
+    pub fn set_sampling(&mut self, halvings: u32) -> Result<()> {
+        Ok(self.sampling.set(0, halvings, 0)?)
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        self.programs.set_depth(Depth::Tracepoints);
+    }
+}
+
+fn has_conntrack_types() -> bool {
+    std::path::Path::new("/sys/kernel/btf/nf_conntrack").exists()
+}
+
+fn offered(attached: FunctionProbes) -> (bool, RuleTrace) {
+    let rule_trace = if attached.rules {
+        RuleTrace::FunctionProbes
+    } else {
+        RuleTrace::None
+    };
+    (attached.hooks, rule_trace)
+}
+
+fn gaps(kernel: &Kernel, has_function_probes: bool, refusal: Option<anyhow::Error>) -> Vec<String> {
+    let refusal = refusal.map(|error| {
+        format!(
+            "Function probes could not be used: {} (-vv shows more).",
+            error.root_cause()
+        )
+    });
+    let gaps = [
+        (
+            has_function_probes
+                && !kernel.knows_rules
+                && std::path::Path::new("/sys/module/nf_tables").exists(),
+            "There is no BTF for nf_tables, so function probes cannot trace its rules.",
+        ),
+        (
+            kernel.layout.names_functions == 0 && !Symbols::are_visible(),
+            "Kernel symbols are hidden, so the function behind a drop is not named.",
+        ),
+        (
+            !kernel.knows_conntrack && std::path::Path::new("/sys/module/nf_conntrack").exists(),
+            "There is no BTF for conntrack, so a packet is not followed past masquerading.",
+        ),
+    ];
+    let gaps = gaps
+        .into_iter()
+        .filter_map(|(applies, gap)| applies.then_some(gap));
+    let gaps = kernel.drop_reasons.gap().into_iter().chain(gaps);
+    refusal.into_iter().chain(gaps.map(str::to_owned)).collect()
+}

@@ -1,0 +1,181 @@
+//! kube-proxy's state, from its process, its configuration, its metrics and its log.
+
+mod complaints;
+mod http;
+pub(super) mod metrics;
+
+pub use metrics::Metrics;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::SystemTime;
+
+use ipnet::IpNet;
+use tracer_model::node::KubeProxy;
+
+use super::flags::comma_separated;
+use super::logs::Line;
+use super::pods::{PodDirectory, Pods};
+use super::program::Program;
+use super::yaml;
+use crate::host::Root;
+
+const MODES: [&str; 3] = ["iptables", "nftables", "ipvs"];
+const METRICS_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 10249);
+
+pub(super) fn read(
+    pods: &Pods,
+    program: Option<Program>,
+    query_metrics: bool,
+    now: SystemTime,
+) -> Option<KubeProxy> {
+    let (pod, log) = find_pod(pods, program.as_ref()).unzip();
+    let log = log.unwrap_or_default();
+    let config = match &program {
+        Some(program) => Config::of_running(program),
+        None => pod
+            .and_then(|pod| pods.config_map_file(pod, "config.conf"))
+            .and_then(|path| Config::in_file(pods.root(), &path)),
+    };
+    // k3s has no process of this name, so the port is tried even without one.
+    let address = config.as_ref().map_or(METRICS_ADDRESS, |it| it.metrics);
+    let metrics = query_metrics.then(|| Metrics::fetch(address)).flatten();
+    let metrics = metrics.as_ref();
+    let running = program.is_some() || metrics.is_some();
+    if !running && pod.is_none() {
+        return None;
+    }
+
+    let mode = metrics
+        .and_then(|metrics| metrics.mode)
+        .or_else(|| mode_in_log(&log))
+        .or_else(|| config.as_ref()?.mode);
+    let uptime = program
+        .and_then(|program| program.uptime)
+        .or_else(|| now.duration_since(metrics?.started?).ok());
+    Some(KubeProxy {
+        running,
+        pod: pod.map(PodDirectory::full_name),
+        mode: mode.map(str::to_owned),
+        last_sync_seconds: metrics.map(Metrics::newest_sync),
+        sync_failures: metrics.map(|metrics| metrics.sync_failures),
+        uptime_seconds: uptime.map(|uptime| uptime.as_secs()),
+        complaints: complaints::find(&log, metrics, running, now),
+        pod_ranges: config.map(|config| config.pod_ranges).unwrap_or_default(),
+    })
+}
+
+/// The running process's pod, or else the one that wrote last; with its latest log.
+fn find_pod<'a>(
+    pods: &'a Pods,
+    program: Option<&Program>,
+) -> Option<(&'a PodDirectory, Vec<Line>)> {
+    let uid = program.and_then(|program| program.pod_uid.as_ref());
+    let named = pods
+        .existing
+        .iter()
+        .filter(|it| it.name.starts_with("kube-proxy"));
+    let with_logs = named.filter_map(|pod| {
+        let log = pods.log(pod, "kube-proxy")?;
+        let mut lines = log.latest();
+        if lines.is_empty() && program.is_none() {
+            lines = log.previous();
+        }
+        Some((pod, lines))
+    });
+    with_logs.max_by_key(|(pod, lines)| (Some(&pod.uid) == uid, lines.last().map(|it| it.time)))
+}
+
+fn mode_in_log(log: &[Line]) -> Option<&'static str> {
+    MODES.into_iter().find(|mode| {
+        let phrase = format!("Using {mode} Proxier");
+        log.iter().any(|line| line.text.contains(&phrase))
+    })
+}
+
+struct Config {
+    mode: Option<&'static str>,
+    metrics: SocketAddr,
+    pod_ranges: Vec<IpNet>,
+}
+
+impl Config {
+    /// Unlike kubelet, kube-proxy ignores these flags once it has a file.
+    fn of_running(program: &Program) -> Option<Self> {
+        if let Some(path) = program.path_flag("config") {
+            return Self::in_file(&program.root, &path);
+        }
+        let flags = ["proxy-mode", "metrics-bind-address", "cluster-cidr"];
+        Some(Self::new(flags.map(|name| program.flags.get(name))))
+    }
+
+    fn in_file(root: &Root, path: &Path) -> Option<Self> {
+        let file = yaml::read(root, path).ok()?;
+        let keys = ["mode", "metricsBindAddress", "clusterCIDR"];
+        Some(Self::new(keys.map(|key| file.get(key)?.as_str())))
+    }
+
+    fn new(values: [Option<&str>; 3]) -> Self {
+        let [mode, metrics, pod_ranges] = values.map(Option::unwrap_or_default);
+        let mode = if mode.is_empty() { "iptables" } else { mode };
+        let without_port = |_| {
+            metrics
+                .parse()
+                .map(|ip| SocketAddr::new(ip, METRICS_ADDRESS.port()))
+        };
+        Self {
+            mode: MODES.into_iter().find(|known| *known == mode),
+            metrics: metrics
+                .parse()
+                .or_else(without_port)
+                .unwrap_or(METRICS_ADDRESS),
+            pod_ranges: comma_separated(pod_ranges),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixture::{Files, now};
+
+    #[test]
+    fn its_absence_is_no_state_at_all() {
+        assert_eq!(super::read(&Files::new().pods(), None, false, now()), None);
+    }
+
+    #[test]
+    fn a_config_file_silences_the_flags() {
+        let files = Files::new();
+        files.write("/c", "mode: \"\"\nclusterCIDR: 10.244.0.0/16, fd00::/56\n");
+        let read = |flags| super::read(&files.pods(), Some(files.program(flags)), false, now());
+        assert_eq!(read("--proxy-mode ipvs").unwrap().mode.unwrap(), "ipvs");
+        assert_eq!(read("--config=/gone").unwrap().mode, None);
+        let proxy = read("--proxy-mode ipvs --config=/c").unwrap();
+        assert_eq!(proxy.mode.unwrap(), "iptables");
+        assert_eq!(proxy.pod_ranges.len(), 2);
+        assert_eq!(proxy.last_sync_seconds, None);
+    }
+
+    #[test]
+    fn a_crashed_one_is_known_by_its_pod() {
+        let files = Files::new();
+        files.log(
+            "kube-system_kube-proxy-old_u0/kube-proxy/0.log",
+            1,
+            "deleted",
+        );
+        files.log(
+            "kube-system_kube-proxy-x7_u1/kube-proxy/4.log",
+            280,
+            r#"E1225 08:03:07.537000     246 run.go:72] "command failed" err="failed complete: open /nope: no such file or directory""#,
+        );
+        files.write(
+            "/var/lib/kubelet/pods/u1/volumes/kubernetes.io~configmap/kube-proxy/config.conf",
+            "mode: nftables\n",
+        );
+        let proxy = super::read(&files.pods(), None, false, now()).unwrap();
+        assert!(!proxy.running);
+        assert_eq!(proxy.pod.unwrap(), "kube-system/kube-proxy-x7");
+        assert_eq!(proxy.mode.unwrap(), "nftables");
+        assert!(proxy.complaints[0].contains("open /nope"));
+    }
+}

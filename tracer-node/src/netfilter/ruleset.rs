@@ -1,0 +1,36 @@
+//! Reads the rules of all three backends.
+
+use tracer_model::netfilter::{Interest, Ruleset};
+
+use super::piece::Names;
+use super::{nft, presence, xtables};
+
+/// Also gives a sentence for each part that could not be read.
+pub fn read_rules(interest: &Interest) -> (Ruleset, Vec<String>) {
+    let names = Names {
+        interface: interface_name,
+        ipset: xtables::ipset_name,
+    };
+    let (mut tables, mut problems) = (Vec::new(), Vec::new());
+    if presence::has_nf_tables() {
+        match nft::read(interest, names) {
+            Ok(found) => tables = found,
+            Err(error) => problems.push(format!("The nftables rules could not be read: {error}.")),
+        }
+    }
+    for table in xtables::read_legacy_tables(interest, names) {
+        match table {
+            Ok(table) => tables.push(table),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    (Ruleset { tables }, problems)
+}
+
+fn interface_name(index: u32) -> Option<String> {
+    let name = nix::net::if_::if_indextoname(index)
+        .ok()?
+        .into_string()
+        .ok()?;
+    (!name.is_empty()).then_some(name)
+}

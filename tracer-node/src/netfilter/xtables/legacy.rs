@@ -1,0 +1,281 @@
+//! Decodes a legacy table, which is one array of entries.
+//!
+//! A built-in chain starts at an offset that the table's header gives, and a user's chain after an
+//! `ERROR` entry that holds its name. Each ends with an entry for its policy or its return, and
+//! jumps name their target by offset.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use tracer_model::net::{Family, Hook};
+use tracer_model::netfilter::{
+    Backend, Base, Chain, Condition, Entry, Field, Interest, Pattern, Step, Table,
+    belongs_to_a_service,
+};
+
+use super::blob::Blob;
+use super::sockopt::INFO_LEN;
+use super::{Extension, rule_text};
+use crate::netfilter::piece::{Names, Piece};
+use crate::platform::c_str;
+
+const EXTENSION_HEADER_LEN: usize = 32;
+
+/// Offsets in `ipt_entry` or `ip6t_entry`.
+struct Layout {
+    address_len: usize,
+    flags: usize,
+    goto_flag: u32,
+    target_offset: usize,
+    packets: usize,
+    matches: usize,
+}
+
+const IPV4: Layout = Layout {
+    address_len: 4,
+    flags: 82,
+    goto_flag: 2,
+    target_offset: 88,
+    packets: 96,
+    matches: 112,
+};
+const IPV6: Layout = Layout {
+    address_len: 16,
+    flags: 131,
+    goto_flag: 4,
+    target_offset: 140,
+    packets: 152,
+    matches: 168,
+};
+
+struct RawEntry<'a> {
+    family: Family,
+    layout: &'static Layout,
+    offset: usize,
+    bytes: Blob<'a>,
+    matches: &'a [u8],
+    target: RawExtension<'a>,
+}
+
+/// Its name, and its bytes with their header.
+type RawExtension<'a> = (Cow<'a, str>, Blob<'a>);
+
+/// `raw` is the table's `ipt_getinfo`, followed by its entries.
+pub fn decode(family: Family, raw: &[u8], interest: &Interest, names: Names) -> Option<Table> {
+    let (info, body) = raw.split_at_checked(INFO_LEN)?;
+    let info = Blob(info);
+    let mut table = Table::new(Backend::IptablesLegacy, family, info.string(0, 32)?);
+    let entries = split_entries(family, body)?;
+
+    let (mut chain_at, mut hooks) = (HashMap::new(), HashMap::new());
+    let valid_hooks = info.u32(32)?;
+    for number in (0..5).filter(|number| valid_hooks & 1 << number != 0) {
+        let hook = Hook::from_number(family, number)?;
+        let offset = info.u32(36 + 4 * number as usize)? as usize;
+        chain_at.insert(offset, hook.to_string().to_uppercase());
+        hooks.insert(offset, hook);
+    }
+    for entry in entries.iter().filter(|entry| entry.is_heading()) {
+        chain_at.insert(
+            entry.end(),
+            entry.target.1.string(EXTENSION_HEADER_LEN, 30)?,
+        );
+    }
+
+    let mut runs = Vec::new();
+    for run in
+        entries.chunk_by(|_, next| !next.is_heading() && !chain_at.contains_key(&next.offset))
+    {
+        if !run.last()?.is_heading() {
+            runs.push((chain_at.get(&run.first()?.offset)?, run));
+        }
+    }
+    let (mut later, mut next): (Vec<_>, Vec<_>) = runs
+        .into_iter()
+        .partition(|(name, _)| belongs_to_a_service(&table.name, name));
+    if !interest.puts_off(later.len()) {
+        next.append(&mut later);
+    }
+    while !next.is_empty() {
+        for (name, run) in next {
+            let (last, rules) = run.split_last()?;
+            let mut chain = Chain::default();
+            for rule in rules {
+                chain.rules.push(rule.decode(name, &chain_at, names)?);
+            }
+            if let Some(&hook) = hooks.get(&run.first()?.offset) {
+                chain.base = Some(Base {
+                    hook,
+                    priority: priority(&table.name, hook),
+                    policy: last.verdict(&chain_at)?.steps.first()?.verdict()?,
+                    nat: table.name == "nat",
+                    devices: Vec::new(),
+                    packets: last.bytes.u64(last.layout.packets),
+                });
+            }
+            table.chains.insert(name.clone(), chain);
+        }
+        let missing = interest.missing_chains(&table);
+        next = later
+            .extract_if(.., |(name, _)| missing.contains(*name))
+            .collect();
+    }
+    Some(table)
+}
+
+fn priority(table: &str, hook: Hook) -> i32 {
+    match (table, hook) {
+        ("raw", _) => -300,
+        ("mangle", _) => -150,
+        ("nat", Hook::Prerouting | Hook::Output) => -100,
+        ("nat", _) => 100,
+        ("security", _) => 50,
+        _ => 0,
+    }
+}
+
+fn split_entries(family: Family, body: &[u8]) -> Option<Vec<RawEntry<'_>>> {
+    let layout = if family == Family::Ip6 { &IPV6 } else { &IPV4 };
+    let (mut entries, mut offset) = (Vec::new(), 0);
+    while offset < body.len() {
+        let len = Blob(body).u16(offset + layout.target_offset + 2)? as usize;
+        let bytes = Blob(Blob(body).bytes(offset, len)?);
+        let target_offset = bytes.u16(layout.target_offset)? as usize;
+        entries.push(RawEntry {
+            family,
+            layout,
+            offset,
+            bytes,
+            matches: bytes.0.get(layout.matches..target_offset)?,
+            target: split_extensions(bytes.0.get(target_offset..)?)?.pop()?,
+        });
+        offset += len;
+    }
+    Some(entries)
+}
+
+fn split_extensions(mut rest: &[u8]) -> Option<Vec<RawExtension<'_>>> {
+    let mut extensions = Vec::new();
+    while !rest.is_empty() {
+        let len = Some(Blob(rest).u16(0)? as usize).filter(|len| *len >= EXTENSION_HEADER_LEN)?;
+        let (whole, after) = rest.split_at_checked(len)?;
+        extensions.push((c_str(Blob(whole).bytes(2, 29)?), Blob(whole)));
+        rest = after;
+    }
+    Some(extensions)
+}
+
+impl RawEntry<'_> {
+    fn is_heading(&self) -> bool {
+        self.target.0 == "ERROR"
+    }
+
+    fn end(&self) -> usize {
+        self.offset + self.bytes.0.len()
+    }
+
+    fn decode(
+        &self,
+        chain: &str,
+        chain_at: &HashMap<usize, String>,
+        names: Names,
+    ) -> Option<Entry> {
+        let mut pieces = self.header()?;
+        for extension in &split_extensions(self.matches)? {
+            pieces.push(self.extension(extension)?.as_match(names));
+        }
+        pieces.push(match &*self.target.0 {
+            "" => self.verdict(chain_at)?,
+            _ => self.extension(&self.target)?.as_target(),
+        });
+        Some(Entry {
+            handle: None,
+            text: rule_text(chain, &pieces, None),
+            comment: pieces.iter().find_map(|piece| piece.comment.clone()),
+            packets: self.bytes.u64(self.layout.packets),
+            steps: pieces.into_iter().flat_map(|piece| piece.steps).collect(),
+        })
+    }
+
+    fn extension<'a>(&self, (name, whole): &'a RawExtension<'a>) -> Option<Extension<'a>> {
+        Some(Extension {
+            family: self.family,
+            name,
+            revision: whole.u8(EXTENSION_HEADER_LEN - 1)?,
+            data: whole.0.get(EXTENSION_HEADER_LEN..)?,
+        })
+    }
+
+    /// The matches that need no extension: addresses, interfaces and protocol.
+    fn header(&self) -> Option<Vec<Piece>> {
+        let (bytes, len) = (self.bytes, self.layout.address_len);
+        let inverted = bytes.u8(self.layout.flags + 1)?;
+        let address = |index: usize| {
+            Some(Pattern::masked(
+                bytes.bytes(index * len, len)?,
+                bytes.bytes((index + 2) * len, len)?,
+            ))
+        };
+        let interfaces = 4 * len;
+        let parts = [
+            (Field::Source, address(0)?, 0x08),
+            (Field::Destination, address(1)?, 0x10),
+            (
+                Field::Input,
+                bytes.interface(interfaces, interfaces + 32)?,
+                0x01,
+            ),
+            (
+                Field::Output,
+                bytes.interface(interfaces + 16, interfaces + 48)?,
+                0x02,
+            ),
+            (
+                Field::Protocol,
+                Pattern::Number(bytes.u16(interfaces + 64)?),
+                0x40,
+            ),
+        ];
+        let mut pieces = Vec::new();
+        for (field, pattern, inversion) in parts {
+            let negated = inverted & inversion != 0;
+            let fits_all = match &pattern {
+                Pattern::Network(network) => network.prefix_len() == 0,
+                Pattern::NamePrefix(prefix) => prefix.is_empty(),
+                other => *other == Pattern::Number(0),
+            };
+            if negated || !fits_all {
+                pieces.push(Piece::condition(
+                    "",
+                    Condition::is(field, pattern).negated_if(negated),
+                ));
+            }
+        }
+        if self.family == Family::Ip && bytes.u8(self.layout.flags)? & 1 != 0 {
+            let text = if inverted & 0x20 == 0 { "-f" } else { "! -f" };
+            pieces.push(Piece {
+                iptables: Some(text.into()),
+                ..Piece::condition("", Condition::Unknown)
+            });
+        }
+        Some(pieces)
+    }
+
+    /// The standard target: a verdict as `-verdict - 1`, or the offset to go on at.
+    fn verdict(&self, chain_at: &HashMap<usize, String>) -> Option<Piece> {
+        let is_goto = self.bytes.u8(self.layout.flags)? & self.layout.goto_flag != 0;
+        let step = match self.target.1.u32(EXTENSION_HEADER_LEN)? as i32 {
+            -1 => Step::Drop,
+            -2 => Step::Accept,
+            -4 => Step::Queue,
+            -5 => Step::Return,
+            offset if offset as usize == self.end() => return Some(Piece::default()),
+            offset => match chain_at.get(&(offset as usize)).cloned() {
+                Some(chain) if is_goto => Step::Goto(chain),
+                Some(chain) => Step::Jump(chain),
+                None => return Some(Piece::new("verdict", [Step::Unknown])),
+            },
+        };
+        Some(Piece::new("", [step]))
+    }
+}

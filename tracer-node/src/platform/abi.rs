@@ -1,0 +1,33 @@
+//! Linux's numbers, on every platform: the readers compile everywhere.
+
+macro_rules! numbers {
+    ($($name:ident: $kind:ty = $value:expr;)+) => {
+        $(pub const $name: $kind = $value;)+
+
+        #[cfg(all(test, target_os = "linux"))]
+        #[test]
+        fn the_numbers_are_those_of_libc() {
+            $(assert_eq!($name as i64, libc::$name as i64, stringify!($name));)+
+        }
+    };
+}
+
+numbers! {
+    NETLINK_ROUTE: isize = 0;
+    NETLINK_NETFILTER: isize = 12;
+    NF_DROP: i32 = 0;
+    NF_ACCEPT: i32 = 1;
+    NF_STOLEN: i32 = 2;
+    NF_QUEUE: i32 = 3;
+    NFT_JUMP: i32 = -3;
+    NFT_GOTO: i32 = -4;
+    NFT_RETURN: i32 = -5;
+    RTM_GETLINK: u16 = 18;
+    RTM_GETADDR: u16 = 22;
+    RTM_GETROUTE: u16 = 26;
+    RTM_GETNEIGH: u16 = 30;
+    RTM_GETTFILTER: u16 = 46;
+    RTM_GETNEIGHTBL: u16 = 66;
+    RTM_GETNSID: u16 = 90;
+    RTNLGRP_LINK: u32 = 1;
+}

@@ -1,0 +1,69 @@
+//! Lists the TCP listeners and UDP sockets of the calling thread's namespace.
+
+use std::io;
+use std::net::SocketAddr;
+
+use netlink_packet_core::{Emitable, Parseable};
+use netlink_packet_sock_diag::SOCK_DIAG_BY_FAMILY;
+use netlink_packet_sock_diag::inet::nlas::Nla;
+use netlink_packet_sock_diag::inet::{
+    ExtensionFlags, InetRequest, InetResponse, SocketId, StateFlags,
+};
+use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+use tracer_model::net::Protocol;
+use tracer_model::node::Socket;
+
+use crate::platform::netlink::Connection;
+
+pub fn sockets() -> io::Result<Vec<Socket>> {
+    let connection = Connection::open(NETLINK_SOCK_DIAG)?;
+    let mut sockets = Vec::new();
+    for (protocol, states) in [
+        (Protocol::Tcp, StateFlags::LISTEN),
+        (Protocol::Udp, StateFlags::all()),
+    ] {
+        for (family, socket_id) in [
+            (libc::AF_INET, SocketId::new_v4()),
+            (libc::AF_INET6, SocketId::new_v6()),
+        ] {
+            let request = InetRequest {
+                family: family as u8,
+                protocol: protocol.number([0; 4].into()),
+                extensions: ExtensionFlags::SKMEMINFO,
+                states: StateFlags::from_bits_retain(states.bits()),
+                socket_id,
+            };
+            let mut bytes = vec![0; request.buffer_len()];
+            request.emit(&mut bytes);
+            for message in connection.dump(SOCK_DIAG_BY_FAMILY, &bytes)? {
+                let response =
+                    InetResponse::parse(&message.payload[..]).map_err(io::Error::other)?;
+                sockets.push(from_response(protocol, &response));
+            }
+        }
+    }
+    Ok(sockets)
+}
+
+fn from_response(protocol: Protocol, response: &InetResponse) -> Socket {
+    let (header, id) = (&response.header, &response.header.socket_id);
+    let peer = SocketAddr::new(id.destination_address.to_canonical(), id.destination_port);
+    let mut socket = Socket {
+        protocol,
+        local: SocketAddr::new(id.source_address.to_canonical(), id.source_port),
+        peer: (peer.port() != 0).then_some(peer),
+        ipv6_only: false,
+        queued: header.recv_queue,
+        capacity: header.send_queue,
+    };
+    for attribute in &response.nlas {
+        match attribute {
+            Nla::SkV6Only(only) => socket.ipv6_only = *only,
+            Nla::MemInfo(memory) if protocol == Protocol::Udp => {
+                socket.capacity = memory.receive_queue_max
+            }
+            _ => {}
+        }
+    }
+    socket
+}

@@ -1,0 +1,21 @@
+//! The one boundary around what only Linux has.
+//!
+//! `replay` and the `fleet` client also run on macOS. So that no other module needs a `cfg`, all
+//! of them compile everywhere, and `elsewhere` answers each Linux call with "unsupported". It also
+//! stands in for the whole of `kernel`. `cargo xtask macos` checks that the two sides agree.
+
+pub mod abi;
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere/mod.rs")]
+mod here;
+mod netlink;
+mod resources;
+
+pub use here::{
+    NetlinkSocket, enter_hostname_namespace, enter_network_namespace, enter_new_network_namespace,
+    forbid_fragments, force_receive_buffer, force_send_buffer, is_namespace, leave_half_open,
+    locate_in_root, netkit_programs, open_netlink, program_name, receive_icmp_errors, segment_room,
+    since_boot, sockets, tcx_programs,
+};
+pub use netlink::{Connection, Message, attribute, attributes, c_str, c_string, frame};
+pub use resources::{raise_to_the_hard_limit, require_spare_files, shortage, unless_short};

@@ -1,0 +1,218 @@
+//! Takes the snapshot, and keeps the handles that probing needs.
+//!
+//! It comes from netlink, `/proc` and kubelet's files, so it works when the cluster does not.
+
+mod link;
+mod namespace;
+mod netkit;
+mod pods;
+mod programs;
+mod proxy_needs;
+mod route;
+mod sysctl;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use proxy_needs::add_missing_features;
+use route::read_neighbour_tables;
+use tracer_model::net::Protocol;
+use tracer_model::netfilter::Interest;
+use tracer_model::node::{NetnsId, Node, ResolvConf};
+use tracer_model::text::count;
+
+use super::kubernetes::{PodDirectory, node_root, pod_directories};
+use crate::host::{Netns, Process};
+use crate::kubernetes::read_kubernetes;
+use crate::netfilter::{read_conntrack, read_ipvs, read_rules};
+use crate::platform::abi::NETLINK_ROUTE;
+use crate::platform::{Connection, require_spare_files};
+
+/// Many a reader takes what it cannot open to be absent, so none may run short of open files.
+const FILES_FOR_READING: usize = 16;
+
+/// What a run needs beyond the usual.
+#[derive(Clone, Default)]
+pub struct Focus {
+    /// A namespace that the operator named, which counts however it is wired.
+    pub netns: Option<Netns>,
+    /// The Services whose own chains are read even on a large node.
+    pub interest: Interest,
+    /// Service addresses whose UDP conntrack entries matter, besides those of DNS.
+    pub addresses: Vec<IpAddr>,
+    /// What the API calls this node, to use in place of its host name.
+    pub node_name: Option<String>,
+    /// The pod ranges that the API has assigned to nodes.
+    pub pod_ranges: Vec<IpNet>,
+}
+
+pub struct Survey {
+    pub node: Arc<Node>,
+    pub processes: Vec<Process>,
+    pub pod_directories: Vec<PodDirectory>,
+    handles: HashMap<NetnsId, Netns>,
+}
+
+impl Survey {
+    pub fn take(focus: &Focus) -> Result<Self> {
+        Self::read(focus).context("cannot read this node's network")
+    }
+
+    /// For a focus that has gained addresses. It reads only conntrack again if it can.
+    pub fn widen(mut self, focus: &Focus) -> Result<Self> {
+        match Arc::get_mut(&mut self.node) {
+            Some(node) => add_conntrack(node, focus),
+            None => return Self::take(focus),
+        }
+        Ok(self)
+    }
+
+    pub fn handle(&self, id: NetnsId) -> Option<&Netns> {
+        self.handles.get(&id)
+    }
+
+    fn read(focus: &Focus) -> Result<Self> {
+        require_spare_files(FILES_FOR_READING)?;
+        let (taken_ns, own) = (crate::kernel::now_ns(), Netns::current()?);
+        // On a large node the rules take as long as all the rest.
+        let interest = focus.interest.clone();
+        let rules = std::thread::Builder::new().spawn(move || read_rules(&interest))?;
+        let (root, processes) = (node_root(own.id), Process::all());
+        let route = Connection::open(NETLINK_ROUTE)?;
+        let mut node = Node {
+            taken_ns,
+            taken_unix_ms: UNIX_EPOCH
+                .elapsed()
+                .map_or(0, |time| time.as_millis() as u64),
+            kernel: nix::sys::utsname::uname()?
+                .release()
+                .to_string_lossy()
+                .into_owned(),
+            boot_id: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
+                .ok()
+                .map(|id| id.trim().into()),
+            host: namespace::outline(own.id)?,
+            ipvs: read_ipvs(),
+            neighbour_tables: read_neighbour_tables(&route)?,
+            kubernetes: read_kubernetes(&root, &processes, own.id, true),
+            ..Node::default()
+        };
+        namespace::complete(&mut node.host)?;
+        node.host.name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+        node.host.resolv_conf = root
+            .read("/etc/resolv.conf")
+            .ok()
+            .map(|text| ResolvConf::parse(&text));
+
+        let pod_directories = pod_directories(&root, node.kubernetes.kubelet.as_ref());
+        let mut handles = add_pods(&mut node, &route, &processes, &pod_directories, focus)?;
+        handles.insert(own.id, own);
+        let rules = rules
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        node.gaps
+            .extend(namespace::set_rules(&mut node.host, rules));
+        if let Some(name) = &focus.node_name {
+            node.host.name.clone_from(name);
+        }
+        if node.has_its_pods_in(&focus.pod_ranges) {
+            node.assigned_pod_ranges.clone_from(&focus.pod_ranges);
+        }
+        add_missing_features(&mut node);
+        add_conntrack(&mut node, focus);
+        Ok(Self {
+            node: Arc::new(node),
+            processes,
+            pod_directories,
+            handles,
+        })
+    }
+}
+
+fn add_conntrack(node: &mut Node, focus: &Focus) {
+    match read_conntrack(&[&focus.addresses[..], &node.dns_service()].concat()) {
+        Ok(mut conntrack) => {
+            if let Some(table) = &mut conntrack {
+                // Every query of the last half minute has an entry, and only stale ones tell anything.
+                table.udp.retain(|pin| {
+                    !node
+                        .endpoints(Protocol::Udp, pin.service)
+                        .contains(&pin.backend)
+                });
+                table.udp.shrink_to_fit();
+            }
+            node.conntrack = conntrack;
+        }
+        Err(error) => node
+            .gaps
+            .push(format!("The conntrack table cannot be read: {error}.")),
+    }
+}
+
+fn add_pods(
+    node: &mut Node,
+    route: &Connection,
+    processes: &[Process],
+    directories: &[PodDirectory],
+    focus: &Focus,
+) -> Result<HashMap<NetnsId, Netns>> {
+    let mut handles = HashMap::new();
+    let links = node
+        .host
+        .links
+        .iter()
+        .filter(|link| pods::may_lead_to_a_pod(&node.host, link));
+    let mut unexplored: Vec<_> = links.cloned().collect();
+    let candidates = pods::candidates(processes, focus.netns.as_ref())?;
+    require_spare_files(FILES_FOR_READING)?;
+    for (id, candidate) in candidates {
+        let number = pods::local_number(route, &candidate.netns);
+        let links: Vec<_> = unexplored
+            .extract_if(.., |link| link.peer_namespace == number)
+            .collect();
+        let is_named = focus.netns.as_ref().is_some_and(|named| named.id == id);
+        if id == node.host.id || (links.is_empty() && !is_named) {
+            continue;
+        }
+        let read = candidate.netns.enter(|| {
+            let mut pod = namespace::outline(id)?;
+            let is_ours = is_named || links.iter().any(|link| pods::is_pod(&pod, link));
+            if is_ours {
+                namespace::complete(&mut pod)?;
+                namespace::set_rules(&mut pod, read_rules(&focus.interest));
+            }
+            std::io::Result::Ok(is_ours.then_some(pod))
+        });
+        match read.and_then(|inner| inner) {
+            Ok(None) => {}
+            Ok(Some(mut pod)) => {
+                candidate.describe(&mut pod, directories, node.name());
+                let ports = node
+                    .host
+                    .links
+                    .iter_mut()
+                    .filter(|own| links.iter().any(|one| one.index == own.index));
+                ports.for_each(|port| port.pod = Some(id));
+                node.pods.push(pod);
+                handles.insert(id, candidate.netns);
+            }
+            Err(error) => node
+                .gaps
+                .push(format!("Network namespace {id} cannot be read: {error}.")),
+        }
+    }
+    if let Some(first) = unexplored.first() {
+        node.gaps.push(format!(
+            "Packets are not followed past {}, such as {}, whose other end cannot be opened from here.{}",
+            count(unexplored.len(), "veth"),
+            first.name,
+            pods::obstacle().map(|why| format!(" {why}")).unwrap_or_default()
+        ));
+    }
+    node.pods.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(handles)
+}

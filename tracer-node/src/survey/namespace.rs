@@ -1,0 +1,47 @@
+//! Reads the calling thread's network namespace.
+
+use std::io;
+
+use tracer_model::netfilter::Ruleset;
+use tracer_model::node::{Namespace, NetnsId};
+
+use super::link::read_links;
+use super::netkit::list_programs;
+use super::programs::in_traffic_control;
+use super::route::read_routes;
+use super::sysctl::read_sysctls;
+use crate::platform::Connection;
+use crate::platform::abi::NETLINK_ROUTE;
+
+/// Enough of the calling thread's namespace to tell whose it is.
+pub fn outline(id: NetnsId) -> io::Result<Namespace> {
+    let route = Connection::open(NETLINK_ROUTE)?;
+    Ok(Namespace {
+        id,
+        links: read_links(&route)?,
+        routes: read_routes(&route)?,
+        ..Namespace::default()
+    })
+}
+
+/// Adds the rest, but for the rules.
+pub fn complete(here: &mut Namespace) -> io::Result<()> {
+    let route = Connection::open(NETLINK_ROUTE)?;
+    for link in &mut here.links {
+        link.programs.extend(in_traffic_control(&route, link));
+        if let Some(netkit) = &mut link.netkit {
+            list_programs(netkit, link.index);
+        }
+    }
+    here.sockets = crate::platform::sockets()
+        .inspect_err(|error| log::debug!("sock_diag: {error}"))
+        .ok();
+    here.sysctls = read_sysctls(&here.links);
+    Ok(())
+}
+
+/// Takes what [`read_rules`] gave, and returns its sentences on what could not be read.
+pub fn set_rules(here: &mut Namespace, (rules, gaps): (Ruleset, Vec<String>)) -> Vec<String> {
+    (here.rules, here.rules_incomplete) = (rules, !gaps.is_empty());
+    gaps
+}
