@@ -52,8 +52,10 @@ pub(super) fn managers<'a>(
 }
 
 fn document<T: DeserializeOwned>(index: usize) -> Result<T> {
-    let found = serde_yaml_ng::Deserializer::from_str(SOURCE).nth(index);
-    let found = found.context("the built-in manifest is short")?;
+    let documents: Vec<serde_json::Value> = serde_saphyr::from_str_multiple(SOURCE)?;
+    let found = documents
+        .get(index)
+        .context("the built-in manifest is short")?;
     Ok(T::deserialize(found)?)
 }
 
