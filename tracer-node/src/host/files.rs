@@ -10,6 +10,8 @@ use std::io::{
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use encoding_rs::UTF_8;
+
 const MAX_FILE_LEN: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
@@ -33,7 +35,17 @@ impl Root {
         File::open(descriptor_path(&found))
     }
 
+    /// The text as glibc sees it, with any byte order mark left in.
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.read_bytes(path)?).into_owned())
+    }
+
+    /// The text in the encoding that its byte order mark names, or else UTF-8, without the mark.
+    pub fn read_decoded(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        Ok(UTF_8.decode(&self.read_bytes(path)?).0.into_owned())
+    }
+
+    fn read_bytes(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.open(path)?
             .take(MAX_FILE_LEN + 1)
@@ -41,7 +53,7 @@ impl Root {
         if bytes.len() as u64 > MAX_FILE_LEN {
             return Err(io::Error::other("it is larger than 1 MiB"));
         }
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(bytes)
     }
 
     /// The names in a directory, sorted; none if it cannot be read.
@@ -68,4 +80,14 @@ impl Root {
 
 fn descriptor_path(descriptor: &impl AsRawFd) -> PathBuf {
     PathBuf::from(format!("/proc/self/fd/{}", descriptor.as_raw_fd()))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+#[test]
+fn only_decoding_takes_a_byte_order_mark_away() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("file"), "\u{feff}text").unwrap();
+    let root = Root::at(directory.path());
+    assert_eq!(root.read("/file").unwrap(), "\u{feff}text");
+    assert_eq!(root.read_decoded("/file").unwrap(), "text");
 }

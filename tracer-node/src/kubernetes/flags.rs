@@ -24,8 +24,8 @@ impl Flags {
 
     /// Every flag in a systemd unit or an environment file, whichever variable holds it.
     pub fn in_file(root: &Root, path: impl AsRef<Path>) -> Self {
-        let text = root.read(path).unwrap_or_default();
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let text = root.read_decoded(path).unwrap_or_default();
+        let lines = text.lines().map(str::trim);
         let lines: Vec<_> = lines.filter(|line| !line.starts_with(['#', ';'])).collect();
         let text = lines.join("\n").replace("\\\n", " ");
         let mut words = Vec::new();

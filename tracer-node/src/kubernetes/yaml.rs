@@ -1,7 +1,6 @@
 //! Configuration files, read as leniently as Kubernetes' own loader reads them.
 
 use std::fmt::Display;
-use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -10,8 +9,6 @@ use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 use serde_saphyr::{Error, Options};
 
 use crate::host::Root;
-
-const MAX_LEN: u64 = 1 << 20;
 
 /// JSON's values, because they let a repeated key replace the earlier one, as kubelet does.
 pub type Settings = Map<String, Value>;
@@ -29,15 +26,10 @@ pub fn read(root: &Root, path: &Path) -> Result<Settings, Problem> {
         sentence: format!("{} could not be read: {cause}", path.display()),
         is_malformed,
     };
-    let mut bytes = Vec::new();
-    let len = root
-        .open(path)
-        .and_then(|file| file.take(MAX_LEN + 1).read_to_end(&mut bytes))
+    let text = root
+        .read_decoded(path)
         .map_err(|error| problem(&error, false))?;
-    match len as u64 {
-        ..=MAX_LEN => parse(&decode(&bytes)).map_err(|cause| problem(&cause, true)),
-        _ => Err(problem(&"it is larger than 1 MiB", false)),
-    }
+    parse(&text).map_err(|cause| problem(&cause, true))
 }
 
 /// A list's items, or a scalar as a list of one.
@@ -45,18 +37,6 @@ pub fn strings(value: &Value) -> Vec<&str> {
     match value {
         Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
         scalar => scalar.as_str().into_iter().collect(),
-    }
-}
-
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
     }
 }
 
@@ -208,9 +188,11 @@ mod tests {
 
     #[test]
     fn reads_utf16() {
-        let units = "\u{feff}resolvConf: /r\r\n".encode_utf16();
-        let bytes: Vec<_> = units.flat_map(u16::to_le_bytes).collect();
-        assert_eq!(read_bytes(bytes).unwrap()["resolvConf"], "/r");
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            let units = "\u{feff}resolvConf: /r\r\n".encode_utf16();
+            let bytes: Vec<_> = units.flat_map(order).collect();
+            assert_eq!(read_bytes(bytes).unwrap()["resolvConf"], "/r");
+        }
     }
 
     #[test]

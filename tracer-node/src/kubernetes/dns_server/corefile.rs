@@ -21,7 +21,7 @@ fn parse(target: &str) -> Option<Forwarder> {
 pub fn forwarders(corefile: &str) -> Vec<Forwarder> {
     let mut forwarders = Vec::new();
     let (mut depth, mut in_root_zone) = (0_usize, false);
-    for line in corefile.trim_start_matches('\u{feff}').lines() {
+    for line in corefile.lines() {
         let line = line.split('#').next().unwrap_or_default();
         let words: Vec<_> = line
             .split_whitespace()

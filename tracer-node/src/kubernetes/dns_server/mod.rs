@@ -102,13 +102,13 @@ fn from_log(
 
 /// The running server's own file comes first: NodeLocal DNSCache generates it from a template.
 fn read_corefile(pods: &Pods, pod: &PodDirectory, program: Option<&Program>) -> Option<String> {
-    let in_use = program.and_then(|it| it.root.read(it.path_flag("conf")?).ok());
+    let in_use = program.and_then(|it| it.root.read_decoded(it.path_flag("conf")?).ok());
     in_use.or_else(|| {
         let names = ["Corefile", "Corefile.base"];
         let path = names
             .iter()
             .find_map(|name| pods.config_map_file(pod, name))?;
-        pods.root().read(path).ok()
+        pods.root().read_decoded(path).ok()
     })
 }
 
