@@ -18,7 +18,7 @@ mod yaml;
 
 use std::time::SystemTime;
 
-use tracer_model::node::{Kubernetes, NetnsId};
+use tracer_model::node::{Kubernetes, NetnsId, Socket};
 
 #[cfg(feature = "fuzzing")]
 pub use self::dns_server::corefile::forwarders;
@@ -30,13 +30,13 @@ use self::program::Program;
 use self::rancher::Rancher;
 use crate::host::{Process, Root};
 
-/// The calling thread must be in the node's network namespace. With `query_metrics`, this
-/// sends requests to kube-proxy's metrics port; without, it sends nothing.
+/// The calling thread must be in the node's network namespace, whose `sockets` these are. If one
+/// of them listens on kube-proxy's metrics port, this sends it requests; otherwise it sends nothing.
 pub fn read_kubernetes(
     root: &Root,
     processes: &[Process],
     node: NetnsId,
-    query_metrics: bool,
+    sockets: &[Socket],
 ) -> Kubernetes {
     let now = SystemTime::now();
     let on_node: Vec<_> = processes.iter().filter(|it| it.netns == node).collect();
@@ -55,7 +55,7 @@ pub fn read_kubernetes(
     };
     Kubernetes {
         kubelet,
-        kube_proxy: kube_proxy::read(&pods, running("kube-proxy"), query_metrics, now),
+        kube_proxy: kube_proxy::read(&pods, running("kube-proxy"), sockets, now),
         dns_servers: dns_server::all(&pods, &dns_server::programs(processes), now),
         service_ranges,
         datapath: datapath::find(root, &on_node),

@@ -98,10 +98,11 @@ impl Survey {
             host: namespace::outline(own.id)?,
             ipvs: read_ipvs(),
             neighbour_tables: read_neighbour_tables(&route)?,
-            kubernetes: read_kubernetes(&root, &processes, own.id, true),
             ..Node::default()
         };
         namespace::complete(&mut node.host)?;
+        let sockets = node.host.sockets.as_deref().unwrap_or_default();
+        node.kubernetes = read_kubernetes(&root, &processes, own.id, sockets);
         node.host.name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
         node.host.resolv_conf = root
             .read("/etc/resolv.conf")

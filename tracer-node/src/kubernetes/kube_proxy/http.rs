@@ -1,107 +1,171 @@
 //! A GET to a port on this node, with a deadline. No packet leaves the node.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Instant;
 
-use tracer_model::net::address_from;
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::client::conn::http1;
+use hyper::header::{CONNECTION, HOST};
+use hyper::{Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::runtime;
+use tokio::time::timeout_at;
+use tracer_model::net::Protocol;
+use tracer_model::node::Socket;
+
+use crate::host::on_a_thread;
 
 /// k3s serves all its components' metrics on each of their ports.
-const MAX_RESPONSE_LEN: usize = 32 << 20;
-const LISTEN: &str = "0A";
+const MAX_BODY_LEN: usize = 32 << 20;
 
-/// Where to connect to reach a socket that listens on `wanted`, if there is one.
-pub fn local_listener(wanted: SocketAddr) -> Option<SocketAddr> {
-    let listener = ["tcp", "tcp6"].into_iter().flat_map(listeners).find(|it| {
-        it.port() == wanted.port() && (it.ip() == wanted.ip() || it.ip().is_unspecified())
+/// Where to connect to reach the one of `sockets` that listens on `wanted`, if there is one.
+pub fn local_listener(sockets: &[Socket], wanted: SocketAddr) -> Option<SocketAddr> {
+    let listener = sockets.iter().find(|it| {
+        it.protocol == Protocol::Tcp
+            && it.local.port() == wanted.port()
+            && (it.local.ip() == wanted.ip() || it.local.ip().is_unspecified())
     })?;
-    // Go's wildcard sockets take both families.
-    Some(match listener.ip() {
-        ip if ip.is_unspecified() => (Ipv4Addr::LOCALHOST, listener.port()).into(),
-        _ => listener,
+    Some(match listener.local.ip().is_unspecified() {
+        true if listener.ipv6_only => (Ipv6Addr::LOCALHOST, wanted.port()).into(),
+        true => (Ipv4Addr::LOCALHOST, wanted.port()).into(),
+        false => listener.local,
     })
 }
 
 /// The body of a complete answer with status 200.
 pub fn get(address: SocketAddr, path: &str, deadline: Instant) -> Option<String> {
-    let remaining = || deadline.checked_duration_since(Instant::now());
-    let mut stream = TcpStream::connect_timeout(&address, remaining()?).ok()?;
-    // In HTTP/1.0 the body is not chunked, and ends with the connection.
-    let request = format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n");
-    stream.write_all(request.as_bytes()).ok()?;
-    let mut response = Vec::new();
-    let mut buffer = [0; 16 << 10];
-    while response.len() <= MAX_RESPONSE_LEN {
-        stream.set_read_timeout(Some(remaining()?)).ok()?;
-        match stream.read(&mut buffer).ok()? {
-            0 => return body(&String::from_utf8_lossy(&response)),
-            len => response.extend_from_slice(&buffer[..len]),
-        }
-    }
-    None
+    // The caller may be inside a runtime, where no other can run. A new thread starts in the
+    // network namespace of the one that made it.
+    let body = on_a_thread(|| {
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let in_time = async { timeout_at(deadline.into(), exchange(address, path)).await? };
+        runtime.block_on(in_time).map_err(std::io::Error::other)
+    });
+    let body = body.inspect_err(|error| log::debug!("GET {address}{path}: {error}"));
+    Some(String::from_utf8_lossy(&body.ok()?).into_owned())
 }
 
-fn body(response: &str) -> Option<String> {
-    let (head, body) = response.split_once("\r\n\r\n")?;
-    (head.split(' ').nth(1) == Some("200")).then(|| body.to_owned())
-}
-
-/// The kernel lists listeners first, so a busy node's connections are never read.
-fn listeners(table: &str) -> impl Iterator<Item = SocketAddr> + use<> {
-    let file = File::open(format!("/proc/thread-self/net/{table}"));
-    let rows = file
-        .into_iter()
-        .flat_map(|file| BufReader::new(file).lines());
-    rows.skip(1).map_while(|row| listener_in(&row.ok()?))
-}
-
-fn listener_in(row: &str) -> Option<SocketAddr> {
-    let mut fields = row.split_whitespace();
-    let (address, port) = fields.nth(1)?.split_once(':')?;
-    fields.nth(1).filter(|state| *state == LISTEN)?;
-    let mut bytes = Vec::new();
-    for word in address.as_bytes().chunks(8) {
-        let word = u32::from_str_radix(str::from_utf8(word).ok()?, 16).ok()?;
-        bytes.extend(word.to_ne_bytes());
-    }
-    let address: IpAddr = address_from(&bytes)?.to_canonical();
-    Some((address, u16::from_str_radix(port, 16).ok()?).into())
+async fn exchange(address: SocketAddr, path: &str) -> Result<Bytes> {
+    let stream = TokioIo::new(TcpStream::connect(address).await?);
+    let (mut sender, connection) = http1::handshake(stream).await?;
+    tokio::spawn(connection);
+    let request = Request::get(path)
+        .header(HOST, address.to_string())
+        .header(CONNECTION, "close")
+        .body(Empty::<Bytes>::new())?;
+    let response = sender.send_request(request).await?;
+    ensure!(response.status() == StatusCode::OK, "{}", response.status());
+    let body = Limited::new(response.into_body(), MAX_BODY_LEN)
+        .collect()
+        .await;
+    Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::{BufRead, BufReader, Write};
     use std::net::TcpListener;
     use std::time::Duration;
 
     use super::*;
 
-    #[test]
-    fn finds_a_listener_and_reads_its_answer() {
+    const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+
+    /// What `get` makes of a server that sends `answer` and hangs up.
+    fn answered(answer: &str) -> Option<String> {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        assert_eq!(local_listener(address), Some(address));
-        assert_eq!(
-            local_listener(([192, 0, 2, 1], address.port()).into()),
-            None
-        );
-        let server = std::thread::spawn(move || {
-            let (mut stream, _) = listener.accept().unwrap();
-            let request = BufReader::new(&stream).lines().map(Result::unwrap);
-            let request: Vec<_> = request.take_while(|line| !line.is_empty()).collect();
-            stream.write_all(b"HTTP/1.0 200 OK\r\n\r\nipvs").unwrap();
-            request
-        });
-        let deadline = Instant::now() + Duration::from_secs(60);
-        assert_eq!(get(address, "/proxyMode", deadline).unwrap(), "ipvs");
-        assert_eq!(server.join().unwrap()[0], "GET /proxyMode HTTP/1.0");
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let (mut stream, _) = listener.accept().unwrap();
+                let request = BufReader::new(&stream).lines().map(Result::unwrap);
+                let request: Vec<_> = request.take_while(|line| !line.is_empty()).collect();
+                assert_eq!(request[0], "GET /proxyMode HTTP/1.1");
+                assert!(request.contains(&format!("host: {address}")));
+                // The client hangs up on an answer that is too long.
+                let _ = stream.write_all(answer.as_bytes());
+            });
+            get(
+                address,
+                "/proxyMode",
+                Instant::now() + Duration::from_secs(60),
+            )
+        })
     }
 
     #[test]
-    fn gives_up_on_silence_and_on_errors() {
+    fn reads_a_body_however_its_end_is_marked() {
+        for answer in [
+            "HTTP/1.0 200 OK\r\n\r\nipvs",
+            "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nipvs",
+            &format!("{CHUNKED}1\r\ni\r\n3\r\npvs\r\n0\r\n\r\n"),
+        ] {
+            assert_eq!(answered(answer).as_deref(), Some("ipvs"), "{answer}");
+        }
+    }
+
+    #[test]
+    fn takes_only_a_complete_answer_with_status_200() {
+        for answer in [
+            "",
+            "SSH-2.0-OpenSSH\r\n",
+            "HTTP/1.1 404 Not Found\r\n\r\nipvs",
+            "HTTP/1.1 206 Partial Content\r\n\r\nipvs",
+            "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nipvs",
+            &format!("{CHUNKED}4\r\nipvs\r\n"),
+        ] {
+            assert_eq!(answered(answer), None, "{answer}");
+        }
+    }
+
+    #[test]
+    fn bounds_the_body() {
+        let of_len = |len| answered(&format!("HTTP/1.1 200 OK\r\n\r\n{}", "x".repeat(len)));
+        assert_eq!(of_len(MAX_BODY_LEN).unwrap().len(), MAX_BODY_LEN);
+        assert!(of_len(MAX_BODY_LEN + 1).is_none());
+    }
+
+    #[test]
+    fn gives_up_on_silence() {
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
         let deadline = Instant::now() + Duration::from_millis(20);
         assert_eq!(get(silent.local_addr().unwrap(), "/", deadline), None);
-        assert_eq!(body("HTTP/1.0 404 Not Found\r\n\r\nkubeproxy_"), None);
+    }
+
+    #[test]
+    fn works_inside_a_runtime() {
+        let runtime = runtime::Builder::new_current_thread().build().unwrap();
+        let body = runtime.block_on(async { answered("HTTP/1.1 200 OK\r\n\r\nipvs") });
+        assert_eq!(body.unwrap(), "ipvs");
+    }
+
+    #[test]
+    fn connects_only_where_a_socket_listens() {
+        let (tcp, udp) = (Protocol::Tcp, Protocol::Udp);
+        for (protocol, local, ipv6_only, reached) in [
+            (tcp, "192.0.2.1:80", false, Some("192.0.2.1:80")),
+            (tcp, "0.0.0.0:80", false, Some("127.0.0.1:80")),
+            (tcp, "[::]:80", false, Some("127.0.0.1:80")),
+            (tcp, "[::]:80", true, Some("[::1]:80")),
+            (tcp, "192.0.2.1:81", false, None),
+            (tcp, "192.0.2.2:80", false, None),
+            (udp, "192.0.2.1:80", false, None),
+        ] {
+            let socket = Socket {
+                protocol,
+                local: local.parse().unwrap(),
+                peer: None,
+                ipv6_only,
+                queued: 0,
+                capacity: 0,
+            };
+            let found = local_listener(&[socket], "192.0.2.1:80".parse().unwrap());
+            assert_eq!(found, reached.map(|it| it.parse().unwrap()), "{local}");
+        }
     }
 }

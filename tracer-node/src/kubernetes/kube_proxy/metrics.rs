@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant, SystemTime};
 
+use tracer_model::node::Socket;
+
 use super::{MODES, http};
 
 const TIME_LIMIT: Duration = Duration::from_millis(300);
@@ -18,9 +20,9 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn fetch(configured: SocketAddr) -> Option<Self> {
+    pub fn fetch(sockets: &[Socket], configured: SocketAddr) -> Option<Self> {
         let deadline = Instant::now() + TIME_LIMIT;
-        let address = http::local_listener(configured)?;
+        let address = http::local_listener(sockets, configured)?;
         let mut metrics = Self::parse(&http::get(address, "/metrics", deadline)?)?;
         let mode = http::get(address, "/proxyMode", deadline).unwrap_or_default();
         metrics.mode = MODES.into_iter().find(|known| *known == mode.trim());

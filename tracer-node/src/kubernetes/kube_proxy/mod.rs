@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use ipnet::IpNet;
-use tracer_model::node::KubeProxy;
+use tracer_model::node::{KubeProxy, Socket};
 
 use super::flags::comma_separated;
 use super::logs::Line;
@@ -25,7 +25,7 @@ const METRICS_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHO
 pub(super) fn read(
     pods: &Pods,
     program: Option<Program>,
-    query_metrics: bool,
+    sockets: &[Socket],
     now: SystemTime,
 ) -> Option<KubeProxy> {
     let (pod, log) = find_pod(pods, program.as_ref()).unzip();
@@ -38,7 +38,7 @@ pub(super) fn read(
     };
     // k3s has no process of this name, so the port is tried even without one.
     let address = config.as_ref().map_or(METRICS_ADDRESS, |it| it.metrics);
-    let metrics = query_metrics.then(|| Metrics::fetch(address)).flatten();
+    let metrics = Metrics::fetch(sockets, address);
     let metrics = metrics.as_ref();
     let running = program.is_some() || metrics.is_some();
     if !running && pod.is_none() {
@@ -139,14 +139,14 @@ mod tests {
 
     #[test]
     fn its_absence_is_no_state_at_all() {
-        assert_eq!(super::read(&Files::new().pods(), None, false, now()), None);
+        assert_eq!(super::read(&Files::new().pods(), None, &[], now()), None);
     }
 
     #[test]
     fn a_config_file_silences_the_flags() {
         let files = Files::new();
         files.write("/c", "mode: \"\"\nclusterCIDR: 10.244.0.0/16, fd00::/56\n");
-        let read = |flags| super::read(&files.pods(), Some(files.program(flags)), false, now());
+        let read = |flags| super::read(&files.pods(), Some(files.program(flags)), &[], now());
         assert_eq!(read("--proxy-mode ipvs").unwrap().mode.unwrap(), "ipvs");
         assert_eq!(read("--config=/gone").unwrap().mode, None);
         let proxy = read("--proxy-mode ipvs --config=/c").unwrap();
@@ -172,7 +172,7 @@ mod tests {
             "/var/lib/kubelet/pods/u1/volumes/kubernetes.io~configmap/kube-proxy/config.conf",
             "mode: nftables\n",
         );
-        let proxy = super::read(&files.pods(), None, false, now()).unwrap();
+        let proxy = super::read(&files.pods(), None, &[], now()).unwrap();
         assert!(!proxy.running);
         assert_eq!(proxy.pod.unwrap(), "kube-system/kube-proxy-x7");
         assert_eq!(proxy.mode.unwrap(), "nftables");
