@@ -17,7 +17,7 @@ fn main() -> io::Result<()> {
         );
     }
     if fs::read_to_string(workspace.join(HASH_FILE))?.trim() != source_hash(workspace)? {
-        println!("cargo::error=the probes' sources changed: run `cargo xtask ebpf`");
+        println!("cargo::error=the eBPF programs' sources changed: run `cargo xtask ebpf`");
     }
     Ok(())
 }

@@ -7,10 +7,13 @@ use anyhow::{Result, ensure};
 use lab::cluster::{Lab, NODE, PEER};
 use lab::dns::{self, API_NAME};
 use lab::judge::CAPTURE;
+use lab::machine::is_guest;
 use lab::plan::subnet_of;
+use lab::report::Report;
 use lab::scenario::Scenario;
 use lab::server::bind;
 use lab::wiring::UPLINK;
+use nix::sys::signal::Signal;
 use socket2::{SockRef, Type};
 
 use crate::overload::{end, watch};
@@ -26,6 +29,10 @@ pub fn scenarios() -> Vec<Scenario> {
             .remote_backend()
             .in_guests_only(),
         Scenario::custom(header_is_out_of_reach).overlay().once(),
+        Scenario::custom(debugging_says_why_a_packet_is_given_up)
+            .overlay()
+            .once()
+            .in_old_guests_too(),
     ]
 }
 
@@ -183,4 +190,49 @@ fn header_is_out_of_reach(lab: &mut Lab) -> Result<()> {
         .has("findings.0", ())?
         .mentions("notes", "could not be followed")
         .map(drop)
+}
+
+/// The tunnel's ARP and its packets of other flows are no reason to say anything.
+fn debugging_says_why_a_packet_is_given_up(lab: &mut Lab) -> Result<()> {
+    const PACKETS: usize = 200;
+    let socket = UdpSocket::from(bind(&lab.outside, lab.any(0), Type::DGRAM)?);
+    let log_of = |payloads: &[&[u8]]| -> Result<Vec<String>> {
+        let watcher = watch(lab, "-vv --deep")?;
+        for payload in payloads.iter().cycle().take(PACKETS) {
+            socket.send_to(payload, (lab.node.ip(), lab::wiring::TUNNEL_PORT))?;
+        }
+        let run = watcher.finish(Some(Signal::SIGINT))?;
+        print!("{}", run.stderr);
+        // Only -vv makes the verifier check the code that logs.
+        if is_guest() {
+            Report::of(&run)?.has("visibility.function_probes", true)?;
+        }
+        let lines = run.stderr.lines().filter(|line| line.contains("gave up"));
+        Ok(lines.map(str::to_owned).collect())
+    };
+    let tunnelled = |inner: &[u8]| [&[0; 8 + 14], inner, &[0; 30]].concat();
+    let ipv4 = |fragment, protocol| tunnelled(&[0x45, 0, 0, 40, 0, 0, 0, fragment, 64, protocol]);
+
+    let arp = tunnelled(&[0, 1, 8, 0, 6, 4, 0, 1]);
+    let log = log_of(&[&arp, &ipv4(0, libc::IPPROTO_UDP as u8)])?;
+    ensure!(log.is_empty(), "unrelated packets are logged");
+
+    let (fragment, sctp) = (
+        ipv4(1, libc::IPPROTO_UDP as u8),
+        ipv4(0, libc::IPPROTO_SCTP as u8),
+    );
+    let log = log_of(&[&[0; 30], &fragment, &sctp])?;
+    for reason in [
+        "its headers are cut short",
+        "it is a later fragment",
+        "its tunnel carries",
+    ] {
+        let wanted = format!("at receive: {reason}");
+        let times = log.iter().filter(|line| line.contains(&wanted)).count();
+        ensure!(
+            (1..PACKETS / 3).contains(&times),
+            "`{wanted}` is logged {times} times"
+        );
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What a probe reports about one packet at one point.
+//! What a program reports about one packet at one point.
 
 use bytemuck::{Pod, Zeroable};
 

@@ -1,4 +1,4 @@
-//! What tells the probes which packets to follow.
+//! What tells the programs which packets to follow.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -66,7 +66,7 @@ pub mod port {
     }
 }
 
-/// What the probes count instead of reporting.
+/// What the programs count instead of reporting.
 pub mod counter {
     /// Events for which the ring or the table of flows had no room.
     pub const LOST: u32 = 0;

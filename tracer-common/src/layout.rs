@@ -1,4 +1,4 @@
-//! Where this kernel keeps the fields that the probes read.
+//! Where this kernel keeps the fields that the programs read.
 //!
 //! rustc emits no CO-RE relocations, so the loader reads byte offsets from BTF and passes them in.
 
@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 /// The offset of a field, or the index of an argument, that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
 
-/// The probes call this as a helper, and the loader turns each call into one of `bpf_rdonly_cast`.
+/// The programs call this as a helper, and the loader makes each call one of `bpf_rdonly_cast`.
 pub const CAST_PLACEHOLDER: u32 = 0x6e74_6361;
 
 #[repr(C)]
@@ -62,7 +62,7 @@ pub struct Layout {
     /// The id of a struct that starts with 64 plain bytes, or zero if the kernel cannot cast to it.
     pub bytes_type: u32,
     pub drop_reason_argument: u32,
-    /// Not zero if the kernel can name a function for the probes, as it can from Linux 5.13.
+    /// Not zero if the kernel can name a function for the programs, as it can from Linux 5.13.
     pub names_functions: u32,
     pub legacy_skb_argument: u32,
     pub legacy_table_argument: u32,

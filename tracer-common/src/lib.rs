@@ -4,4 +4,5 @@
 
 pub mod event;
 pub mod filter;
+pub mod giving_up;
 pub mod layout;

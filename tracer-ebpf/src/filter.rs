@@ -6,8 +6,10 @@
 use aya_log_ebpf::debug;
 use tracer_common::event::Conntrack;
 use tracer_common::filter::{Endpoint, Flow, counter, port};
+use tracer_common::giving_up::reason;
 
 use crate::conntrack::{ANY_NAT, Entry};
+use crate::giving_up::give_up;
 use crate::headers::{Ends, TCP, UDP};
 use crate::maps::{FLOWS, TARGETS, copied, count, flag_port, port_flags};
 
@@ -24,15 +26,21 @@ pub fn may_be_followed(ends: &Ends, entry: Entry) -> bool {
         || entry.status() & ANY_NAT != 0
 }
 
-/// `may_start` says whether a packet to or from a target starts a flow here.
+/// Unlike [`followed`], it learns nothing.
 #[inline(always)]
-pub fn followed(ends: &Ends, entry: Entry, may_start: bool) -> Option<Followed> {
+pub fn is_followed(ends: &Ends) -> bool {
+    flow_of(&ends.source).is_some() || flow_of(&ends.destination).is_some()
+}
+
+/// `may_start` says whether a packet to or from a target starts a flow here, at `point`.
+#[inline(always)]
+pub fn followed(ends: &Ends, entry: Entry, may_start: bool, point: u8) -> Option<Followed> {
     if ends.inner_offset == 0 && !ends.is_quoted {
-        learn_from_nat(entry, may_start);
+        learn_from_nat(entry, may_start, point);
     }
     let may_start = may_start && !ends.is_quoted;
     if may_start {
-        start_if_target(&ends.source, &ends.destination);
+        start_if_target(&ends.source, &ends.destination, point);
     }
     // An error about a request travels as a reply.
     if let Some(flow) = flow_of(&ends.source) {
@@ -42,7 +50,7 @@ pub fn followed(ends: &Ends, entry: Entry, may_start: bool) -> Option<Followed> 
         });
     }
     if may_start {
-        start_if_target(&ends.destination, &ends.source);
+        start_if_target(&ends.destination, &ends.source, point);
     }
     flow_of(&ends.destination).map(|flow| Followed {
         flow,
@@ -52,7 +60,7 @@ pub fn followed(ends: &Ends, entry: Entry, may_start: bool) -> Option<Followed> 
 
 /// After NAT the headers no longer name the client or the target, but conntrack still does.
 #[inline(never)]
-fn learn_from_nat(entry: Entry, may_start: bool) {
+fn learn_from_nat(entry: Entry, may_start: bool, point: u8) {
     let status = entry.status();
     if status & ANY_NAT == 0 {
         return;
@@ -61,7 +69,7 @@ fn learn_from_nat(entry: Entry, may_start: bool) {
     entry.original().read_source(&mut client);
     entry.original().read_destination(&mut other);
     if may_start {
-        start_if_target(&client, &other);
+        start_if_target(&client, &other, point);
     }
     let Some(flow) = flow_of(&client) else { return };
     flow.flags |= Flow::TRANSLATED;
@@ -76,12 +84,12 @@ fn learn_from_nat(entry: Entry, may_start: bool) {
         if other.protocol != TCP && other.protocol != UDP {
             other.port = backend_port;
         }
-        follow(&other, flow.flags, flow.ticket);
+        follow(&other, flow.flags, flow.ticket, point);
     }
 }
 
 #[inline(never)]
-fn start_if_target(client: &Endpoint, server: &Endpoint) {
+fn start_if_target(client: &Endpoint, server: &Endpoint, point: u8) {
     if port_flags(server.port) & port::TARGET == 0 {
         return;
     }
@@ -95,12 +103,12 @@ fn start_if_target(client: &Endpoint, server: &Endpoint) {
             .get_ptr(server)
             .or_else(|| TARGETS.get_ptr(any_address)),
     ) {
-        follow(client, flags, client.port.into());
+        follow(client, flags, client.port.into(), point);
     }
 }
 
 #[inline(never)]
-fn follow(client: &Endpoint, flags: u32, ticket: u32) {
+fn follow(client: &Endpoint, flags: u32, ticket: u32, point: u8) {
     if flags & Flow::KEEPS_ITS_PORT == 0 {
         flag_client(client);
     }
@@ -114,6 +122,8 @@ fn follow(client: &Endpoint, flags: u32, ticket: u32) {
     };
     if FLOWS.insert(client, flow, 0).is_err() {
         count(counter::LOST);
+        give_up::<()>(reason::NO_ROOM_FOR_FLOW, point);
+        return;
     }
     debug!(&(), "following client port {}", client.port);
 }

@@ -29,6 +29,14 @@ pub fn may_matter(skb: impl Fields) -> bool {
     has_a_port_of_interest(start) || had_a_port_of_interest(skb)
 }
 
+#[inline(always)]
+pub fn is_ip(skb: impl Fields) -> bool {
+    matches!(
+        u16::from_be(skb.field(layout!(skb_protocol))),
+        0x0800 | 0x86dd
+    )
+}
+
 /// The tag is still in the packet where the device does not strip it.
 #[inline(always)]
 pub fn is_vlan(skb: impl Fields) -> bool {
@@ -57,7 +65,7 @@ fn is_a_header_of_interest(ip: impl Fields) -> bool {
         || is_of_interest(protocol, ports as u16, (ports >> 16) as u16)
 }
 
-/// NAT can change both ports before the first probe sees a packet.
+/// NAT can change both ports before the first program sees a packet.
 #[inline(always)]
 fn had_a_port_of_interest(skb: impl Fields) -> bool {
     layout!(ct_status) != ABSENT && Entry(skb.field(layout!(skb_nfct))).had_ports(is_of_interest)

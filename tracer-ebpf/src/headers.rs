@@ -30,10 +30,27 @@ const MAX_EXTENSION_HEADERS: usize = 5;
 #[derive(Clone, Copy)]
 pub enum Reading {
     Whole,
-    /// It is not of a kind that is followed.
+    /// It is not IP, or is a kind of ICMP that is not followed.
     Foreign,
-    /// Its ports lie in a page fragment, or behind too many headers.
+    /// Its IP header lies in a page fragment, if it has one.
+    NoIpHeader,
+    LaterFragment,
+    UnknownProtocol,
+    /// Its ports lie in a page fragment, or past its end.
     OutOfReach,
+    TooManyExtensionHeaders,
+    TooManyLayers,
+}
+
+impl Reading {
+    /// The packet has ports, or seems to, but they were not reached.
+    #[inline(always)]
+    pub fn missed_the_ports(self) -> bool {
+        matches!(
+            self,
+            Self::OutOfReach | Self::TooManyExtensionHeaders | Self::TooManyLayers
+        )
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -72,15 +89,15 @@ impl Ends {
         for _ in 0..MAX_LAYERS {
             if ip.plus(Ipv4Hdr::LEN as u32).0 > end.0 {
                 return if ip == start {
-                    Reading::Foreign
+                    Reading::NoIpHeader
                 } else {
                     Reading::OutOfReach
                 };
             }
-            let transport = self.read_ip(ip);
-            if transport.is_null() {
-                return Reading::Foreign;
-            }
+            let transport = match self.read_ip(ip) {
+                Ok(transport) => transport,
+                Err(reading) => return reading,
+            };
             if transport.plus(8).0 > end.0 {
                 return Reading::OutOfReach;
             }
@@ -114,9 +131,10 @@ impl Ends {
                     ICMP_HEADER_LEN
                 }
                 (HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION_OPTIONS, _) => {
-                    return Reading::OutOfReach;
+                    return Reading::TooManyExtensionHeaders;
                 }
-                _ => return Reading::Foreign,
+                (ICMP | ICMPV6, _) => return Reading::Foreign,
+                _ => return Reading::UnknownProtocol,
             };
             ip = transport.plus(inner);
             if !self.is_quoted {
@@ -124,27 +142,28 @@ impl Ends {
             }
             blur(self);
         }
-        Reading::OutOfReach
+        Reading::TooManyLayers
     }
 
-    /// Returns the transport header's address, or null if this packet has none.
+    /// Returns the transport header's address, or why this packet has none.
     #[inline(always)]
-    fn read_ip(&mut self, ip: Address) -> Address {
+    fn read_ip(&mut self, ip: Address) -> Result<Address, Reading> {
         let v4: Ipv4Hdr = ip.read(0);
         match v4.version() {
             4 if v4.frag_offset() == 0 => {
                 self.source.address = [u32::from_ne_bytes(v4.src_addr), 0, 0, 0];
                 self.destination.address = [u32::from_ne_bytes(v4.dst_addr), 0, 0, 0];
                 self.set_kind(4, v4.proto);
-                ip.plus(v4.ihl().into())
+                Ok(ip.plus(v4.ihl().into()))
             }
+            4 => Err(Reading::LaterFragment),
             6 => self.read_ipv6(ip),
-            _ => Address(0),
+            _ => Err(Reading::Foreign),
         }
     }
 
     #[inline(always)]
-    fn read_ipv6(&mut self, ip: Address) -> Address {
+    fn read_ipv6(&mut self, ip: Address) -> Result<Address, Reading> {
         self.source.address = ip.read(core::mem::offset_of!(Ipv6Hdr, src_addr) as u32);
         self.destination.address = ip.read(core::mem::offset_of!(Ipv6Hdr, dst_addr) as u32);
         let mut protocol: u8 = ip.read(core::mem::offset_of!(Ipv6Hdr, next_hdr) as u32);
@@ -158,13 +177,13 @@ impl Ends {
             }
             let [following, length, offset_high, offset_low]: [u8; 4] = next.read(0);
             if protocol == FRAGMENT && (offset_high | (offset_low & 0xf8)) != 0 {
-                return Address(0);
+                return Err(Reading::LaterFragment);
             }
             // A fragment header's length byte is zero, which gives its fixed eight bytes.
             (protocol, next) = (following, next.plus((u32::from(length) + 1) * 8));
         }
         self.set_kind(6, protocol);
-        next
+        Ok(next)
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
-//! nettrace's probes.
+//! nettrace's eBPF programs.
 //!
-//! A packet's buffer is cloned, copied and reused, so its address makes a poor name. The probes
+//! A packet's buffer is cloned, copied and reused, so its address makes a poor name. The programs
 //! follow flows instead: a packet is reported if one of its ends is a followed client, and user
 //! space tells the packets of a flow apart by their headers. No kernel pointer is ever a key.
 
@@ -8,12 +8,13 @@
 
 mod conntrack;
 mod filter;
+mod giving_up;
 mod glance;
 mod headers;
 mod kernel;
 mod maps;
 mod observe;
-mod probes;
+mod programs;
 
 #[cfg(target_arch = "bpf")]
 #[panic_handler]

@@ -25,7 +25,7 @@ pub static SAMPLING: Array<u32> = Array::with_max_entries(1, 0);
 pub static NAMESPACES: HashMap<u32, u32> = HashMap::with_max_entries(MAX_NAMESPACES, 0);
 
 /// Flags by [`port::index`]. Plain statics take a third of a map look-up's instructions. User
-/// space can only write this one whole, so those that the probes set are kept apart.
+/// space can only write this one whole, so those that the programs set are kept apart.
 #[unsafe(link_section = ".bss.ports")]
 static mut GIVEN_PORTS: PortFlags = [0; _];
 static mut LEARNT_PORTS: PortFlags = [0; _];
@@ -64,7 +64,7 @@ fn index_of(port: u16) -> u16 {
     black_box(port::index(port))
 }
 
-/// Always `None`, so that a probe can end with it.
+/// Always `None`, so that a program can end with it.
 #[inline(always)]
 pub fn count(counter: u32) -> Option<()> {
     // SAFETY: the pointer is to this CPU's own map value.

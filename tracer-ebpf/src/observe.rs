@@ -1,12 +1,14 @@
-//! The path that every probe shares: place the packet, filter it, and report it.
+//! The path that every program shares: place the packet, filter it, and report it.
 
 use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use tracer_common::event::{Event, HEADERS_LEN, point};
 use tracer_common::filter::{Flow, counter, is_sampled, namespace};
+use tracer_common::giving_up::reason;
 
 use crate::conntrack::Entry;
 use crate::filter::{self, Followed};
-use crate::glance::is_vlan;
+use crate::giving_up::{give_up, is_logging};
+use crate::glance::{is_ip, is_vlan};
 use crate::headers::{Ends, Reading, TCP, UDP};
 use crate::kernel::{Address, Skb, blur, layout};
 use crate::maps::{EVENTS, NAMESPACES, SAMPLING, copied, count};
@@ -15,11 +17,24 @@ const SYN_OR_RST: u8 = 0x06;
 const VLAN_TAG_LEN: u32 = 4;
 
 /// Reports `skb` at `point` if it is followed. `netns` is zero where only the packet can say.
-/// `describe` adds what this probe alone knows.
+/// `describe` adds what this program alone knows.
 #[inline(always)]
 pub fn observe(skb: Skb, point: u8, netns: u32, describe: impl FnOnce(&mut Event)) -> Option<()> {
+    observe_like(point, skb, point, netns, describe)
+}
+
+/// For a `point` that is known only when the program runs. The packet is treated as at the
+/// constant `like`, which spares the verifier the ways of all other points.
+#[inline(always)]
+pub fn observe_like(
+    like: u8,
+    skb: Skb,
+    point: u8,
+    netns: u32,
+    describe: impl FnOnce(&mut Event),
+) -> Option<()> {
     let (network_header, end) = skb.linear_part();
-    let start = if point == point::RECEIVE {
+    let start = if like == point::RECEIVE {
         past_the_tags(skb)
     } else {
         network_header
@@ -27,8 +42,15 @@ pub fn observe(skb: Skb, point: u8, netns: u32, describe: impl FnOnce(&mut Event
     let mut ends = Ends::EMPTY;
     match ends.read(start, end) {
         Reading::Whole => {}
-        Reading::OutOfReach if point == point::DROP => return count_unread_drop(skb),
-        _ => return None,
+        reading => {
+            if is_logging() {
+                explain_unread(skb, reading, &ends, point, netns);
+            }
+            if like == point::DROP && reading.missed_the_ports() {
+                count_unread_drop(skb);
+            }
+            return None;
+        }
     }
     blur(&mut ends);
     let entry = Entry::of(skb);
@@ -38,35 +60,44 @@ pub fn observe(skb: Skb, point: u8, netns: u32, describe: impl FnOnce(&mut Event
 
     let mut netns = if netns != 0 { netns } else { netns_of(skb) };
     let mut place = if netns != 0 {
-        copied(NAMESPACES.get_ptr(netns))?
+        match copied(NAMESPACES.get_ptr(netns)) {
+            Some(place) => place,
+            None if is_logging() && filter::is_followed(&ends) => {
+                return give_up(reason::UNKNOWN_NAMESPACE, point);
+            }
+            None => return None,
+        }
     } else {
         0
     };
-    let followed = filter::followed(&ends, entry, place & namespace::WATCHED != 0)?;
+    let followed = filter::followed(&ends, entry, place & namespace::WATCHED != 0, point)?;
     let [request_in, reply_in] = &mut followed.flow.received_in;
     let received_in = if followed.is_reply {
         reply_in
     } else {
         request_in
     };
-    match point {
+    match like {
         point::RECEIVE => *received_in = netns,
         point::TRANSMIT => *received_in = 0,
         _ if netns == 0 => {
             netns = *received_in;
-            place = copied(NAMESPACES.get_ptr(netns))?;
+            place = copied(NAMESPACES.get_ptr(netns))
+                .or_else(|| give_up(reason::NO_NAMESPACE, point))?;
         }
         _ => {}
     }
-    if !is_telling(&ends, &followed, point, place, entry) {
-        return None;
+    if !is_telling(&ends, &followed, like, place, entry) {
+        return give_up(reason::BULK_OF_TCP, point);
     }
     if !is_in_the_sample(&ends, &followed) {
-        return count(counter::SKIPPED);
+        count(counter::SKIPPED);
+        return give_up(reason::OUTSIDE_THE_SAMPLE, point);
     }
 
     let Some(mut slot) = EVENTS.reserve::<Event>(0) else {
-        return count(counter::LOST);
+        count(counter::LOST);
+        return give_up(reason::RING_FULL, point);
     };
     // SAFETY: any bytes are a valid `Event`. User space reads only the parts that are set below.
     let event = unsafe { slot.assume_init_mut() };
@@ -98,6 +129,26 @@ fn past_the_tags(skb: Skb) -> Address {
     }
     let has_second_tag = u16::from_be(data.read(2)) == 0x8100;
     data.plus(VLAN_TAG_LEN * (1 + u32::from(has_second_tag)))
+}
+
+/// Says nothing of a packet that cannot be a followed one, or that is not on this node.
+#[inline(never)]
+fn explain_unread(skb: Skb, reading: Reading, ends: &Ends, point: u8, netns: u32) -> Option<()> {
+    let reason = match reading {
+        Reading::NoIpHeader => reason::NO_IP_HEADER,
+        Reading::LaterFragment => reason::LATER_FRAGMENT,
+        Reading::UnknownProtocol if ends.inner_offset != 0 => reason::UNKNOWN_IN_TUNNEL,
+        Reading::OutOfReach => reason::OUT_OF_REACH,
+        Reading::TooManyExtensionHeaders => reason::TOO_MANY_EXTENSION_HEADERS,
+        Reading::TooManyLayers => reason::TOO_MANY_LAYERS,
+        Reading::Whole | Reading::Foreign | Reading::UnknownProtocol => return None,
+    };
+    // Other frames, such as spanning tree's, can start as an IP header does.
+    if !is_ip(skb) && !is_vlan(skb) {
+        return None;
+    }
+    NAMESPACES.get_ptr(if netns != 0 { netns } else { netns_of(skb) })?;
+    give_up(reason, point)
 }
 
 /// It may have been a followed packet, so user space must not take silence for proof.

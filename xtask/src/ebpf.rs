@@ -13,10 +13,10 @@ mod source_hash;
 
 use source_hash::{HASH_FILE, source_hash};
 
-const OBJECT: &str = "tracer-node/ebpf/probes.o";
+const OBJECT: &str = "tracer-node/ebpf/programs.o";
 /// The last version that links against rustc's own LLVM.
 const LINKER_VERSION: &str = "0.10.3";
-/// The probes take register offsets from the loader, so this choice does not reach the object.
+/// The programs take register offsets from the loader, so this choice does not reach the object.
 const RUSTFLAGS: &str = r#"--cfg=bpf_target_arch="x86_64""#;
 
 /// Rebuilds the committed object and its hash.

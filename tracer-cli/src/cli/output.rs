@@ -34,7 +34,7 @@ pub struct Output {
     /// Replace addresses and names with stand-ins, in the report and in every file saved
     #[arg(long, global = true, help_heading = "Output")]
     pub redact: bool,
-    /// Show every hop of every exchange; twice, also debug the probes
+    /// Show every hop of every exchange; twice, also debug the eBPF programs
     #[arg(short, long, global = true, help_heading = "Output", action = clap::ArgAction::Count)]
     pub verbose: u8,
 }
@@ -60,7 +60,7 @@ impl Output {
         }))
     }
 
-    /// Prints the report before the probes are detached, which can take a moment.
+    /// Prints the report before the programs are detached, which can take a moment.
     pub fn conclude(&self, mut session: Session) -> Result<ExitCode> {
         let (report, write_error) = session.finish();
         let status = self.report(&report)?;

@@ -45,12 +45,12 @@ pub struct FunctionProbes {
 }
 
 /// Returns the programs that every journey rests on.
-pub fn tracepoints(probes: &mut Ebpf, types: Option<&Btf>) -> Result<Vec<&'static str>> {
-    raw_tracepoint(probes, DROPS, "kfree_skb")?;
+pub fn tracepoints(ebpf: &mut Ebpf, types: Option<&Btf>) -> Result<Vec<&'static str>> {
+    raw_tracepoint(ebpf, DROPS, "kfree_skb")?;
     let mut attached = vec![DROPS];
     for (typed, raw, tracepoint) in DEVICE_TRACEPOINTS {
         let as_typed = attempt(typed, || {
-            let program: &mut BtfTracePoint = program(probes, typed)?;
+            let program: &mut BtfTracePoint = program(ebpf, typed)?;
             program.load(
                 tracepoint,
                 types.context("aya cannot read this kernel's BTF")?,
@@ -58,7 +58,7 @@ pub fn tracepoints(probes: &mut Ebpf, types: Option<&Btf>) -> Result<Vec<&'stati
             Ok(program.attach()?)
         });
         if !as_typed {
-            raw_tracepoint(probes, raw, tracepoint)?;
+            raw_tracepoint(ebpf, raw, tracepoint)?;
         }
         attached.push(if as_typed { typed } else { raw });
     }
@@ -71,32 +71,32 @@ pub fn has_function_probes() -> bool {
 
 /// Where there are no function probes, one more tracepoint stands in for those on sockets. An
 /// error says why a kernel that has them did not take them.
-pub fn deep_probes(
-    probes: &mut Ebpf,
+pub fn deep_programs(
+    ebpf: &mut Ebpf,
     types: Option<&Btf>,
     known: FunctionProbes,
 ) -> Result<FunctionProbes> {
-    let outcome = has_function_probes().then(|| relay(probes).and_then(|()| hooks(probes, types)));
+    let outcome = has_function_probes().then(|| relay(ebpf).and_then(|()| hooks(ebpf, types)));
     if !matches!(outcome, Some(Ok(()))) {
         attempt("nt_consume", || {
-            raw_tracepoint(probes, "nt_consume", "consume_skb")
+            raw_tracepoint(ebpf, "nt_consume", "consume_skb")
         });
         let outcome = outcome.transpose().map(|_| FunctionProbes::default());
         return outcome.inspect_err(|error| log::debug!("no function probes: {error:?}"));
     }
     for (program, functions) in FUNCTIONS {
-        kprobes(probes, program, functions);
+        kprobes(ebpf, program, functions);
     }
     Ok(FunctionProbes {
         hooks: true,
-        legacy_tables: known.legacy_tables && kprobes(probes, "nt_legacy_table", &LEGACY_FUNCTIONS),
-        rules: known.rules && kprobes(probes, "nt_rule", &["__nft_trace_packet"]),
+        legacy_tables: known.legacy_tables && kprobes(ebpf, "nt_legacy_table", &LEGACY_FUNCTIONS),
+        rules: known.rules && kprobes(ebpf, "nt_rule", &["__nft_trace_packet"]),
     })
 }
 
 /// Unloads every program but those in `kept`. Each waits for the kernel, so they do it together.
-pub fn detach_all_but(probes: &mut Ebpf, kept: &[&str]) {
-    let loaded = probes
+pub fn detach_all_but(ebpf: &mut Ebpf, kept: &[&str]) {
+    let loaded = ebpf
         .programs_mut()
         .filter(|(name, program)| !kept.contains(name) && *name != RELAY && program.fd().is_ok());
     let loaded: Vec<_> = loaded.map(|(_, program)| Mutex::new(program)).collect();
@@ -130,8 +130,8 @@ fn unload(program: &mut Program) {
     };
 }
 
-fn relay(probes: &mut Ebpf) -> Result<()> {
-    let program: &mut KProbe = program(probes, RELAY)?;
+fn relay(ebpf: &mut Ebpf) -> Result<()> {
+    let program: &mut KProbe = program(ebpf, RELAY)?;
     if program.fd().is_err() {
         program.load()?;
     }
@@ -142,52 +142,52 @@ fn relay(probes: &mut Ebpf) -> Result<()> {
         "the eBPF JIT compiler is off"
     );
     let descriptor = program.fd()?.try_clone()?;
-    let slot = probes.map_mut("RELAY").context("no map RELAY")?;
+    let slot = ebpf.map_mut("RELAY").context("no map RELAY")?;
     Ok(ProgramArray::try_from(slot)?.set(0, &descriptor, 0)?)
 }
 
-fn hooks(probes: &mut Ebpf, types: Option<&Btf>) -> Result<()> {
+fn hooks(ebpf: &mut Ebpf, types: Option<&Btf>) -> Result<()> {
     let types = || types.context("aya cannot read this kernel's BTF");
     let has_entry = attempt("nt_hook_enter", || {
-        let program: &mut FEntry = program(probes, "nt_hook_enter")?;
+        let program: &mut FEntry = program(ebpf, "nt_hook_enter")?;
         program.load(HOOKS, types()?)?;
         Ok(program.attach()?)
     });
     if !has_entry {
-        let program: &mut KProbe = program(probes, "nt_hook_kprobe")?;
+        let program: &mut KProbe = program(ebpf, "nt_hook_kprobe")?;
         program.load()?;
         program.attach(HOOKS, 0)?;
         return Ok(());
     }
     attempt("nt_hook_exit", || {
-        let program: &mut FExit = program(probes, "nt_hook_exit")?;
+        let program: &mut FExit = program(ebpf, "nt_hook_exit")?;
         program.load(HOOKS, types()?)?;
         Ok(program.attach()?)
     });
     Ok(())
 }
 
-fn program<'a, P>(probes: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
 where
     &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
 {
-    Ok(probes
+    Ok(ebpf
         .program_mut(name)
         .with_context(|| format!("no program {name}"))?
         .try_into()?)
 }
 
-fn raw_tracepoint(probes: &mut Ebpf, name: &str, tracepoint: &str) -> Result<()> {
-    let program: &mut RawTracePoint = program(probes, name)?;
+fn raw_tracepoint(ebpf: &mut Ebpf, name: &str, tracepoint: &str) -> Result<()> {
+    let program: &mut RawTracePoint = program(ebpf, name)?;
     program.load()?;
     program.attach(tracepoint)?;
     Ok(())
 }
 
 /// Returns whether the program attached to any of the functions.
-fn kprobes(probes: &mut Ebpf, name: &str, functions: &[&str]) -> bool {
+fn kprobes(ebpf: &mut Ebpf, name: &str, functions: &[&str]) -> bool {
     attempt(name, || {
-        let program: &mut KProbe = program(probes, name)?;
+        let program: &mut KProbe = program(ebpf, name)?;
         program.load()?;
         let attached = functions
             .iter()

@@ -1,4 +1,4 @@
-//! Counts what the probes could not report.
+//! Counts what the programs could not report.
 
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -18,16 +18,16 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn take(probes: &mut Ebpf, programs: &[&str]) -> Result<Self> {
+    pub fn take(ebpf: &mut Ebpf, programs: &[&str]) -> Result<Self> {
         let descriptors = programs
             .iter()
-            .filter_map(|name| probes.program(name)?.fd().ok());
+            .filter_map(|name| ebpf.program(name)?.fd().ok());
         let account = |descriptor| format!("/proc/self/fdinfo/{descriptor}");
         Ok(Self {
             accounts: descriptors
                 .map(|one| account(one.as_fd().as_raw_fd()))
                 .collect(),
-            map: take_map(probes, "COUNTS")?,
+            map: take_map(ebpf, "COUNTS")?,
             so_far: Missed::default(),
         })
     }

@@ -1,4 +1,4 @@
-//! Turns the probes' raw events into ones that mean the same on any machine.
+//! Turns the programs' raw events into ones that mean the same on any machine.
 
 use std::net::{IpAddr, SocketAddr};
 

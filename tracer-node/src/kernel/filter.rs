@@ -1,4 +1,4 @@
-//! Writes the maps that tell the probes what to follow.
+//! Writes the maps that tell the programs what to follow.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -31,25 +31,25 @@ pub struct Following {
     flows: HashMap<MapData, Shared<Endpoint>, Shared<Flow>>,
 }
 
-pub fn take_map<M: TryFrom<Map, Error = MapError>>(probes: &mut Ebpf, name: &str) -> Result<M> {
-    Ok(probes
+pub fn take_map<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
+    Ok(ebpf
         .take_map(name)
         .with_context(|| format!("no map {name}"))?
         .try_into()?)
 }
 
 impl Following {
-    pub(super) fn take(probes: &mut Ebpf) -> Result<Self> {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
         Ok(Self {
-            namespaces: take_map(probes, "NAMESPACES")?,
-            ports: take_map(probes, ".bss.ports")?,
+            namespaces: take_map(ebpf, "NAMESPACES")?,
+            ports: take_map(ebpf, ".bss.ports")?,
             port_flags: Box::new(Shared([0; _])),
-            targets: take_map(probes, "TARGETS")?,
-            flows: take_map(probes, "FLOWS")?,
+            targets: take_map(ebpf, "TARGETS")?,
+            flows: take_map(ebpf, "FLOWS")?,
         })
     }
 
-    /// Limits the probes to this node, and makes them follow whoever talks to the scope's targets.
+    /// Limits the programs to this node, and has them follow whoever talks to the scope's targets.
     pub fn set_scope(&mut self, node: &Node, scope: &Scope) -> Result<()> {
         ensure_room(node, scope)?;
         // The kernel hands a dead namespace's number to the next one, which may be another node's.
@@ -80,7 +80,7 @@ impl Following {
                 TunnelKind::Geneve => self.flag_port(tunnel.port, port::GENEVE)?,
             }
         }
-        // kube-proxy's rules change a port only through conntrack, where the probes see it happen.
+        // kube-proxy's rules change a port only through conntrack, where the programs see it.
         let is_plain = node
             .services()
             .mode

@@ -1,4 +1,4 @@
-//! Fills in the probes' [`Layout`] from the running kernel and its modules.
+//! Fills in the programs' [`Layout`] from the running kernel and its modules.
 
 use std::path::Path;
 use std::{fs, io};
@@ -25,7 +25,7 @@ pub struct Kernel {
     pub has_ring_buffers: bool,
     /// Maps count against RLIMIT_MEMLOCK, as they did before Linux 5.11.
     pub charges_locked_memory: bool,
-    /// The id of `bpf_rdonly_cast`, which lets the probes read a packet with no helper call.
+    /// The id of `bpf_rdonly_cast`, which lets the programs read a packet with no helper call.
     pub cast_function: Option<u32>,
     pub knows_conntrack: bool,
     pub knows_rules: bool,

@@ -1,4 +1,4 @@
-//! Loads the probes, tells them what to follow, and reads their events.
+//! Loads the eBPF programs, tells them what to follow, and reads their events.
 
 mod attach;
 mod btf;
@@ -8,6 +8,7 @@ mod drop_reasons;
 mod filter;
 mod layout;
 mod object;
+mod program_log;
 mod refusal;
 mod support;
 mod symbols;

@@ -1,11 +1,11 @@
-//! The probes' object file, fitted to the running kernel.
+//! The programs' object file, fitted to the running kernel.
 //!
-//! aya cannot link a call to a kernel function, so the probes call a placeholder, and the call is
+//! aya cannot link a call to a kernel function, so the programs call a placeholder, and the call is
 //! rewritten here.
 
 use tracer_common::layout::CAST_PLACEHOLDER;
 
-static OBJECT: &[u8] = include_bytes!("../../ebpf/probes.o");
+static OBJECT: &[u8] = include_bytes!("../../ebpf/programs.o");
 
 const HELPER: u8 = 0;
 const KERNEL_FUNCTION: u8 = 2;

@@ -1,4 +1,4 @@
-//! Why the probes did not load, in words that blame only what failed.
+//! Why the programs did not load, in words that blame only what failed.
 
 use std::{fs, io};
 
@@ -22,7 +22,7 @@ struct Circumstances {
 
 /// One sentence, without the verifier's log.
 pub fn explain(error: &anyhow::Error, kernel: &Kernel) -> String {
-    log::debug!("the probes did not load: {error:?}");
+    log::debug!("the programs did not load: {error:?}");
     let lockdown = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
     // Listing programs takes no locked memory.
     let may_use_ebpf = || !matches!(loaded_programs().next(), Some(Err(_)));
@@ -65,14 +65,14 @@ impl Circumstances {
                 limit >> 10
             ),
             _ if !log.trim().is_empty() => {
-                "this kernel's verifier refused the probes (-vv shows why)".to_owned()
+                "this kernel's verifier refused the eBPF programs (-vv shows why)".to_owned()
             }
             (Some(libc::EPERM | libc::EACCES), _) => "this process is not permitted to load eBPF; \
                 run it as the node's own root, outside any user namespace, seccomp filter or \
                 security policy that forbids it"
                 .to_owned(),
             _ => format!(
-                "the probes could not be loaded: {} (-vv shows more)",
+                "the eBPF programs could not be loaded: {} (-vv shows more)",
                 error.root_cause()
             ),
         }

@@ -10,7 +10,7 @@ use crate::platform::shortage;
 const CAP_NET_ADMIN: u32 = 12;
 const CAP_SYS_ADMIN: u32 = 21;
 
-/// The clock that stamps the probes' events.
+/// The clock that stamps the programs' events.
 pub fn now_ns() -> u64 {
     clock_gettime(ClockId::CLOCK_MONOTONIC)
         .map_or(0, |now| std::time::Duration::from(now).as_nanos() as u64)

@@ -1,4 +1,4 @@
-//! Names the function at an address, on a kernel too old to do that for the probes.
+//! Names the function at an address, on a kernel too old to do that for the programs.
 
 use std::cell::OnceCell;
 use std::io::{BufRead, BufReader};

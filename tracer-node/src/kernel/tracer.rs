@@ -1,4 +1,4 @@
-//! The loaded probes. Nothing is pinned, so they end with the process, however it ends.
+//! The loaded programs. Nothing is pinned, so they end with the process, however it ends.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -17,6 +17,7 @@ use super::counts::Counts;
 use super::decode::Decoder;
 use super::filter::{Following, Shared, take_map};
 use super::layout::Kernel;
+use super::program_log::ProgramLog;
 use super::support::release_freed_memory;
 use super::symbols::Symbols;
 use super::{object, refusal};
@@ -43,13 +44,13 @@ pub struct Tracer {
     sampling: Array<MapData, u32>,
     had_conntrack: bool,
     decoder: Decoder,
-    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    logger: Option<EbpfLogger<ProgramLog>>,
 }
 
 /// Changes the depth. That takes a while, so it can be done from another thread.
 #[derive(Clone)]
 pub struct Programs {
-    probes: Arc<Mutex<Ebpf>>,
+    ebpf: Arc<Mutex<Ebpf>>,
     essential: Vec<&'static str>,
     known: FunctionProbes,
 }
@@ -57,15 +58,15 @@ pub struct Programs {
 impl Programs {
     /// Returns whether function probes are now attached, and whether they trace rules.
     pub fn set_depth(&self, depth: Depth) -> (bool, RuleTrace) {
-        let mut probes = self.probes.lock().unwrap_or_else(PoisonError::into_inner);
-        attach::detach_all_but(&mut probes, &self.essential);
+        let mut ebpf = self.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
+        attach::detach_all_but(&mut ebpf, &self.essential);
         if depth == Depth::Tracepoints {
             return (false, RuleTrace::None);
         }
         let types = attach::has_function_probes()
             .then(|| Btf::from_sys_fs().ok())
             .flatten();
-        offered(attach::deep_probes(&mut probes, types.as_ref(), self.known).unwrap_or_default())
+        offered(attach::deep_programs(&mut ebpf, types.as_ref(), self.known).unwrap_or_default())
     }
 }
 
@@ -89,7 +90,7 @@ impl Tracer {
         if let Err(error) = &loaded
             && kernel.give_up_casts()
         {
-            log::debug!("the kernel refused the probes with casts: {error:?}");
+            log::debug!("the kernel refused the programs with casts: {error:?}");
             loaded = Self::load(&kernel, depth, ring_bytes);
         }
         loaded.map_err(|error| anyhow!(refusal::explain(&error, &kernel)))
@@ -99,7 +100,7 @@ impl Tracer {
         let had_types = has_conntrack_types();
         let is_debugging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_debugging { u8::MAX } else { 0 };
-        let mut probes = EbpfLoader::new()
+        let mut ebpf = EbpfLoader::new()
             .btf(None)
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("LAYOUT", &Shared(kernel.layout), true)
@@ -110,24 +111,24 @@ impl Tracer {
             )))?;
 
         let types = Btf::from_sys_fs().ok();
-        let essential = attach::tracepoints(&mut probes, types.as_ref())?;
+        let essential = attach::tracepoints(&mut ebpf, types.as_ref())?;
         let known = FunctionProbes {
             hooks: true,
             rules: kernel.knows_rules,
             legacy_tables: kernel.knows_legacy_tables,
         };
         let deep = match depth {
-            Depth::Full => attach::deep_probes(&mut probes, types.as_ref(), known),
+            Depth::Full => attach::deep_programs(&mut ebpf, types.as_ref(), known),
             Depth::Tracepoints => Ok(FunctionProbes::default()),
         };
         let (function_probes, rule_trace) = offered(deep.as_ref().copied().unwrap_or_default());
         drop(types);
         release_freed_memory();
-        let ring = take_map(&mut probes, "EVENTS")?;
+        let ring = take_map(&mut ebpf, "EVENTS")?;
         // SAFETY: the ring owns its descriptor, and is never replaced while it is registered.
         let events = unsafe { AsyncFd::register(ring) }.map_err(std::io::Error::from)?;
         Ok(Self {
-            following: Following::take(&mut probes)?,
+            following: Following::take(&mut ebpf)?,
             visibility: Visibility {
                 tracepoints: true,
                 function_probes,
@@ -135,25 +136,25 @@ impl Tracer {
                 gaps: gaps(kernel, function_probes, deep.err()),
             },
             events,
-            counts: Counts::take(&mut probes, &essential)?,
-            sampling: take_map(&mut probes, "SAMPLING")?,
+            counts: Counts::take(&mut ebpf, &essential)?,
+            sampling: take_map(&mut ebpf, "SAMPLING")?,
             had_conntrack: kernel.knows_conntrack || had_types,
             decoder: Decoder {
                 drop_reasons: kernel.drop_reasons.clone(),
                 symbols: Symbols::default(),
             },
             logger: is_debugging
-                .then(|| EbpfLogger::init(&mut probes).ok())
+                .then(|| EbpfLogger::init_with_logger(&mut ebpf, ProgramLog).ok())
                 .flatten(),
             programs: Programs {
-                probes: Arc::new(Mutex::new(probes)),
+                ebpf: Arc::new(Mutex::new(ebpf)),
                 essential,
                 known,
             },
         })
     }
 
-    /// Conntrack has come since the probes were given their offsets, and they need its.
+    /// Conntrack has come since the programs were given their offsets, and they need its.
     pub fn is_outdated(&self) -> bool {
         !self.had_conntrack && has_conntrack_types()
     }

@@ -14,7 +14,7 @@ use aya_ebpf::programs::ProbeContext;
 
 use crate::kernel::{Address, Typed, layout};
 
-/// An argument of a typed tracepoint or an fentry probe, as the pointer that it is.
+/// An argument of a typed tracepoint or an fentry program, as the pointer that it is.
 #[inline(always)]
 fn typed_argument(context: &impl EbpfContext, index: usize) -> Typed {
     // SAFETY: such a context is an array of the arguments.
@@ -27,7 +27,7 @@ fn plain_argument(context: &impl EbpfContext, index: u32) -> Address {
     Address(context.as_ptr() as u64).pointer(index * 8)
 }
 
-/// The probed function's argument number `N`.
+/// The traced function's argument number `N`.
 #[inline(always)]
 fn argument<const N: usize>(context: &ProbeContext) -> Address {
     Address(Address(context.as_ptr() as u64).load(layout!(registers[N])))

@@ -1,6 +1,6 @@
 //! Every kprobe hands a packet that may matter to one program, so that the verifier has the long
 //! path to check once and not for each. No kprobe's program can interrupt another's, so one note
-//! for each CPU carries what the probe knew.
+//! for each CPU carries what the first program knew.
 
 use aya_ebpf::macros::{kprobe, map};
 use aya_ebpf::maps::{PerCpuArray, ProgramArray};
@@ -9,7 +9,7 @@ use tracer_common::event::point;
 
 use crate::glance::may_matter;
 use crate::kernel::{Address, Skb};
-use crate::observe::observe;
+use crate::observe::observe_like;
 
 /// The loader puts [`nt_relay`] here.
 #[map]
@@ -64,8 +64,8 @@ pub fn relay(
 fn nt_relay(_: ProbeContext) -> u32 {
     if let Some(note) = NOTE.get(0) {
         // No kprobe is at a device or a drop, the only points that `observe` tells from the rest.
-        observe(note.skb, point::RULE, note.netns, |event| {
-            (event.point, event.code, event.detail) = (note.point, note.code, note.detail);
+        observe_like(point::RULE, note.skb, note.point, note.netns, |event| {
+            (event.code, event.detail) = (note.code, note.detail);
             (event.hook, event.family) = (note.hook.into(), note.family);
             note.table.copy_string_to(&mut event.table);
             note.chain.copy_string_to(&mut event.chain);

@@ -1,4 +1,4 @@
-//! Each probe comes twice: typed, which loads fields directly, and raw, which any kernel takes.
+//! Each program comes twice: typed, which loads fields directly, and raw, which any kernel takes.
 
 use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};

@@ -21,7 +21,7 @@ fn nt_hook_kprobe(context: ProbeContext) -> u32 {
     relay_at_hook(&context, point::HOOK_ENTERED)
 }
 
-/// After any verdict but accept the packet is gone, and the drop or queue probe has reported it.
+/// After any verdict but accept the packet is gone, and the drop or queue program has reported it.
 #[fexit]
 fn nt_hook_exit(context: FExitContext) -> i32 {
     if context.arg::<i32>(4) == 1 {
