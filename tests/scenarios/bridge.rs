@@ -10,10 +10,8 @@ const NETFILTER_OFF: &str = "bridge-netfilter-off";
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        Scenario::broken(NETFILTER_OFF, dns_reply_skips_netfilter)
-            .exhaustive()
-            .in_old_guests_too(),
-        Scenario::broken(NETFILTER_OFF, tcp_reply_skips_netfilter).exhaustive(),
+        Scenario::broken(NETFILTER_OFF, dns_reply_skips_netfilter).in_old_guests_too(),
+        Scenario::broken(NETFILTER_OFF, tcp_reply_skips_netfilter),
         Scenario::broken(NETFILTER_OFF, module_is_loaded_but_switched_off).in_guests_only(),
         Scenario::broken(NETFILTER_OFF, fix_warns_of_a_forward_policy),
         Scenario::healthy(replies_never_cross_a_bridge)

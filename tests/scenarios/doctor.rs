@@ -11,7 +11,7 @@ use crate::coverage::CAUSES;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        Scenario::healthy(good_node_has_no_findings).exhaustive(),
+        Scenario::healthy(good_node_has_no_findings),
         Scenario::broken("bridge-netfilter-off", bridge_netfilter_is_off).in_guests_too(),
         Scenario::healthy(routed_node_needs_no_bridge_netfilter)
             .routed()

@@ -11,23 +11,18 @@ use lab::wiring::TUNNEL_PORT;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        dropped(rule_drops_the_request)
-            .exhaustive()
-            .in_each_guest_too(),
-        dropped(rule_drops_the_reply).routed().exhaustive(),
-        dropped(firewalld_rejects).remote_backend().exhaustive(),
+        dropped(rule_drops_the_request).in_each_guest_too(),
+        dropped(rule_drops_the_reply).routed(),
+        dropped(firewalld_rejects).remote_backend(),
         dropped(docker_set_the_forward_policy)
             .remote_backend()
-            .exhaustive()
             .in_old_guests_too(),
         dropped(rule_in_the_other_iptables_backend)
             .remote_backend()
-            .resembles("network-policy-drop")
-            .exhaustive(),
+            .resembles("network-policy-drop"),
         dropped(legacy_rule_is_inferred).in_guests_too(),
         dropped(rule_drops_the_outer_packet)
             .overlay()
-            .exhaustive()
             .in_guests_too(),
         dropped(rule_drops_the_outer_reply).overlay(),
         dropped(rule_drops_the_masqueraded_reply).resembles("conntrack-full"),

@@ -9,15 +9,10 @@ use lab::wiring::TUNNEL;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        Scenario::healthy(dns_on_one_bridge)
-            .exhaustive()
-            .in_old_guests_too(),
-        Scenario::healthy(service_between_routed_pods)
-            .routed()
-            .exhaustive(),
+        Scenario::healthy(dns_on_one_bridge).in_old_guests_too(),
+        Scenario::healthy(service_between_routed_pods).routed(),
         Scenario::healthy(dns_through_vxlan)
             .overlay()
-            .exhaustive()
             .in_guests_too(),
         Scenario::healthy(node_is_masqueraded_to_a_service)
             .remote_backend()

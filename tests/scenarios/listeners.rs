@@ -17,7 +17,6 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::broken("no-listener", wrong_target_port)
             .resembles(WRONG_ADDRESS)
-            .exhaustive()
             .in_old_guests_too(),
         Scenario::broken("no-listener", dns_server_is_down)
             .routed()

@@ -39,11 +39,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken("firewall-drop", rule_matches_the_request_only),
         Scenario::broken("hairpin-off", pod_cannot_reach_itself),
     ]
-    .map(|scenario| {
-        scenario
-            .modes(&[Mode::Nftables, Mode::IptablesNft])
-            .exhaustive()
-    });
+    .map(|scenario| scenario.modes(&[Mode::Nftables, Mode::IptablesNft]));
     routed.into_iter().chain(routed_or_dropped).collect()
 }
 

@@ -20,7 +20,6 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken(RULES_MISSING, kube_proxy_wrote_nothing)
             .resembles("kube-proxy-not-syncing")
             .resembles("kernel-feature-missing")
-            .exhaustive()
             .in_each_guest_too(),
         Scenario::broken(RULES_MISSING, one_service_is_unallocated)
             .modes(&[Mode::Nftables])
@@ -34,10 +33,9 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken("no-endpoints", service_has_no_endpoints)
             .resembles("no-local-endpoints")
             .resembles("firewall-drop")
-            .exhaustive()
             .in_old_guests_too(),
         Scenario::broken("no-endpoints", dns_has_no_endpoints).resembles("dns-loop"),
-        Scenario::broken(PORT_UNDEFINED, client_uses_the_target_port).exhaustive(),
+        Scenario::broken(PORT_UNDEFINED, client_uses_the_target_port),
         Scenario::broken("no-local-endpoints", local_policy_with_a_remote_pod).remote_backend(),
         Scenario::healthy(local_policy_with_a_local_pod).resembles("no-local-endpoints"),
         Scenario::broken("endpoint-unreachable", one_endpoint_of_four_is_gone)

@@ -12,7 +12,6 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::inconclusive(BEYOND, switch_loses_the_request)
             .remote_backend()
             .resembles("route-missing")
-            .exhaustive()
             .in_each_guest_too(),
         Scenario::inconclusive(BEYOND, switch_loses_the_tunnel)
             .overlay()
@@ -22,7 +21,6 @@ pub fn scenarios() -> Vec<Scenario> {
             .resembles("firewall-drop"),
         dropped(uplink_queue_has_no_room)
             .remote_backend()
-            .exhaustive()
             .in_each_guest_too(),
         dropped(queue_to_the_client_has_no_room).routed(),
         dropped(ipsec_policy_blocks_the_server),

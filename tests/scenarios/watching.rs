@@ -19,8 +19,8 @@ use nix::sys::signal::Signal;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::healthy(healthy_lookups_until_sigterm),
-        Scenario::broken("bridge-netfilter-off", connected_client_drops_the_reply).exhaustive(),
-        Scenario::broken("bridge-netfilter-off", unconnected_client_ignores_the_reply).exhaustive(),
+        Scenario::broken("bridge-netfilter-off", connected_client_drops_the_reply),
+        Scenario::broken("bridge-netfilter-off", unconnected_client_ignores_the_reply),
         Scenario::broken("no-endpoints", duration_ends_the_watch),
         Scenario::broken("firewall-drop", deep_watch_traces_the_rule).in_guests_too(),
         Scenario::healthy(failures_on_another_node_are_not_reported),

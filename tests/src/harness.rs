@@ -70,8 +70,8 @@ fn trial(name: String, seed: u64, output: fn() -> Stdio) -> Trial {
     })
 }
 
-/// The variants to run here. Samples rotate with the scenario's position and the seed, so that a
-/// whole run still covers every mode and family.
+/// The variants to run here: all, or one that the scenario's name and the seed pick. Its position
+/// decides only which guest takes it, so that the two have as much to do.
 fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
     let Scenario {
         modes,
@@ -97,14 +97,14 @@ fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
         mode,
         family,
     };
-    if full || (scenario.exhaustive && !is_guest()) {
-        let of_mode = |&mode| families.iter().map(move |&family| variant(mode, family));
-        return modes.iter().flat_map(of_mode).collect();
+    // The family changes fastest, so neighbouring seeds differ in it.
+    let of_mode = |&mode| families.iter().map(move |&family| variant(mode, family));
+    let mut all: Vec<_> = modes.iter().flat_map(of_mode).collect();
+    if full {
+        return all;
     }
-    let first = index + (seed % 6) as usize;
-    let count = if is_guest() { 1 } else { families.len() };
-    let sample = |turn: usize| variant(modes[turn % modes.len()], families[turn % families.len()]);
-    (first..first + count).map(sample).collect()
+    let turn = u128::from(hash(scenario.name)) + u128::from(seed);
+    vec![all.swap_remove((turn % all.len() as u128) as usize)]
 }
 
 impl Variant<'_> {

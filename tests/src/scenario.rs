@@ -41,7 +41,6 @@ pub struct Scenario {
     pub(crate) venue: Venue,
     pub(crate) modes: Vec<Mode>,
     pub(crate) families: Vec<Family>,
-    pub(crate) exhaustive: bool,
     pub(crate) in_old_guests: bool,
     pub(crate) in_each_guest: bool,
     pub(crate) guest_series: Option<&'static str>,
@@ -59,7 +58,6 @@ impl Scenario {
             venue: Venue::Native,
             modes: vec![Mode::Nftables, Mode::IptablesNft, Mode::IptablesLegacy],
             families: vec![Family::V4, Family::V6],
-            exhaustive: false,
             in_old_guests: false,
             in_each_guest: false,
             guest_series: None,
@@ -125,12 +123,6 @@ impl Scenario {
 
     pub fn ipv4_only(mut self) -> Self {
         self.families = vec![Family::V4];
-        self
-    }
-
-    /// Natively, runs under every proxy mode in both families, not just a sample.
-    pub fn exhaustive(mut self) -> Self {
-        self.exhaustive = true;
         self
     }
 

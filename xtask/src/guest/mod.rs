@@ -149,7 +149,7 @@ impl Guest {
         ] {
             variables.extend(sh.var(name).ok().map(|value| (name, value)));
         }
-        // Neighbouring seeds make the guests sample different proxy modes and families.
+        // Neighbouring seeds make the guests sample different IP families.
         let seed: u64 = sh
             .var("NETTRACE_LAB_SEED")
             .map_or(Ok(0), |seed| seed.parse())?;
