@@ -1,16 +1,17 @@
 //! A report as text, Markdown, HTML, JSON and pcapng, and with stand-ins for its names.
 
-mod grid;
+#[cfg(test)]
+mod fixture;
 mod html;
-mod journey_text;
 mod json;
 mod markdown;
-mod node_table;
-mod nodes;
 mod page;
 mod pcapng;
 pub mod redact;
+#[cfg(test)]
+mod tests;
 mod text;
+mod view;
 
 pub use html::html;
 pub use json::{json_line, json_schema};

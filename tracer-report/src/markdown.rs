@@ -3,97 +3,89 @@
 //! Escaping would not stop a forge from linking `@name`, `#12` or a web address. Code is left
 //! alone, so every word that is more than letters and digits is set as code.
 
-use anstream::adapter::strip_str;
-use tracer_diagnose::diagnose::Finding;
-use tracer_diagnose::report::{ExchangeReport, Report, Status};
+use tracer_diagnose::report::Report;
 
-use super::grid::Grid;
-use super::journey_text::journey;
-use super::page::Page;
-use super::text::method;
 use crate::page::printable;
+use crate::text::plain_journey;
+use crate::view::{Body, Column, FindingView, Grid, Journey, Limits, Part, Status, View};
 
 /// With their journeys, about this many findings fit in one comment on GitHub.
 const MAX_IN_FULL: usize = 5;
 
 pub fn markdown(report: &Report, verbose: bool) -> String {
-    let mark = match report.status {
+    let view = View::of(report, verbose);
+    let mark = match view.status {
         Status::Healthy => "✅",
         Status::Broken => "❌",
         Status::Inconclusive => "❓",
     };
-    let mut blocks = vec![format!("## {mark} {}", inline(&report.headline))];
-    let (in_full, further) = report
-        .findings
-        .split_at(report.findings.len().min(MAX_IN_FULL));
-    for one in in_full {
-        blocks.extend(finding(one, report.nodes.is_empty()));
-        let exchange = one.exchange.and_then(|index| report.exchanges.get(index));
-        blocks.extend(exchange.map(|exchange| trip(exchange, verbose)));
+    let mut blocks = vec![format!("## {mark} {}", inline(&view.headline))];
+    let (mut in_full, mut further) = (0, Vec::new());
+    for one in &view.findings {
+        if one.is_prominent && in_full < MAX_IN_FULL {
+            in_full += 1;
+            blocks.extend(finding(one));
+            blocks.extend(view.journey_of(one).map(|its| journey(its, verbose)));
+        } else {
+            further.push(&one.line);
+        }
     }
-    let example = report.healthy_example().filter(|_| in_full.is_empty());
-    blocks.extend(example.map(|exchange| trip(exchange, verbose)));
-    blocks.extend(Grid::of(report).iter().flat_map(table));
-    let further = further
-        .iter()
-        .map(|one| format!("{} ({}): {}", one.cause, one.confidence, one.summary));
-    let tracing = method(&report.visibility)
-        .into_iter()
-        .chain(report.visibility.gaps.clone());
+    blocks.extend(
+        view.healthy_example()
+            .map(|example| journey(example, verbose)),
+    );
+    blocks.extend(
+        view.grid
+            .with_verdicts(Limits::DOCUMENT)
+            .iter()
+            .flat_map(table),
+    );
     blocks.extend(bullets("Also", further));
-    blocks.extend(bullets("Notes", &report.notes));
-    blocks.extend(bullets("Tested", &report.tested));
-    blocks.extend(bullets("Not tested", &report.not_tested));
-    blocks.extend(bullets("Tracing", tracing));
+    for (label, lines) in view.context.sections() {
+        blocks.extend(bullets(label, lines));
+    }
     blocks.push(format!(
         "nettrace {} on {}",
         env!("CARGO_PKG_VERSION"),
-        inline(&report.node)
+        inline(&view.node)
     ));
     blocks.join("\n\n") + "\n"
 }
 
-fn finding(finding: &Finding, is_one_node: bool) -> Vec<String> {
-    let Finding {
-        cause,
-        confidence,
-        fix,
-        ..
+fn finding(finding: &FindingView) -> Vec<String> {
+    let FindingView {
+        cause, confidence, ..
     } = finding;
-    let place = if is_one_node {
-        String::new()
-    } else {
-        format!(" on {}", inline(&finding.place.node))
-    };
+    let node = finding
+        .node
+        .as_ref()
+        .map(|node| format!(" on {}", inline(node)));
     let mut blocks = vec![
-        format!("### `{cause}`{place} ({confidence})"),
+        format!("### `{cause}`{} ({confidence})", node.unwrap_or_default()),
         inline(&finding.summary),
     ];
-    if let Some(rule) = &finding.rule {
-        blocks.push(format!("**Rule** ({})", inline(&rule.whereabouts())));
-        blocks.push(fenced("text", &printable(&rule.text)));
-    }
-    blocks.extend(bullets("Evidence", &finding.evidence));
-    blocks.push(format!("**Fix:** {}", inline(&fix.text)));
-    blocks.extend(
-        fix.risk
-            .iter()
-            .map(|risk| format!("> **Risk:** {}", inline(risk))),
-    );
-    for (label, commands) in [("Run", &fix.commands), ("Undo", &fix.undo)] {
-        let lines: Vec<_> = commands.iter().map(|command| printable(command)).collect();
-        blocks.extend(
-            (!lines.is_empty())
-                .then(|| format!("**{label}**\n\n{}", fenced("sh", &lines.join("\n")))),
-        );
-    }
+    blocks.extend(finding.parts.iter().filter_map(part));
     blocks
 }
 
-fn trip(exchange: &ExchangeReport, verbose: bool) -> String {
-    let mut page = Page::default();
-    journey(&mut page, exchange, verbose);
-    let text = strip_str(&page.finish()).to_string();
+fn part(Part { label, body, .. }: &Part) -> Option<String> {
+    Some(match body {
+        Body::Sentence(text) => format!("**{label}:** {}", inline(text)),
+        Body::Caution(text) => format!("> **{label}:** {}", inline(text)),
+        Body::Lines { lines, .. } => bullets(label, lines)?,
+        Body::Code { text, origin } => {
+            let code = fenced("text", &printable(text));
+            format!("**{label}** ({})\n\n{code}", inline(origin))
+        }
+        Body::Commands(commands) | Body::CommandsForLater(commands) => {
+            let lines: Vec<_> = commands.iter().map(|command| printable(command)).collect();
+            format!("**{label}**\n\n{}", fenced("sh", &lines.join("\n")))
+        }
+    })
+}
+
+fn journey(journey: &Journey, verbose: bool) -> String {
+    let text = plain_journey(journey, verbose);
     format!("**Journey**\n\n{}", fenced("text", text.trim_end()))
 }
 
@@ -108,34 +100,31 @@ fn table(grid: &Grid) -> Vec<String> {
                 .join(" | ")
         )
     };
-    let backends = || grid.backends.iter();
-    let heading = |address: &_| {
-        let owners: String = grid
-            .owners(*address)
-            .map(|owner| format!(" {owner}"))
-            .collect();
-        cell(&format!("{address}{owners}"))
+    let backends = || grid.columns.iter();
+    let heading = |column: &Column| {
+        let owners: String = column.owners().map(|owner| format!(" {owner}")).collect();
+        cell(&format!("{}{owners}", column.address))
     };
     let mut lines = vec![
         line("Clients on", backends().map(heading).collect(), "Verdict"),
         line("---", backends().map(|_| ":-:".to_owned()).collect(), "---"),
     ];
     for row in &grid.rows {
-        let counts = row.cells.iter().map(|count| match count {
+        let counts = backends().map(|column| match row.score(column) {
             None => "–".to_owned(),
             Some(one) if one.answered == one.sent => format!("{} of {}", one.answered, one.sent),
             Some(one) => format!("**{} of {}**", one.answered, one.sent),
         });
         let colon = if row.remark.is_empty() { "" } else { ": " };
         lines.push(line(
-            &cell(row.name),
+            &cell(&row.name),
             counts.collect(),
             &format!("{}{colon}{}", row.status, cell(&row.remark)),
         ));
     }
     [format!("**{}**", grid.title()), lines.join("\n")]
         .into_iter()
-        .chain(grid.left_out.clone())
+        .chain(grid.left_to_json())
         .collect()
 }
 

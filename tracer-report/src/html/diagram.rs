@@ -1,12 +1,11 @@
 //! An exchange, drawn with a lane for each pod and node and a row for each hop.
 
 use maud::{Markup, html};
-use tracer_diagnose::diagnose::Finding;
-use tracer_diagnose::report::{ExchangeReport, Hop, HopKind, PacketReport};
 
 use super::route::{Expected, Lane, expected_reply, lanes};
 use super::track::{Marker, Onward, Track};
 use crate::page::printable;
+use crate::view::{FindingView, HopKind, HopView, Journey, PacketView, Repeats};
 
 struct Diagram {
     lanes: Vec<Lane>,
@@ -14,38 +13,34 @@ struct Diagram {
     fault_class: &'static str,
 }
 
-pub fn diagram(exchange: &ExchangeReport, finding: Option<&Finding>) -> Markup {
-    let expected = expected_reply(exchange);
-    let is_blamed = finding.is_some_and(Finding::is_decisive);
+pub fn diagram(journey: &Journey, finding: Option<&FindingView>) -> Markup {
+    let expected = expected_reply(journey);
+    let is_blamed = finding.is_some_and(|finding| finding.is_decisive);
     let diagram = Diagram {
-        lanes: lanes(exchange, &expected),
+        lanes: lanes(journey, &expected),
         fault_class: if is_blamed {
             "fault broken"
         } else {
             "fault inconclusive"
         },
     };
-    let is_repeat = |one: &PacketReport, next: &PacketReport| {
-        (&one.label, one.direction) == (&next.label, next.direction)
-    };
     html! {
         .journey {
             p {
-                (printable(&exchange.title()))
-                @if let Some(response) = &exchange.response { ": " b { (printable(response)) } }
+                (printable(&journey.title))
+                @if let Some(response) = &journey.response { ": " b { (printable(response)) } }
             }
             @if diagram.lanes.is_empty() {
                 p.dim { "None of its packets was seen." }
             } @else {
                 .scroll { .diagram style={ "--lanes:" (diagram.lanes.len()) } {
                     .lanes { @for lane in &diagram.lanes { (heading(lane)) } }
-                    @for repeats in exchange.packets.chunk_by(is_repeat) {
-                        @let shown = repeats.iter().position(|one| one.decisive).unwrap_or(0);
-                        @for (index, packet) in repeats.iter().enumerate() {
-                            (diagram.packet(packet, (index == shown).then_some(repeats.len())))
+                    @for Repeats { packets, shown } in journey.folded() {
+                        @for (index, packet) in packets.iter().enumerate() {
+                            (diagram.packet(packet, (index == shown).then_some(packets.len())))
                         }
                     }
-                    (diagram.expected(exchange, &expected))
+                    (diagram.expected(journey, &expected))
                 } }
                 p.legend.dim {
                     label { input type="checkbox"; " Show every hop and packet" }
@@ -75,9 +70,9 @@ impl Diagram {
     }
 
     /// `times` is how many packets it stands for, and `None` if another stands for it.
-    fn packet(&self, packet: &PacketReport, times: Option<usize>) -> Markup {
+    fn packet(&self, packet: &PacketView, times: Option<usize>) -> Markup {
         let hops = &packet.hops;
-        let crosses = |hop: &&Hop, kind| hop.edge && hop.kind == kind;
+        let crosses = |hop: &&HopView, kind| hop.is_edge && hop.kind == kind;
         let came_in = hops.first().filter(|hop| crosses(hop, HopKind::Receive));
         let went_out = hops.last().filter(|hop| crosses(hop, HopKind::Transmit));
         let (network, lane_of) = (self.index(&Lane::Network), |hop| self.index(&Lane::of(hop)));
@@ -89,10 +84,12 @@ impl Diagram {
         };
         // The line would break without the rows at which it turns.
         let is_shown = |index: usize| {
-            !hops[index].minor || hops[index].fault || from(index) != Some(lane_of(&hops[index]))
+            !hops[index].is_minor
+                || hops[index].is_fault
+                || from(index) != Some(lane_of(&hops[index]))
         };
         html! {
-            .packet.(packet.direction).minor[packet.minor || times.is_none()] {
+            .packet.(packet.direction).minor[packet.is_minor || times.is_none()] {
                 .row.title { .words {
                     b { (packet.direction) } " " (printable(&packet.label))
                     @if let Some(times @ 2..) = times { span.dim.folded { " ×" (times) } }
@@ -103,7 +100,7 @@ impl Diagram {
                     (remark("dim", &track, "comes from the network"))
                 }
                 @for (index, hop) in hops.iter().enumerate() {
-                    @let is_fault = hop.fault && (index + 1 < hops.len() || went_out.is_none());
+                    @let is_fault = hop.is_fault && (index + 1 < hops.len() || went_out.is_none());
                     @let onward = match (index + 1..hops.len()).any(is_shown) || went_out.is_some() {
                         true => Onward::GoesOn,
                         false if index + 1 < hops.len() => Onward::ToMinorRows,
@@ -113,23 +110,23 @@ impl Diagram {
                     (self.hop(hop, is_fault, is_shown(index), &track))
                 }
                 @if let Some(last) = went_out {
-                    @let marker = if last.fault { Marker::Fault } else { Marker::Point };
+                    @let marker = if last.is_fault { Marker::Fault } else { Marker::Point };
                     @let track = Track { from: Some(lane_of(last)), lane: network, onward: Onward::Ends, marker };
-                    @if last.fault { (remark(self.fault_class, &track, "not seen after this")) }
+                    @if last.is_fault { (remark(self.fault_class, &track, "not seen after this")) }
                     @else { (remark("dim", &track, "goes out to the network")) }
                 }
             }
         }
     }
 
-    fn hop(&self, hop: &Hop, is_fault: bool, is_shown: bool, track: &Track) -> Markup {
+    fn hop(&self, hop: &HopView, is_fault: bool, is_shown: bool, track: &Track) -> Markup {
         html! {
             .row.hop.(if is_fault { self.fault_class } else { "" }).minor[!is_shown].nat[hop.kind == HopKind::Nat] {
-                time { (hop.time()) }
+                time { (hop.time) }
                 (track.draw())
                 details.words {
                     summary {
-                        code.spot { (printable(&hop.spot())) }
+                        code.spot { (printable(&hop.spot)) }
                         span {
                             (printable(&hop.text))
                             @if !hop.chains.is_empty() { " " code.chains { (printable(&hop.chains.join(" › "))) } }
@@ -141,13 +138,13 @@ impl Diagram {
         }
     }
 
-    fn expected(&self, exchange: &ExchangeReport, steps: &[Expected]) -> Markup {
+    fn expected(&self, journey: &Journey, steps: &[Expected]) -> Markup {
         html! {
             @if !steps.is_empty() {
                 .packet.expected {
                     .row.title { .words {
                         b { "expected" } " path of the reply "
-                        code.dim { (exchange.server) " → " (exchange.client) }
+                        code.dim { (journey.server) " → " (journey.client) }
                     } }
                     @for (index, step) in steps.iter().enumerate() {
                         @let track = Track {
@@ -164,7 +161,7 @@ impl Diagram {
     }
 }
 
-fn marker(hop: &Hop, is_fault: bool) -> Marker {
+fn marker(hop: &HopView, is_fault: bool) -> Marker {
     match hop.kind {
         HopKind::Drop if is_fault => Marker::Loss,
         _ if is_fault => Marker::Fault,
@@ -179,17 +176,17 @@ fn remark(class: &str, track: &Track, text: &str) -> Markup {
     html! { .row.(class) { (track.draw()) .words.remark { (text) } } }
 }
 
-fn particulars(hop: &Hop) -> Markup {
+fn particulars(hop: &HopView) -> Markup {
     html! {
         dl.facts {
             dt { "Packet" }
             dd { code { (hop.source) " → " (hop.destination) } }
-            @if let Some(outer) = hop.tunnel { dt { "Tunnel" } dd { code { (outer) } } }
+            @if let Some(outer) = &hop.tunnel { dt { "Tunnel" } dd { code { (outer) } } }
             @if let Some(entry) = &hop.conntrack {
                 dt { "Conntrack" }
                 dd {
-                    (entry.state) @if !entry.confirmed { ", not confirmed yet" }
-                    @if let Some((original, reply)) = entry.original.zip(entry.reply) {
+                    (entry.state)
+                    @if let Some((original, reply)) = &entry.tuples {
                         pre { "original " (original) "\nreply    " (reply) }
                     }
                 }

@@ -1,13 +1,12 @@
 //! Which clients reached which backends.
 
 use maud::{Markup, html};
-use tracer_diagnose::report::{BackendCount, Report};
 
-use crate::grid::Grid;
 use crate::page::printable;
+use crate::view::{Limits, Score, View};
 
-pub fn grid(report: &Report) -> Markup {
-    let Some(grid) = Grid::of(report) else {
+pub fn grid(view: &View) -> Markup {
+    let Some(grid) = view.grid.with_verdicts(Limits::DOCUMENT) else {
         return html! {};
     };
     html! {
@@ -16,27 +15,27 @@ pub fn grid(report: &Report) -> Markup {
             .scroll { table {
                 thead { tr {
                     th { "Clients on" }
-                    @for backend in &grid.backends {
-                        th.address { (backend) @for owner in grid.owners(*backend) { br; (printable(owner)) } }
+                    @for column in &grid.columns {
+                        th.address { (column.address) @for owner in column.owners() { br; (printable(owner)) } }
                     }
                     th { "Verdict" }
                 } }
                 tbody { @for row in &grid.rows { tr {
-                    th scope="row" { (printable(row.name)) }
-                    @for count in &row.cells { (cell(count.as_ref())) }
+                    th scope="row" { (printable(&row.name)) }
+                    @for column in &grid.columns { (cell(row.score(column))) }
                     td.verdict {
                         span.chip.(row.status) { (row.status) }
                         " " (printable(&row.remark))
                     }
                 } } }
             } }
-            @if let Some(left_out) = &grid.left_out { p.dim { (left_out) } }
+            @if let Some(left_out) = grid.left_to_json() { p.dim { (left_out) } }
         }
     }
 }
 
-fn cell(count: Option<&BackendCount>) -> Markup {
-    let Some(BackendCount { sent, answered, .. }) = count else {
+fn cell(score: Option<Score>) -> Markup {
+    let Some(Score { sent, answered }) = score else {
         return html! { td.dim title="not tried" { "–" } };
     };
     let class = match answered {

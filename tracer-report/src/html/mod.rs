@@ -8,27 +8,19 @@ mod grid;
 mod route;
 mod track;
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use diagram::diagram;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use tracer_diagnose::diagnose::Finding;
-use tracer_diagnose::report::{ExchangeReport, Report, Status};
-use tracer_model::text::count;
+use tracer_diagnose::report::Report;
 
-use super::text::method;
 use crate::page::printable;
 use crate::redact::NOTICE;
+use crate::view::{Status, View};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 const MAX_OTHER_EXCHANGES: usize = 40;
 
 pub fn html(report: &Report) -> String {
-    let example = report
-        .findings
-        .is_empty()
-        .then(|| report.healthy_example())
-        .flatten();
+    let view = &View::of(report, false);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -36,48 +28,39 @@ pub fn html(report: &Report) -> String {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "nettrace: " (printable(&report.headline)) }
+                title { "nettrace: " (printable(&view.headline)) }
                 style { (PreEscaped(include_str!("page.css"))) (PreEscaped(include_str!("diagram.css"))) }
             }
             body {
-                (verdict(report))
-                @if let Some(first) = report.findings.first() {
+                (verdict(view))
+                @if let Some(first) = view.findings.first() {
                     section.card { (finding::finding(first)) }
                 }
-                (grid::grid(report))
-                @if let Some(exchange) = example.or_else(|| exchange_of(report, report.findings.first()?)) {
-                    section.card #journey { h2 { "Journey" } (diagram(exchange, report.findings.first())) }
+                (grid::grid(view))
+                @if let Some(journey) = view.lead_journey() {
+                    section.card #journey { h2 { "Journey" } (diagram(journey, view.findings.first())) }
                 }
-                (further_findings(report))
-                (context(report))
-                (other_exchanges(report, example))
+                (further_findings(view))
+                (context(view))
+                (other_exchanges(view))
             }
         }
     };
     page.into_string() + "\n"
 }
 
-fn verdict(report: &Report) -> Markup {
-    let started = report
-        .exchanges
-        .iter()
-        .filter_map(|exchange| exchange.started_unix_us)
-        .min();
-    // The formatter has no room for a later year, which only a damaged capture has.
-    let started = started
-        .map(Duration::from_micros)
-        .filter(|time| time.as_secs() < 253_402_300_800);
+fn verdict(view: &View) -> Markup {
     html! {
-        header class=(report.status) {
-            (mark(report.status))
+        header class=(view.status) {
+            (mark(view.status))
             div {
-                h1 { (printable(&report.headline)) }
-                @if let Some(first) = report.findings.first() { p { (prose(&first.summary)) } }
+                h1 { (printable(&view.headline)) }
+                @if let Some(lead) = &view.lead { p { (prose(lead)) } }
                 p.dim {
-                    "nettrace " (env!("CARGO_PKG_VERSION")) " · " (printable(&report.node))
-                    @if let Some(time) = started { " · " (humantime::format_rfc3339_seconds(UNIX_EPOCH + time)) }
+                    "nettrace " (env!("CARGO_PKG_VERSION")) " · " (printable(&view.node))
+                    @if let Some(time) = &view.started { " · " (time) }
                 }
-                @if report.notes.iter().any(|note| note.ends_with(NOTICE)) { p.caution { (NOTICE) } }
+                @if view.is_redacted { p.caution { (NOTICE) } }
             }
         }
     }
@@ -92,74 +75,49 @@ fn mark(status: Status) -> Markup {
     html! { svg.mark viewBox="0 0 24 24" role="img" aria-label=(status) { circle cx="12" cy="12" r="12" {} path d=(path) {} } }
 }
 
-fn exchange_of<'a>(report: &'a Report, finding: &Finding) -> Option<&'a ExchangeReport> {
-    report.exchanges.get(finding.exchange?)
-}
-
-fn further_findings(report: &Report) -> Markup {
+fn further_findings(view: &View) -> Markup {
     html! {
-        @for one in report.findings.iter().skip(1) {
-            details.card open[one.is_decisive() && report.findings.len() <= 3] {
+        @for one in view.findings.iter().skip(1) {
+            details.card open[one.is_prominent] {
                 summary { b { "Also: " } (prose(&one.summary)) }
                 (finding::finding(one))
-                @if let Some(exchange) = exchange_of(report, one) { h2 { "Journey" } (diagram(exchange, Some(one))) }
+                @if let Some(journey) = view.journey_of(one) { h2 { "Journey" } (diagram(journey, Some(one))) }
             }
         }
     }
 }
 
-fn context(report: &Report) -> Markup {
-    let tracing: Vec<_> = method(&report.visibility)
-        .into_iter()
-        .chain(report.visibility.gaps.clone())
-        .collect();
-    let groups = [
-        ("Notes", &report.notes),
-        ("Tested", &report.tested),
-        ("Not tested", &report.not_tested),
-        ("Tracing", &tracing),
-    ];
+fn context(view: &View) -> Markup {
+    let sections = view.context.sections();
     html! {
-        @if groups.iter().any(|(_, lines)| !lines.is_empty()) {
+        @if !sections.is_empty() {
             section.card { dl.facts {
-                @for (label, lines) in groups.iter().filter(|(_, lines)| !lines.is_empty()) {
+                @for (label, lines) in sections {
                     dt { (label) }
-                    dd { @for line in *lines { p { (prose(line)) } } }
+                    dd { @for line in lines { p { (prose(line)) } } }
                 }
             } }
         }
     }
 }
 
-fn other_exchanges(report: &Report, example: Option<&ExchangeReport>) -> Markup {
-    let shown: Vec<_> = report
-        .findings
-        .iter()
-        .filter_map(|one| exchange_of(report, one))
-        .chain(example)
-        .collect();
-    let mut others: Vec<_> = report
-        .exchanges
-        .iter()
-        .filter(|one| !shown.iter().any(|drawn| std::ptr::eq(*drawn, *one)))
-        .collect();
-    others.sort_by_key(|exchange| exchange.outcome.is_success());
-    let left_out = others.len().saturating_sub(MAX_OTHER_EXCHANGES);
+fn other_exchanges(view: &View) -> Markup {
+    let (others, left_out) = view.other_journeys(MAX_OTHER_EXCHANGES);
     html! {
         @if !others.is_empty() {
             section.card.others {
                 h2 { "Other exchanges" }
-                @for exchange in others.iter().take(MAX_OTHER_EXCHANGES) {
+                @for journey in others {
                     details {
                         summary {
-                            span.chip.(if exchange.outcome.is_success() { "healthy" } else { "inconclusive" }) { (exchange.outcome) }
-                            " " (printable(&exchange.title()))
-                            @if let Some(role) = exchange.role { span.dim { " · " (role) " probe" } }
+                            span.chip.(if journey.is_success { "healthy" } else { "inconclusive" }) { (journey.outcome) }
+                            " " (printable(&journey.title))
+                            @if let Some(role) = &journey.role { span.dim { " · " (role) " probe" } }
                         }
-                        (diagram(exchange, None))
+                        (diagram(journey, None))
                     }
                 }
-                @if left_out > 0 { p.dim { "Left out: " (count(left_out, "exchange")) ", which --json has." } }
+                @if let Some(left_out) = left_out { p.dim { (left_out) } }
             }
         }
     }

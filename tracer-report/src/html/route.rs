@@ -1,7 +1,8 @@
 //! The lanes of an exchange's diagram, and the way that its reply should have come.
 
-use tracer_diagnose::report::{ExchangeReport, Hop, HopKind, PacketReport};
 use tracer_model::net::Direction;
+
+use crate::view::{HopKind, HopView, Journey, PacketView};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Lane {
@@ -17,7 +18,7 @@ pub enum Lane {
 }
 
 impl Lane {
-    pub fn of(hop: &Hop) -> Self {
+    pub fn of(hop: &HopView) -> Self {
         match hop.pod.clone() {
             Some(name) => Self::Pod {
                 name,
@@ -36,12 +37,12 @@ pub struct Expected {
 }
 
 /// The lanes that a packet crossed, in order.
-pub fn path(packet: &PacketReport) -> Vec<Lane> {
+pub fn path(packet: &PacketView) -> Vec<Lane> {
     let mut lanes: Vec<_> = packet
         .hops
         .iter()
         .flat_map(|hop| {
-            let beyond = |kind| (hop.edge && hop.kind == kind).then_some(Lane::Network);
+            let beyond = |kind| (hop.is_edge && hop.kind == kind).then_some(Lane::Network);
             [
                 beyond(HopKind::Receive),
                 Some(Lane::of(hop)),
@@ -55,8 +56,8 @@ pub fn path(packet: &PacketReport) -> Vec<Lane> {
 }
 
 /// From the client on the left to the server on the right.
-pub fn lanes(exchange: &ExchangeReport, expected: &[Expected]) -> Vec<Lane> {
-    let outwards = exchange.packets.iter().flat_map(|packet| {
+pub fn lanes(journey: &Journey, expected: &[Expected]) -> Vec<Lane> {
+    let outwards = journey.packets.iter().flat_map(|packet| {
         let mut path = path(packet);
         if packet.direction == Direction::Reply {
             path.reverse();
@@ -73,24 +74,24 @@ pub fn lanes(exchange: &ExchangeReport, expected: &[Expected]) -> Vec<Lane> {
 }
 
 /// The request's way in reverse, undoing each translation. Nothing if the exchange worked.
-pub fn expected_reply(exchange: &ExchangeReport) -> Vec<Expected> {
-    let first = exchange
+pub fn expected_reply(journey: &Journey) -> Vec<Expected> {
+    let first = journey
         .packets
         .iter()
         .find(|packet| packet.direction == Direction::Request);
-    let Some(request) = first.filter(|_| !exchange.outcome.is_success()) else {
+    let Some(request) = first.filter(|_| !journey.is_success) else {
         return Vec::new();
     };
     let (mut lanes, Some(last)) = (path(request), request.hops.last()) else {
         return Vec::new();
     };
-    let server = match exchange.backend_owner.clone() {
+    let server = match journey.backend_owner.clone() {
         Some(name) if name == last.node => Lane::Node(name),
         Some(name) => Lane::Pod {
             name,
             node: last.node.clone(),
         },
-        None => Lane::Address(exchange.backend.ip().to_string()),
+        None => Lane::Address(journey.backend_ip.clone()),
     };
     if lanes.last() != Some(&server) || lanes.len() == 1 {
         lanes.push(server);
@@ -107,21 +108,21 @@ pub fn expected_reply(exchange: &ExchangeReport) -> Vec<Expected> {
         if index + 1 == lanes.len() {
             steps.push(step(
                 lane,
-                format!("should be sent from {}", exchange.backend),
+                format!("should be sent from {}", journey.backend),
                 false,
             ));
         }
         let restored = if undone.contains(&lane) {
             Vec::new()
         } else {
-            restorations(exchange, request, lane)
+            restorations(journey, request, lane)
         };
         undone.push(lane);
         steps.extend(restored.into_iter().map(|text| step(lane, text, true)));
         if index == 0 {
             steps.push(step(
                 lane,
-                format!("should reach the client from {}", exchange.server),
+                format!("should reach the client from {}", journey.server),
                 false,
             ));
         } else if steps.last().is_some_and(|last| last.lane != *lane) && *lane != Lane::Network {
@@ -132,21 +133,21 @@ pub fn expected_reply(exchange: &ExchangeReport) -> Vec<Expected> {
 }
 
 /// What conntrack in `lane` has to put back in a reply to `request`.
-fn restorations(exchange: &ExchangeReport, request: &PacketReport, lane: &Lane) -> Vec<String> {
-    let (mut source, mut destination) = (exchange.client, exchange.server);
+fn restorations(journey: &Journey, request: &PacketView, lane: &Lane) -> Vec<String> {
+    let (mut source, mut destination) = (&journey.client, &journey.server);
     let mut restored = Vec::new();
     for hop in request.hops.iter().filter(|hop| hop.kind == HopKind::Nat) {
         if Lane::of(hop) == *lane {
             restored.extend(
-                (hop.destination != destination)
+                (hop.destination != *destination)
                     .then(|| format!("should have its source restored to {destination}")),
             );
             restored.extend(
-                (hop.source != source)
+                (hop.source != *source)
                     .then(|| format!("should have its destination restored to {source}")),
             );
         }
-        (source, destination) = (hop.source, hop.destination);
+        (source, destination) = (&hop.source, &hop.destination);
     }
     restored.reverse();
     restored

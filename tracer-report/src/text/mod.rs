@@ -1,0 +1,98 @@
+//! The verdict first, then the journey, then the fix.
+
+mod finding;
+mod grid;
+mod journey;
+mod nodes;
+
+use anstream::adapter::strip_str;
+use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::report::Report;
+
+use crate::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, UNSURE};
+use crate::view::{Journey, Status, View, one_line};
+
+const MAX_FURTHER_FINDINGS: usize = 5;
+
+/// The text holds colour codes, which the output stream strips where they do not belong.
+pub fn render(report: &Report, verbose: bool) -> String {
+    let view = View::of(report, verbose);
+    let mut page = Page::default();
+    let (mark, style) = match view.status {
+        Status::Healthy => ("✓ ", GOOD),
+        Status::Broken => ("✗ ", BAD),
+        Status::Inconclusive => ("? ", UNSURE),
+    };
+    page.paragraph(mark, style, &view.headline, style);
+    if let Some(lead) = &view.lead {
+        page.paragraph("  ", PLAIN, lead, BOLD);
+    }
+    nodes::nodes(&mut page, &view);
+    let journeys = match verbose {
+        true => Vec::from_iter(&view.journeys),
+        false => Vec::from_iter(view.lead_journey()),
+    };
+    for one in journeys {
+        journey::journey(&mut page, one, verbose);
+    }
+    findings(&mut page, &view);
+    context(&mut page, &view);
+    page.finish()
+}
+
+/// What a watch prints when it first meets a fault.
+pub fn finding_line(finding: &Finding) -> String {
+    let mut page = Page::default();
+    let (mark, style) = if finding.is_decisive() {
+        ("✗ ", BAD)
+    } else {
+        ("? ", UNSURE)
+    };
+    page.paragraph(mark, style, &one_line(finding), PLAIN);
+    page.finish()
+}
+
+/// A journey as the terminal shows it, without colour.
+pub fn plain_journey(journey: &Journey, verbose: bool) -> String {
+    let mut page = Page::default();
+    journey::journey(&mut page, journey, verbose);
+    strip_str(&page.finish()).to_string()
+}
+
+fn findings(page: &mut Page, view: &View) {
+    let mut further = Vec::new();
+    for (rank, one) in view.findings.iter().enumerate() {
+        if !one.is_prominent {
+            further.push(one.line.clone());
+            continue;
+        }
+        let is_journey_above = rank == 0 || view.is_verbose;
+        if let Some(journey) = view.journey_of(one).filter(|_| !is_journey_above) {
+            journey::journey(page, journey, view.is_verbose);
+        }
+        finding::finding(page, one, rank == 0);
+    }
+    page.gap();
+    page.field("Also", at_most(MAX_FURTHER_FINDINGS, further), PLAIN);
+}
+
+fn context(page: &mut Page, view: &View) {
+    let context = &view.context;
+    page.gap();
+    page.field("Backends", &view.backends, PLAIN);
+    if view.status == Status::Healthy || view.is_verbose {
+        let not_tested = Some(context.not_tested.join("; ")).filter(|text| !text.is_empty());
+        page.field("Tested", &context.tested, PLAIN);
+        page.field("Not tested", not_tested, PLAIN);
+    }
+    page.field("Notes", &context.notes, PLAIN);
+    page.field("Tracing", &context.tracing, DIM);
+}
+
+fn at_most(limit: usize, mut lines: Vec<String>) -> Vec<String> {
+    if lines.len() > limit {
+        let more = lines.split_off(limit).len();
+        lines.push(format!("and {more} more, which -v shows"));
+    }
+    lines
+}

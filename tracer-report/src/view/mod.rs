@@ -1,0 +1,139 @@
+//! What a report has to say, in plain strings. Text, Markdown and HTML only lay it out.
+//!
+//! The strings are as strangers wrote them: each renderer makes them printable as it writes.
+
+mod context;
+mod finding;
+mod grid;
+mod journey;
+mod nodes;
+mod prominence;
+
+use std::time::{Duration, UNIX_EPOCH};
+
+pub use context::Context;
+pub use finding::{Body, FindingView, Part, Topic, one_line};
+pub use grid::{Column, Grid, Limits, Score};
+pub use journey::{HopView, Journey, PacketView, Repeats};
+pub use nodes::Nodes;
+use tracer_diagnose::report::Report;
+pub use tracer_diagnose::report::{HopKind, Status};
+use tracer_model::text::count;
+
+use crate::redact::NOTICE;
+
+pub struct View {
+    pub is_verbose: bool,
+    pub status: Status,
+    pub headline: String,
+    /// The first finding's summary.
+    pub lead: Option<String>,
+    pub node: String,
+    /// When the first exchange began.
+    pub started: Option<String>,
+    pub is_redacted: bool,
+    pub findings: Vec<FindingView>,
+    /// One for each exchange.
+    pub journeys: Vec<Journey>,
+    /// The index of the healthy example, which only a report without findings has.
+    example: Option<usize>,
+    pub grid: Grid,
+    /// `None` for a report of one node.
+    pub nodes: Option<Nodes>,
+    /// A line for each backend of one node's clients, if they differ or with `-v`.
+    pub backends: Vec<String>,
+    pub context: Context,
+}
+
+impl View {
+    pub fn of(report: &Report, verbose: bool) -> Self {
+        let findings = report.findings.iter().enumerate();
+        let findings: Vec<_> = findings
+            .map(|(rank, finding)| {
+                let is_prominent = prominence::is_prominent(report, rank, verbose);
+                FindingView::of(finding, report, is_prominent)
+            })
+            .collect();
+        let context = Context::of(report);
+        Self {
+            is_verbose: verbose,
+            status: report.status,
+            headline: report.headline.to_string(),
+            lead: findings.first().map(|first| first.summary.clone()),
+            node: report.node.to_string(),
+            started: started(report),
+            is_redacted: context.notes.iter().any(|note| note.ends_with(NOTICE)),
+            findings,
+            journeys: report.exchanges.iter().map(Journey::of).collect(),
+            example: example(report),
+            grid: Grid::of(report),
+            nodes: Nodes::of(report),
+            backends: grid::backend_lines(report, verbose),
+            context,
+        }
+    }
+
+    pub fn journey_of(&self, finding: &FindingView) -> Option<&Journey> {
+        self.journeys.get(finding.journey?)
+    }
+
+    pub fn healthy_example(&self) -> Option<&Journey> {
+        self.journeys.get(self.example?)
+    }
+
+    /// The journey that goes with the headline.
+    pub fn lead_journey(&self) -> Option<&Journey> {
+        self.healthy_example()
+            .or_else(|| self.journey_of(self.findings.first()?))
+    }
+
+    /// The journeys that illustrate nothing, failures first, and a sentence on any beyond `limit`.
+    pub fn other_journeys(&self, limit: usize) -> (Vec<&Journey>, Option<String>) {
+        let illustrates = |index| {
+            self.example == Some(index)
+                || self.findings.iter().any(|one| one.journey == Some(index))
+        };
+        let mut others: Vec<_> = (0..self.journeys.len())
+            .filter(|index| !illustrates(*index))
+            .map(|index| &self.journeys[index])
+            .collect();
+        others.sort_by_key(|journey| journey.is_success);
+        let left_out = others.len().saturating_sub(limit);
+        others.truncate(limit);
+        let note = (left_out > 0).then(|| left_to_json(count(left_out, "exchange")));
+        (others, note)
+    }
+}
+
+fn example(report: &Report) -> Option<usize> {
+    let example = report
+        .healthy_example()
+        .filter(|_| report.findings.is_empty())?;
+    report
+        .exchanges
+        .iter()
+        .position(|one| std::ptr::eq(one, example))
+}
+
+fn started(report: &Report) -> Option<String> {
+    let times = report
+        .exchanges
+        .iter()
+        .filter_map(|one| one.started_unix_us);
+    let time = Duration::from_micros(times.min()?);
+    // The formatter has no room for a later year, which only a damaged capture has.
+    (time.as_secs() < 253_402_300_800)
+        .then(|| humantime::format_rfc3339_seconds(UNIX_EPOCH + time).to_string())
+}
+
+fn left_to_json(what: impl std::fmt::Display) -> String {
+    format!("Left out: {what}, which --json has.")
+}
+
+fn strings(items: &[impl ToString]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
+}
+
+fn optional(item: &Option<impl ToString>) -> Option<String> {
+    item.as_ref().map(ToString::to_string)
+}

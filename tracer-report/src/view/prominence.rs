@@ -1,0 +1,70 @@
+//! Which findings are told in full. The others get a line, or are folded.
+
+use tracer_diagnose::diagnose::Confidence;
+use tracer_diagnose::report::Report;
+
+pub fn is_prominent(report: &Report, rank: usize, verbose: bool) -> bool {
+    // With no journey to tell, as from `doctor`, there is room for each in full.
+    if rank == 0 || verbose || report.exchanges.is_empty() {
+        return true;
+    }
+    let (finding, earlier) = (&report.findings[rank], &report.findings[..rank]);
+    let is_new_cause = earlier.iter().all(|one| one.cause != finding.cause);
+    // On one node, an unproven cause may be no more than a consequence of the first.
+    let stands_alone = !report.nodes.is_empty() || finding.confidence == Confidence::Proven;
+    finding.is_decisive() && is_new_cause && stands_alone
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::{Sample, finding};
+
+    fn prominent(sample: Sample, verbose: bool) -> Vec<usize> {
+        let report = sample.report();
+        let ranks = 0..report.findings.len();
+        ranks
+            .filter(|rank| is_prominent(&report, *rank, verbose))
+            .collect()
+    }
+
+    fn faults() -> Sample {
+        Sample::with_findings([
+            finding("firewall-drop", "proven"),
+            finding("firewall-drop", "proven"),
+            finding("forwarding-off", "proven"),
+            finding("route-missing", "likely"),
+            finding("route-missing", "likely"),
+            finding("hairpin-off", "possible"),
+            finding("unanswered-beyond-node", "proven"),
+        ])
+    }
+
+    #[test]
+    fn on_one_node_a_further_cause_must_be_proven() {
+        assert_eq!(prominent(faults().traced(), false), [0, 2]);
+    }
+
+    #[test]
+    fn across_nodes_each_decisive_cause_is_prominent_once() {
+        assert_eq!(
+            prominent(faults().traced().on_nodes(2, 1, &[1]), false),
+            [0, 2, 3]
+        );
+    }
+
+    #[test]
+    fn all_are_prominent_with_verbose_or_without_exchanges() {
+        assert_eq!(prominent(faults().traced(), true), Vec::from_iter(0..7));
+        assert_eq!(prominent(faults(), false), Vec::from_iter(0..7));
+    }
+
+    #[test]
+    fn the_first_is_prominent_however_unsure() {
+        let guesses = ["hairpin-off", "route-missing"].map(|cause| finding(cause, "possible"));
+        assert_eq!(
+            prominent(Sample::with_findings(guesses).traced(), false),
+            [0]
+        );
+    }
+}
