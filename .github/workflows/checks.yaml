@@ -53,7 +53,7 @@ jobs:
       - run: cargo build --locked
       - name: Replay every recorded capture
         run: |
-          for capture in tests/captures/format-1/*.capture*; do
+          for capture in tests/captures/format-*/*.capture*; do
             gzip -dcf "$capture" >"$RUNNER_TEMP/capture"
             status=0
             target/debug/nettrace replay "$RUNNER_TEMP/capture" --html "$RUNNER_TEMP/page" || status=$?

@@ -11,6 +11,7 @@ use lab::report::Report;
 use lab::sandbox::NETTRACE;
 
 use crate::artifacts;
+use crate::fleet::CAPTURES;
 use crate::setup::machine::Machine;
 
 /// The command line, and what it printed.
@@ -62,6 +63,10 @@ pub fn take_last_answer(test: &str) -> Result<String> {
     };
     let path = artifacts::path(&test.replace("::", "-").replace('/', "-"));
     fs::write(path.with_extension("json"), &output)?;
+    for capture in fs::read_dir(CAPTURES).into_iter().flatten().flatten() {
+        fs::copy(capture.path(), path.with_extension(capture.file_name()))?;
+    }
+    let _ = fs::remove_dir_all(CAPTURES);
     let capture = path.with_extension("capture");
     if fs::copy(CAPTURE, &capture).is_err() {
         return Ok(format!("{description}\n{output}"));

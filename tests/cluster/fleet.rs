@@ -17,6 +17,8 @@ use crate::setup::node::Node;
 use crate::setup::tools::cache;
 
 pub const IMAGE: &str = "localhost/nettrace:dev";
+/// Those of the latest [`Cluster::fleet`].
+pub const CAPTURES: &str = "/run/lab/fleet-captures";
 const ARCHIVE: &str = "/run/lab/nettrace-image.tar";
 
 impl Cluster {
@@ -30,9 +32,21 @@ impl Cluster {
         command
     }
 
+    /// Fails unless a replay of the run's captures gives the very same report.
     pub fn fleet(&self, arguments: &str) -> Result<Report> {
-        let command = self.fleet_command(&format!("{arguments} --json"));
-        ask_with(command, &format!("$ nettrace fleet {arguments}"))
+        let _ = fs::remove_dir_all(CAPTURES);
+        let command = self.fleet_command(&format!("{arguments} --json --write {CAPTURES}"));
+        let live = ask_with(command, &format!("$ nettrace fleet {arguments}"))?;
+        let mut replay = Command::new(NETTRACE);
+        let replayed = finished(replay.args(["replay", "--json", CAPTURES]).output()?)?;
+        let replayed = Report::of(&replayed)?;
+        // Stand-ins sort in another order than the names did.
+        let is_the_same = match arguments.contains("--redact") {
+            true => replayed.get("findings.0.cause") == live.get("findings.0.cause"),
+            false => replayed == live,
+        };
+        ensure!(is_the_same, "its captures replay as {replayed:?}");
+        Ok(live)
     }
 
     pub fn fleet_exits(&self, code: i32, arguments: &str) -> Result<String> {

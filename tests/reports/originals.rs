@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -21,10 +20,10 @@ const NAMING: [&str; 11] = [
     "mac",
     "fleet_run",
 ];
-/// The words that are documented to stay.
-const VOCABULARY: &str = include_str!("../../tracer-report/src/redact/vocabulary.txt");
-/// Parts of the lab's names that reports also use as words. The whole names are still looked for.
-const ENGLISH: [&str; 4] = ["client", "control", "count", "netns"];
+/// Parts of the lab's names that are also in nettrace's own sentences, or in the names that
+/// Kubernetes and netfilter fix. The whole names are still looked for.
+const COMMON: &str = "bridge client cluster control coredns count default established filter flannel \
+    invalid kubernetes local masquerade netns proxy related system";
 
 #[derive(Default)]
 pub struct Originals {
@@ -90,11 +89,8 @@ impl Originals {
 }
 
 fn is_common(word: &str) -> bool {
-    static COMMON: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
-        let lines = VOCABULARY.lines().filter(|line| !line.starts_with('#'));
-        lines.flat_map(words).chain(ENGLISH).collect()
-    });
-    COMMON.contains(word) || COMMON.contains(word.trim_end_matches(char::is_numeric))
+    let stem = word.trim_end_matches(char::is_numeric);
+    COMMON.split_whitespace().any(|common| common == stem)
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {

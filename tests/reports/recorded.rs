@@ -15,7 +15,8 @@ use tempfile::{TempDir, tempdir};
 use crate::originals::Originals;
 use crate::run::{last_json, replay, stdout, tshark};
 
-pub const RECORDED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/captures/format-1");
+pub const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/captures/format-1");
+const FORMAT_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/captures/format-2");
 const SCHEMA: &str = include_str!("../../docs/report.schema.json");
 
 /// The captures that are replayed together, by name.
@@ -32,19 +33,26 @@ pub fn tests() -> Vec<Trial> {
         test("every_report_fits_the_schema", fit_the_schema),
         test("tshark_reads_every_hop", read_with_tshark),
         test("no_original_survives_redaction", |sets, scratch| {
-            sets.iter().try_for_each(|(name, captures)| {
-                redact(captures, scratch).with_context(|| name.clone())
-            })
+            let outcomes = sets
+                .iter()
+                .map(|(name, captures)| redact(captures, scratch).with_context(|| name.clone()));
+            let failures = Vec::from_iter(
+                outcomes.filter_map(|outcome| Some(format!("{:#}", outcome.err()?))),
+            );
+            ensure!(failures.is_empty(), "{}", failures.join("\n"));
+            Ok(())
         }),
     ]
 }
 
 fn unpack() -> Result<(Sets, TempDir)> {
     let (mut sets, scratch) = (Sets::new(), tempdir()?);
-    let directory = env::var_os("NETTRACE_CAPTURES").unwrap_or(RECORDED.into());
-    for entry in
-        fs::read_dir(&directory).with_context(|| format!("reading {}", directory.display()))?
-    {
+    let recorded = || vec![FORMAT_1.into(), FORMAT_2.into()];
+    let directories = env::var_os("NETTRACE_CAPTURES").map_or_else(recorded, |other| vec![other]);
+    let listings = directories.iter().map(|directory| {
+        fs::read_dir(directory).with_context(|| format!("reading {}", directory.display()))
+    });
+    for entry in listings.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
         let (path, name) =
             entry.map(|entry| (entry.path(), entry.file_name().display().to_string()))?;
         if let Some((stem, _)) = name

@@ -7,7 +7,7 @@ use lab::sandbox::binary_under_test;
 use libtest_mimic::Trial;
 use tempfile::TempDir;
 
-use crate::recorded::RECORDED;
+use crate::recorded::FORMAT_1;
 
 pub fn tests() -> Vec<Trial> {
     let test = |name: &str, check: fn(&Shell) -> Result<()>| {
@@ -29,8 +29,8 @@ impl Shell {
     fn new() -> Result<Self> {
         let shell = Self(TempDir::new()?);
         shell.prints(&format!(
-            "zcat '{RECORDED}/firewall-drop_joined.capture.gz' >a.capture
-             zcat '{RECORDED}/firewall-drop_joined.peer-capture.gz' >b.capture
+            "zcat '{FORMAT_1}/firewall-drop_joined.capture.gz' >a.capture
+             zcat '{FORMAT_1}/firewall-drop_joined.peer-capture.gz' >b.capture
              gzip -k a.capture b.capture"
         ))?;
         Ok(shell)

@@ -1,81 +1,41 @@
 //! Every cause needs a scenario that shows it, and a look-alike that must not.
 
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use lab::sandbox::binary_under_test;
 use lab::scenario::Scenario;
 use libtest_mimic::Trial;
 
-pub const CAUSES: [&str; 47] = [
-    "accept-queue-full",
-    "asymmetric-return",
-    "bpf-program-drop",
-    "bridge-netfilter-off",
-    "cidr-overlap",
-    "conntrack-full",
-    "conntrack-insert-failed",
-    "conntrack-invalid",
-    "conntrack-stale",
-    "dns-loop",
-    "dns-search-hijack",
-    "dns-server-error",
-    "dns-server-silent",
-    "dns-upstream-unreachable",
-    "dns-wrong-nameserver",
-    "endpoint-unreachable",
-    "firewall-drop",
-    "forwarding-off",
-    "hairpin-off",
-    "intercepted-by-proxy",
-    "ipvs-stale-destination",
-    "kernel-feature-missing",
-    "kube-proxy-not-syncing",
-    "kubelet-config-invalid",
-    "listener-wrong-address",
-    "masquerade-missing",
-    "mtu-blackhole",
-    "neighbour-table-full",
-    "network-policy-drop",
-    "no-endpoints",
-    "no-listener",
-    "no-local-endpoints",
-    "nodeport-wrong-address",
-    "packet-dropped",
-    "pod-cidr-duplicate",
-    "pod-ended",
-    "resolv-conf-missing",
-    "route-missing",
-    "rp-filter-drop",
-    "service-port-undefined",
-    "service-rules-missing",
-    "tunnel-bad-checksum",
-    "tunnel-stale-mac",
-    "tunnel-wrong-peer",
-    "udp-buffer-full",
-    "unanswered-beyond-node",
-    "underlay-loss",
-];
-
 pub fn test(scenarios: &[Scenario]) -> Trial {
-    let expectations = || scenarios.iter().map(|scenario| &scenario.expectation);
+    let expectations = scenarios.iter().map(|scenario| &scenario.expectation);
+    let named = expectations.map(|one| (one.causes.clone(), one.resembles.clone()));
+    let named: Vec<_> = named.collect();
+    Trial::test(
+        "coverage::every_cause_has_a_scenario_and_a_look_alike",
+        move || Ok(check(&named).map_err(|error| format!("{error:#}"))?),
+    )
+}
+
+/// `named` has each scenario's causes, and those that it only resembles.
+fn check(named: &[(Vec<&str>, Vec<&str>)]) -> Result<()> {
+    let listing = Command::new(binary_under_test()).arg("explain").output();
+    let listing = String::from_utf8(listing.context("cannot run nettrace")?.stdout)?;
+    let registered: Vec<_> = listing.lines().collect();
     let mut gaps = Vec::new();
-    for cause in CAUSES {
-        if !expectations().any(|expected| expected.causes == [cause]) {
+    for cause in &registered {
+        if !named.iter().any(|(causes, _)| *causes == [*cause]) {
             gaps.push(format!("{cause} has no scenario"));
         }
-        if !expectations().any(|expected| expected.resembles.contains(&cause)) {
+        if !named.iter().any(|(_, resembles)| resembles.contains(cause)) {
             gaps.push(format!("{cause} has no look-alike"));
         }
     }
-    let named =
-        expectations().flat_map(|expected| expected.causes.iter().chain(&expected.resembles));
-    let unknown = named.filter(|cause| !CAUSES.contains(cause));
-    gaps.extend(unknown.map(|cause| format!("{cause} is not in the list of causes")));
-    Trial::test(
-        "coverage::every_cause_has_a_scenario_and_a_look_alike",
-        move || {
-            if gaps.is_empty() {
-                Ok(())
-            } else {
-                Err(gaps.join("\n").into())
-            }
-        },
-    )
+    let all = named
+        .iter()
+        .flat_map(|(causes, resembles)| causes.iter().chain(resembles));
+    let unknown = all.filter(|cause| !registered.contains(cause));
+    gaps.extend(unknown.map(|cause| format!("{cause} is not registered")));
+    ensure!(gaps.is_empty(), "{}", gaps.join("\n"));
+    Ok(())
 }

@@ -7,8 +7,6 @@ use lab::nettrace::Nettrace;
 use lab::proxy::{Mode, Protocol, Service};
 use lab::scenario::Scenario;
 
-use crate::coverage::CAUSES;
-
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::healthy(good_node_has_no_findings),
@@ -82,12 +80,14 @@ fn clusters_dns_service_has_a_name_of_its_own(lab: &mut Lab) -> Result<()> {
 }
 
 fn explain_knows_every_cause(lab: &mut Lab) -> Result<()> {
-    let explain = |cause| {
-        Nettrace::on(&lab.node, &format!("explain {cause}"))
+    let explain = |cause: &str| {
+        Nettrace::on(&lab.node, format!("explain {cause}").trim_end())
             .as_nobody()
             .run()
     };
-    for cause in CAUSES {
+    let listing = explain("")?.stdout;
+    ensure!(listing.contains("packet-dropped\n"), "it lists {listing}");
+    for cause in listing.lines() {
         let run = explain(cause)?;
         let is_explained = run.stdout.contains(cause) && run.stdout.lines().count() > 2;
         ensure!(

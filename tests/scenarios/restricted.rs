@@ -196,7 +196,7 @@ fn conntrack_btf_comes_during_a_watch(lab: &mut Lab) -> Result<()> {
         Ok(fs::write(CONNTRACK_BTF, &module)?)
     })?;
     lab.node.configure("link add news type bridge")?;
-    capture_mentions("the probes were loaded again")?;
+    capture_mentions("the eBPF programs were loaded again")?;
     lab.client.use_nameserver(lab.outside.ip(), "")?;
     lab.outside_dns().wait_until_it_works()?;
     let report = end(watcher)?;
@@ -204,7 +204,7 @@ fn conntrack_btf_comes_during_a_watch(lab: &mut Lab) -> Result<()> {
     report.has_hop("reply", &[("interface", UPLINK)])
 }
 
-/// The kernel then refuses the probes' casts, and 6.12 would crash on their tail calls.
+/// The kernel then refuses the programs' casts, and 6.12 would crash on their tail calls.
 fn no_jit_compiler(lab: &mut Lab) -> Result<()> {
     lab.node.sysctl("net.core.bpf_jit_enable", "0")?;
     let outcome = lab.diagnose(&lab.dns().on_a_restricted_kernel());

@@ -1,9 +1,8 @@
 //! Turns scenarios into tests, each of which runs in a sandbox of its own.
 
-use std::env;
 use std::process::{self, ExitCode, Stdio};
-use std::thread;
 use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use libtest_mimic::{Arguments, Failed, Trial};

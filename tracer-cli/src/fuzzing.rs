@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use tracer_diagnose::analysis::Analysis;
+use tracer_model::capture::decode;
 use tracer_model::node::ResolvConf;
 use tracer_model::record::Headers;
 use tracer_node::kernel::Btf;
@@ -43,7 +44,8 @@ fn btf(bytes: &[u8]) -> Option<()> {
 fn capture(bytes: &[u8]) {
     let mut analysis = Analysis::default();
     let lines = bytes.split(|byte| *byte == b'\n');
-    for record in lines.filter_map(|line| serde_json::from_slice(line).ok()) {
+    let in_either_format = |line| decode(2, line).or_else(|_| decode(1, line)).ok();
+    for record in lines.filter_map(in_either_format) {
         analysis.feed(record);
     }
     let report = analysis.finish();

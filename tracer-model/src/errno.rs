@@ -1,5 +1,7 @@
 //! Linux's error numbers, on every platform: a capture holds them wherever it is read.
 
+use crate::text::{Text, text};
+
 pub const EMSGSIZE: i32 = 90;
 pub const ENETUNREACH: i32 = 101;
 pub const ENOBUFS: i32 = 105;
@@ -26,9 +28,9 @@ const ERRORS: [(i32, &str); 18] = [
     (113, "No route to host"),
 ];
 
-pub fn describe_errno(errno: i32) -> String {
+pub fn describe_errno(errno: i32) -> Text {
     let known = ERRORS.iter().find(|(number, _)| *number == errno);
-    known.map_or_else(|| format!("errno {errno}"), |(_, text)| (*text).to_owned())
+    known.map_or_else(|| text!("errno {errno}"), |(_, words)| text!("{words}"))
 }
 
 #[cfg(all(test, target_os = "linux"))]

@@ -1,5 +1,8 @@
 //! What nettrace knows, as data: records, snapshots of a node, rules, and their file format.
 
+// The macros name this crate.
+extern crate self as tracer_model;
+
 pub mod capture;
 pub mod errno;
 pub mod net;

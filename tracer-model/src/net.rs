@@ -6,9 +6,11 @@ use std::net::{IpAddr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::text::{Phrase, Redact, Text, text};
+
 pub const DNS_PORT: u16 = 53;
 
-/// Implements `Display` with the value's JSON name, so that text and JSON cannot disagree.
+/// Implements `Display` and `Phrase` with the value's JSON name, so that text and JSON cannot disagree.
 #[macro_export]
 macro_rules! display_as_serialized {
     ($($name:ty),+) => {$(
@@ -17,12 +19,29 @@ macro_rules! display_as_serialized {
                 serde::Serialize::serialize(self, formatter)
             }
         }
+
+        impl $crate::text::Phrase for $name {
+            fn add_to(&self, text: &mut $crate::text::Text) {
+                text.push($crate::text::Kind::Term, self);
+            }
+        }
     )+};
 }
 pub use display_as_serialized;
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Redact,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
@@ -58,7 +77,18 @@ impl Protocol {
 
 /// A netfilter hook, in the order in which a packet can meet them.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Redact,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Hook {
@@ -88,7 +118,7 @@ impl Hook {
 }
 
 /// A netfilter family, named as `nft` names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, Redact)]
 #[serde(rename_all = "lowercase")]
 pub enum Family {
     Inet = 1,
@@ -122,7 +152,7 @@ impl Family {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, Redact)]
 #[serde(rename_all = "lowercase")]
 pub enum Direction {
     Request,
@@ -132,7 +162,7 @@ pub enum Direction {
 display_as_serialized!(Protocol, Hook, Family, Direction);
 
 /// The two ends of a packet. An ICMP echo's identifier stands as the client's port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, Redact)]
 pub struct Tuple {
     pub source: SocketAddr,
     pub destination: SocketAddr,
@@ -140,7 +170,13 @@ pub struct Tuple {
 
 impl fmt::Display for Tuple {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} → {}", self.source, self.destination)
+        Text::from(self).fmt(formatter)
+    }
+}
+
+impl Phrase for Tuple {
+    fn add_to(&self, text: &mut Text) {
+        text!("{} → {}", self.source, self.destination).add_to(text);
     }
 }
 

@@ -23,7 +23,14 @@ pub fn json_schema() -> Result<String> {
     let generator = SchemaSettings::draft2020_12()
         .for_serialize()
         .into_generator();
-    Ok(serde_json::to_string_pretty(&generator.into_root_schema_for::<Report>())? + "\n")
+    let mut schema = generator.into_root_schema_for::<Report>();
+    if let Some(cause) = schema.pointer_mut("/$defs/Cause") {
+        cause["enum"] = tracer_diagnose::causes::ALL
+            .iter()
+            .map(|cause| cause.id)
+            .collect();
+    }
+    Ok(serde_json::to_string_pretty(&schema)? + "\n")
 }
 
 #[cfg(test)]
@@ -34,7 +41,7 @@ mod tests {
     fn the_published_schema_is_current() {
         assert!(
             json_schema().unwrap() == include_str!("../../docs/report.schema.json"),
-            "run `cargo run -q -- generate schema > docs/report.schema.json`"
+            "run `cargo xtask docs`"
         );
     }
 

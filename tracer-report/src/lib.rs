@@ -4,6 +4,7 @@
 mod fixture;
 mod html;
 mod json;
+mod manual;
 mod markdown;
 mod page;
 mod pcapng;
@@ -15,6 +16,7 @@ mod view;
 
 pub use html::html;
 pub use json::{json_line, json_schema};
+pub use manual::{manual, manual_entry};
 pub use markdown::markdown;
 pub use page::printable;
 pub use pcapng::pcapng;

@@ -1,10 +1,12 @@
 //! What text, Markdown and HTML must agree on.
 
 use anstream::adapter::strip_str;
-use tracer_diagnose::report::Report;
+use tracer_diagnose::finding::Confidence;
+use tracer_diagnose::report::{Coverage, Report};
+use tracer_model::record::Note;
+use tracer_model::text::text;
 
 use crate::fixture::{Sample, finding};
-use crate::redact::NOTICE;
 use crate::view::{Body, View};
 use crate::{html, markdown, printable, render};
 
@@ -20,21 +22,23 @@ fn letters(output: &str) -> String {
 
 fn three_faults() -> Report {
     let findings = [
-        finding("firewall-drop", "proven"),
-        finding("route-missing", "likely"),
-        finding("forwarding-off", "proven"),
+        finding("firewall-drop", Confidence::Proven),
+        finding("route-missing", Confidence::Likely),
+        finding("forwarding-off", Confidence::Proven),
     ];
     Sample::with_findings(findings).traced().report()
 }
 
 #[test]
 fn each_renderer_shows_every_field_that_the_view_gives() {
-    let report = Sample::with_findings([finding("firewall-drop", "proven")])
-        .with("/headline", "the headline")
-        .with("/notes", ["a note"])
-        .with("/tested", ["one thing tested"])
-        .with("/not_tested", ["one thing untested"])
-        .with("/visibility/gaps", ["a gap"])
+    let report = Sample::with_findings([finding("firewall-drop", Confidence::Proven)])
+        .with(|report| {
+            report.headline = text!("the headline");
+            report.notes.push(text!("a note").into());
+            report.tested.push(Coverage::ProxyState);
+            report.not_tested.push(Coverage::OtherPods);
+            report.visibility.gaps.push(text!("a gap"));
+        })
         .report();
     let view = View::of(&report, true);
     let (first, sections) = (&view.findings[0], view.context.sections());
@@ -104,7 +108,8 @@ fn the_same_findings_are_prominent_in_each_renderer() {
 
 #[test]
 fn markdown_fits_a_comment_however_many_are_prominent() {
-    let report = Sample::with_findings(vec![finding("firewall-drop", "proven"); 7]).report();
+    let report =
+        Sample::with_findings(vec![finding("firewall-drop", Confidence::Proven); 7]).report();
     let output = markdown(&report, true);
     let (in_full, also) = output.split_once("**Also**").unwrap();
     assert_eq!(in_full.matches("### ").count(), 5);
@@ -126,7 +131,13 @@ fn the_decisive_packet_stands_for_its_repeats() {
 #[test]
 fn only_a_redacted_page_warns_in_its_header() {
     let warning = r#"<p class="caution">Addresses and names are stand-ins."#;
-    let page = |note| html(&Sample::default().with("/notes", [note]).report());
-    assert!(page(format!("worker-1: {NOTICE}")).contains(warning));
-    assert!(!page("a note".to_owned()).contains(warning));
+    let page = |note| {
+        html(
+            &Sample::default()
+                .with(|report| report.notes.push(note))
+                .report(),
+        )
+    };
+    assert!(page(Note::Redacted).contains(warning));
+    assert!(!page(text!("a note").into()).contains(warning));
 }

@@ -30,7 +30,7 @@ impl Parser {
     fn seeds(self) -> Option<&'static str> {
         match self {
             Self::Rules => Some("tracer-node/src/netfilter/fixtures/*.gz"),
-            Self::Capture => Some("tests/captures/format-1/*.gz"),
+            Self::Capture => Some("tests/captures/*.gz"),
             _ => None,
         }
     }

@@ -3,11 +3,12 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{ebpf, system};
+use crate::{ebpf, formatting, layers, system};
 
 pub fn run(sh: &Shell) -> Result<()> {
     system::install(sh, &["mypy", "shellcheck"])?;
-    cmd!(sh, "cargo fmt --all --check").run()?;
+    formatting::run(sh, &["--check"])?;
+    layers::check(sh)?;
     cmd!(
         sh,
         "cargo clippy --workspace --exclude tracer-ebpf --all-targets --all-features -- -D warnings"

@@ -3,10 +3,13 @@
 mod bench;
 mod cargo;
 mod dist;
+mod docs;
 mod ebpf;
+mod formatting;
 mod fuzz;
 mod guest;
 mod image;
+mod layers;
 mod lint;
 mod macos;
 mod platform;
@@ -20,10 +23,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use xshell::Shell;
-
 use guest::Kernel;
 use platform::Architecture;
+use xshell::Shell;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -96,7 +98,11 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Check formatting, clippy's lints and the shell scripts
+    /// Write the pages in docs/ that follow from the code
+    Docs,
+    /// Format the Rust sources
+    Fmt,
+    /// Check formatting, the layers, clippy's lints and the scripts
     Lint,
     /// Type-check nettrace for macOS
     Macos,
@@ -150,6 +156,8 @@ fn run(task: Task) -> Result<()> {
         } => bench::run(&sh, &parts, kernel, flood_seconds),
         Task::Soak { seed, seconds } => soak::run(&sh, seed, seconds),
         Task::Fuzz { parsers, seconds } => fuzz::run(&sh, &parsers, seconds),
+        Task::Docs => docs::write(&sh),
+        Task::Fmt => formatting::run(&sh, &[]),
         Task::Lint => lint::run(&sh),
         Task::Macos => macos::check(&sh),
     }

@@ -1,9 +1,8 @@
 //! Finds the programs that the cluster is made of, and fetches missing ones into `target/`.
 
-use std::env;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use lab::sandbox::bind;

@@ -1,14 +1,13 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use tracer_model::record::{Scope, Subject, Target};
+use tracer_model::record::Topic;
 use tracer_node::kernel::require_root;
 use tracer_node::probe::check_name;
-use tracer_node::survey::Survey;
 
 use super::output::Output;
 use super::trace::TraceOptions;
-use crate::live::DnsCheck;
+use crate::live::{NodeRun, focus_on};
 
 /// Resolve a name as a pod would, and trace it
 #[derive(clap::Args)]
@@ -31,31 +30,10 @@ impl Dns {
             check_name(name).with_context(|| format!("cannot resolve '{name}'"))?;
         }
         require_root()?;
-        let start = options.start();
-        let focus = start.focus()?;
-        let survey = Survey::take(&focus)?;
-        if options.watch {
-            let scope = Scope {
-                targets: Target::ANY_DNS.to_vec(),
-                name: name.clone(),
-                ..Scope::default()
-            };
-            return options
-                .run_watch(
-                    name.map(|name| format!("DNS for {name}")),
-                    scope,
-                    survey,
-                    focus,
-                    output,
-                )
-                .await;
-        }
-        let check = DnsCheck::new(name.as_deref(), &start, &survey, &focus, options.timeout())?;
-        if options.dry_run {
-            return output.dry_run(&check.dry_run(&survey.node, options.effort()));
-        }
-        let mut session = options.session(Subject::Dns, Some(check.label()), survey, focus)?;
-        check.run(&mut session, options.effort()).await?;
-        output.conclude(session)
+        let question = options.question(Topic::Dns {
+            name: name.map(Into::into),
+        });
+        let focus = focus_on(&question.origin)?;
+        options.answer(NodeRun::new(question, focus)?, output).await
     }
 }

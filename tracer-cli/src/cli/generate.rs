@@ -4,12 +4,12 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
-use tracer_report::json_schema;
+use tracer_report::{json_schema, manual};
 
 use super::Arguments;
 use super::output::{Output, print};
 
-/// Print shell completions, the man page or the report's JSON Schema
+/// Print shell completions, the man page, the report's JSON Schema or the manual of causes
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   source <(nettrace generate bash)
@@ -26,6 +26,7 @@ enum What {
     Zsh,
     Man,
     Schema,
+    Causes,
 }
 
 impl Generate {
@@ -37,6 +38,7 @@ impl Generate {
             What::Zsh => completions(Shell::Zsh)?,
             What::Man => man_page()?,
             What::Schema => json_schema()?,
+            What::Causes => manual(),
         })?;
         Ok(ExitCode::SUCCESS)
     }

@@ -1,14 +1,12 @@
 //! Writes results in the forms that were asked for, and turns them into an exit status.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::finding::Finding;
 use tracer_diagnose::report::{Report, SCHEMA, Status};
 use tracer_model::capture::create_private;
 use tracer_report::redact::Redactor;
@@ -41,10 +39,7 @@ pub struct Output {
 
 impl Output {
     pub fn report(&self, report: &Report) -> Result<ExitCode> {
-        let redacted = self
-            .redact
-            .then(|| Redactor::shared().report(report))
-            .transpose()?;
+        let redacted = self.redact.then(|| Redactor::shared().report(report));
         let report = redacted.as_ref().unwrap_or(report);
         // Each output gets its turn, whichever fails.
         let outcomes = [
@@ -71,13 +66,21 @@ impl Output {
         Ok(status)
     }
 
+    /// `saved` is the outcome of saving captures, with the paths of those that are redacted. They
+    /// are saved first because the redactor learns the cluster's domain from them.
+    pub fn report_and_check(
+        &self,
+        report: &Report,
+        saved: Result<Vec<PathBuf>>,
+    ) -> Result<ExitCode> {
+        let status = self.report(report)?;
+        check_redacted(report, &saved?).map(|()| status)
+    }
+
     /// Returns whether anyone is still reading.
     pub fn finding(&self, finding: &Finding) -> bool {
         let announce = || {
-            let redacted = self
-                .redact
-                .then(|| Redactor::shared().value(finding))
-                .transpose()?;
+            let redacted = self.redact.then(|| Redactor::shared().finding(finding));
             let finding = redacted.as_ref().unwrap_or(finding);
             if self.json {
                 write(&json_line(&json!({ "finding": finding }))?)?;

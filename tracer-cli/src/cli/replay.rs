@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use tracer_diagnose::analysis::{Analysis, join};
-use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::finding::Finding;
 use tracer_diagnose::report::Report;
 use tracer_model::capture::{Input, Recording, Run};
 use tracer_report::redact;
@@ -51,12 +51,10 @@ impl Replay {
             );
         }
         let report = replay(&inputs, |finding| output.finding(finding))?;
-        let status = output.report(&report)?;
-        for (input, copy) in inputs.iter().zip(&copies) {
-            redact::copy(input, copy).with_context(|| format!("cannot copy {}", input.name))?;
-        }
-        check_redacted(&report, &copies)?;
-        Ok(status)
+        let saved = inputs.iter().zip(&copies).try_for_each(|(input, copy)| {
+            redact::copy(input, copy).with_context(|| format!("cannot copy {}", input.name))
+        });
+        output.report_and_check(&report, saved.map(|()| copies))
     }
 }
 
@@ -97,6 +95,6 @@ fn analyse(run: &Run, on_finding: impl Fn(&Finding) -> bool) -> Result<Report> {
             on_finding(&finding);
         }
     })?;
-    analysis.require_node()?;
+    analysis.require_enough()?;
     Ok(analysis.finish())
 }

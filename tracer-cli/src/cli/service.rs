@@ -1,13 +1,12 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use tracer_model::record::{Scope, Subject};
+use tracer_model::record::Topic;
 use tracer_node::kernel::require_root;
-use tracer_node::survey::Survey;
 
 use super::output::Output;
 use super::trace::TraceOptions;
-use crate::live::{ServiceCheck, ServiceTarget};
+use crate::live::{NodeRun, ServiceTarget};
 
 /// Connect to a Service, or any address, and trace it
 #[derive(clap::Args)]
@@ -28,39 +27,13 @@ impl Service {
             target: typed,
             options,
         } = self;
-        let mut target: ServiceTarget = typed
+        let target: ServiceTarget = typed
             .parse()
             .with_context(|| format!("cannot use '{typed}'"))?;
         require_root()?;
-        let (start, timeout) = (options.start(), options.timeout());
-        let mut focus = start.focus()?;
-        focus.interest = target.interest();
-        let mut survey = Survey::take(&focus)?;
-        if !options.watch && !options.dry_run {
-            target = ServiceCheck::look_up(&target, &start, &survey, &focus, timeout)
-                .await
-                .unwrap_or(target);
-        }
-        let check = ServiceCheck::new(&target, &start, &survey, &focus, timeout)?;
-        if options.dry_run {
-            return output.dry_run(&check.dry_run(&survey.node, options.effort()));
-        }
-        focus.addresses = check.addresses();
-        if !focus.addresses.is_empty() {
-            survey = survey.widen(&focus)?;
-        }
-        if options.watch {
-            let scope = Scope {
-                targets: check.targets(&survey.node),
-                ..Scope::default()
-            };
-            return options
-                .run_watch(Some(check.label), scope, survey, focus, output)
-                .await;
-        }
-        let mut session =
-            options.session(Subject::Service, Some(check.label.clone()), survey, focus)?;
-        check.run(&mut session, options.effort()).await?;
-        output.conclude(session)
+        let question = options.question(Topic::default());
+        let may_send = !options.watch && !options.dry_run;
+        let run = NodeRun::for_target(target, question, may_send).await?;
+        options.answer(run, output).await
     }
 }

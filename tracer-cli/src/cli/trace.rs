@@ -1,21 +1,20 @@
-//! The options that `dns` and `service` share, and the watch that either can run.
+//! The options that `dns` and `service` share, and the question that they make.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use tracer_model::record::{Question, Scope, Subject, Target};
+use tracer_model::record::{Effort, Method, Origin, Question, Topic};
 use tracer_node::kernel::Depth;
-use tracer_node::survey::{Focus, Survey};
 
 use super::output::{Output, say_on_stderr};
-use crate::live::{Effort, Limits, Session, Settings, Start, watch};
+use crate::live::{Limits, NodeRun, Settings, until, watch};
 
-pub const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// As long as a resolver waits.
-pub const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
-pub const DEFAULT_INTERVAL: Duration = Duration::from_millis(10);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_INTERVAL: Duration = Duration::from_millis(10);
 const DEFAULT_MAX_SIZE: u64 = 256 << 20;
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -111,121 +110,98 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "give a time above zero, such as 500ms, 30s or 5m".to_owned())
 }
 
+/// The options that say how to ask, on a node and in a fleet alike.
+pub struct Manner {
+    pub watch: bool,
+    pub all_endpoints: bool,
+    pub count: Option<u32>,
+    pub interval: Option<Duration>,
+    pub timeout: Option<Duration>,
+}
+
+impl Manner {
+    pub fn question(self, topic: Topic, origin: Origin) -> Question {
+        let interval = self.interval.unwrap_or(DEFAULT_INTERVAL);
+        let effort = Effort {
+            all_endpoints: self.all_endpoints,
+            repeat: self.count.map(|count| (count, interval)),
+        };
+        let (method, usual_timeout) = match self.watch {
+            true => (Method::Watch, WATCH_TIMEOUT),
+            false => (Method::Probe(effort), PROBE_TIMEOUT),
+        };
+        let timeout = self.timeout.unwrap_or(usual_timeout);
+        Question {
+            topic,
+            origin,
+            method,
+            timeout_ms: timeout.as_nanos().div_ceil(1_000_000) as u64,
+            fleet_run: None,
+        }
+    }
+}
+
 impl TraceOptions {
-    pub fn start(&self) -> Start {
-        match &self.start {
+    pub fn question(&self, topic: Topic) -> Question {
+        let origin = match &self.start {
             StartOptions {
                 pod: Some(name), ..
-            } => Start::Pod(name.clone()),
-            StartOptions { pid: Some(pid), .. } => Start::Pid(*pid),
+            } => Origin::Pod(name.as_str().into()),
+            StartOptions { pid: Some(pid), .. } => Origin::Process(*pid),
             StartOptions {
                 netns: Some(name), ..
-            } => Start::Netns(name.clone()),
-            StartOptions { host: true, .. } => Start::Host,
-            _ => Start::Anywhere,
-        }
-    }
-
-    pub fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(if self.watch {
-            WATCH_TIMEOUT
-        } else {
-            PROBE_TIMEOUT
-        })
-    }
-
-    pub fn effort(&self) -> Effort {
-        let repeat = self
-            .count
-            .map(|count| (count, self.interval.unwrap_or(DEFAULT_INTERVAL)));
-        Effort {
-            all_endpoints: self.all_endpoints,
-            repeat,
-        }
-    }
-
-    pub fn session(
-        &self,
-        subject: Subject,
-        target: Option<String>,
-        survey: Survey,
-        focus: Focus,
-    ) -> Result<Session> {
-        let depth = if self.watch && !self.deep {
-            Depth::Tracepoints
-        } else {
-            Depth::Full
+            } => Origin::Netns(name.as_str().into()),
+            StartOptions { host: true, .. } => Origin::Host,
+            _ => Origin::Anywhere,
         };
-        let defaults = Limits::default();
-        let settings = Settings {
+        let manner = Manner {
+            watch: self.watch,
+            all_endpoints: self.all_endpoints,
+            count: self.count,
+            interval: self.interval,
+            timeout: self.timeout,
+        };
+        manner.question(topic, origin)
+    }
+
+    pub async fn answer(&self, run: NodeRun, output: &Output) -> Result<ExitCode> {
+        if self.dry_run {
+            return output.dry_run(&run.dry_run()?);
+        }
+        if !self.watch {
+            return output.conclude(run.check(&self.settings()).await?);
+        }
+        let ready = format!(
+            "watching {}, {}",
+            run.what_is_watched()?,
+            until(self.duration)
+        );
+        let (mut session, scope) = run.prepare_watch(&self.settings(), Vec::new())?;
+        let on_ready = || say_on_stderr(&ready);
+        watch(&mut session, scope, self.duration, on_ready, |finding| {
+            output.finding(finding)
+        })
+        .await?;
+        output.conclude(session)
+    }
+
+    fn settings(&self) -> Settings {
+        let defaults = Settings::default();
+        Settings {
             limits: Limits {
-                buffer_bytes: self.buffer.unwrap_or(defaults.buffer_bytes),
+                buffer_bytes: self.buffer.unwrap_or(defaults.limits.buffer_bytes),
                 capture_bytes: self
                     .watch
                     .then(|| self.max_size.unwrap_or(DEFAULT_MAX_SIZE)),
             },
-            depth,
+            depth: match self.watch && !self.deep {
+                true => Depth::Tracepoints,
+                false => Depth::Full,
+            },
             read_only: self.read_only,
             write: self.write.clone(),
             redact: self.redact,
-            timeout: self.timeout(),
-        };
-        let timeout_ms = self.timeout().as_millis() as u64;
-        Session::start(
-            Question {
-                subject,
-                target,
-                watch: self.watch,
-                timeout_ms,
-                fleet_run: None,
-            },
-            survey,
-            focus,
-            &settings,
-        )
-    }
-
-    /// `label` names what is watched; `None` stands for DNS.
-    pub async fn run_watch(
-        &self,
-        label: Option<String>,
-        scope: Scope,
-        survey: Survey,
-        focus: Focus,
-        output: &Output,
-    ) -> Result<ExitCode> {
-        let source = self.start().named(&survey, &focus)?;
-        let from = source
-            .as_ref()
-            .map(|source| format!(" from {}", source.name))
-            .unwrap_or_default();
-        let until = self.duration.map_or("until Ctrl-C".to_owned(), |time| {
-            format!("for {}", humantime::format_duration(time))
-        });
-        let ready = format!(
-            "watching {}{from} on {}, {until}",
-            label.as_deref().unwrap_or("DNS"),
-            survey.node.name()
-        );
-        let subject = if scope.targets == Target::ANY_DNS {
-            Subject::Dns
-        } else {
-            Subject::Service
-        };
-        let scope = Scope {
-            origins: source.map(|source| vec![source.netns.id]),
-            ..scope
-        };
-
-        let mut session = self.session(subject, label, survey, focus)?;
-        watch(
-            &mut session,
-            scope,
-            self.duration,
-            || say_on_stderr(&ready),
-            |finding| output.finding(finding),
-        )
-        .await?;
-        output.conclude(session)
+            ..defaults
+        }
     }
 }

@@ -12,9 +12,10 @@ mod manifest;
 mod progress;
 mod protocol;
 mod run;
+mod transport;
 
 pub use api::{Access, Cluster, Selection};
-pub use install::{Installation, Removal, uninstall};
-pub use manifest::{Choices, DEFAULT_IMAGE, DEFAULT_METRICS_PORT, Placement};
-pub use protocol::{Origin, Tracing};
-pub use run::{Inquiry, Limits, Mode, Plan, Probing, Question};
+pub use install::{Removal, uninstall};
+pub use manifest::{Choices, DEFAULT_IMAGE, DEFAULT_METRICS_PORT, Installation, Placement};
+pub use protocol::Tracing;
+pub use run::{FleetRun, Limits, Plan, Request};

@@ -1,18 +1,15 @@
 //! What client and agent say to each other over one exec stream.
 //!
-//! The agent greets, and the client answers with an [`Order`], then with a [`Cue`] every few
+//! The agent greets, and the client answers with an [`Order`], then with a [`Control`] every few
 //! seconds. The agent sends [`Message`]s. All but the greeting are JSON, one a line. Only equal
 //! versions talk, so anything here may change but [`COMMAND`] and [`GREETING`].
 
-use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use tracer_model::net::Protocol;
-use tracer_model::record::Target;
-
-use crate::live::Effort;
+use tracer_model::record::{Question, Target};
+use tracer_model::text::HostName;
 
 pub const COMMAND: [&str; 3] = ["nettrace", "agent", "serve"];
 /// The agent's first line, up to its version.
@@ -23,77 +20,37 @@ pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A laptop that sleeps closes no stream, so an agent also ends after this much silence.
 pub const LEASE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Order {
     /// As the API has it, which need not be the host name.
-    pub node: String,
+    pub node: HostName,
     pub pod_ranges: Vec<IpNet>,
-    pub fleet_run: Option<String>,
-    pub task: Task,
+    /// A watch goes on until [`Control::Stop`].
+    pub question: Question,
+    pub tracing: Tracing,
+    /// The most probes that this node may send.
+    pub max_probes: usize,
+    /// For a watch to follow besides the question's own addresses.
+    pub backends: Vec<Target>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Task {
-    Doctor,
-    Probe {
-        topic: Topic,
-        origin: Origin,
-        tracing: Tracing,
-        effort: Effort,
-        /// The most probes that this node may send.
-        allowance: usize,
-    },
-    /// Until [`Cue::Stop`].
-    Watch {
-        topic: Topic,
-        origin: Origin,
-        tracing: Tracing,
-        /// To follow besides the topic's own addresses.
-        backends: Vec<Target>,
-    },
-    /// The failed journeys that the monitor has kept.
-    Recall,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Topic {
-    Dns {
-        name: Option<String>,
-    },
-    Service {
-        label: String,
-        ports: Vec<(Protocol, SocketAddr)>,
-    },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Origin {
-    /// `namespace/name`
-    Pod(String),
-    Host,
-    Anywhere,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Tracing {
-    pub deep: bool,
+    /// Tracepoints alone, until a drop needs more.
+    pub is_light: bool,
     pub read_only: bool,
-    /// How long a request may go unanswered.
-    pub timeout: Duration,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Cue {
+pub enum Control {
     StillHere,
     Stop,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
-    /// A capture begins. One from the monitor says when its failure was.
-    Capture {
-        failed_at: Option<SystemTime>,
-    },
+    /// A capture begins.
+    Capture,
     /// This many bytes of the gzipped capture follow the line.
     Data(u64),
     /// The watch is attached.

@@ -1,13 +1,14 @@
 //! After a failure: the few further probes that tell its possible causes apart.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::Result;
 use tracer_diagnose::journey::{Exchange, Outcome};
 use tracer_model::net::{DNS_PORT, Protocol, is_link_local};
 use tracer_model::node::{Forwarder, Namespace, Node};
-use tracer_model::record::{Query, Role};
-use tracer_node::probe::{Plan, SMALL_ECHO};
+use tracer_model::record::{ProbeKind, Query, Role};
+use tracer_node::probe::{ProbePlan, SMALL_ECHO, Source};
 
 use super::prober::Pace;
 use super::session::Session;
@@ -15,23 +16,18 @@ use super::source;
 
 impl Session {
     /// `main` is any of the plans of the check that `failure` belongs to.
-    pub(super) async fn send_controls(&mut self, main: &Plan, failure: &Exchange) -> Result<()> {
-        self.allowance.open_the_reserve();
+    pub(super) async fn send_controls(
+        &mut self,
+        main: &ProbePlan,
+        failure: &Exchange,
+    ) -> Result<()> {
+        self.budget.open_the_reserve();
         let node = self.survey.node.clone();
-        let (outcome, query) = (
-            failure.fate(&node).outcome,
-            failure.probe.as_ref().and_then(|probe| probe.query.clone()),
-        );
-        let control = Plan {
-            protocol: failure.protocol,
-            server: failure.backend(),
-            query,
-            timeout: main.timeout / 2,
-            ..main.clone()
-        };
+        let outcome = failure.fate(&node).outcome;
+        let control = looking_into(failure, main.role, &main.source, main.timeout / 2);
         let mut plans = Vec::new();
         match outcome {
-            Outcome::Misaddressed => plans.push(Plan {
+            Outcome::Misaddressed => plans.push(ProbePlan {
                 role: Role::Endpoint,
                 ..control.clone()
             }),
@@ -41,7 +37,7 @@ impl Session {
                     .endpoints(failure.protocol, failure.server)
                     .iter()
                     .filter(|one| node.pod_at(one.ip()).is_some());
-                plans.extend(local.take(2).map(|server| Plan {
+                plans.extend(local.take(2).map(|server| ProbePlan {
                     role: Role::Endpoint,
                     server: *server,
                     ..control.clone()
@@ -49,7 +45,7 @@ impl Session {
             }
             _ => {}
         }
-        if control.query.as_ref().is_some_and(|query| query.strict) {
+        if control.kind.query().is_some_and(|query| query.strict) {
             plans.extend(self.dns_controls(&control, failure, outcome));
         }
         let sent = self.send(plans, Pace::Together).await?;
@@ -68,11 +64,10 @@ impl Session {
         let Some((leg, source)) = leg.zip(source) else {
             return Ok(());
         };
-        let upstream = Plan {
-            protocol: Protocol::Udp,
+        let upstream = ProbePlan {
             server: leg.backend(),
             source,
-            ..control
+            ..control.with_query(|query| query.protocol = Protocol::Udp)
         };
         let again = self.again_from_the_node(&upstream).into_iter().collect();
         let sent = self.send(again, Pace::UntilFailure).await?;
@@ -83,7 +78,7 @@ impl Session {
     /// refuse pods. Anything out there that does answer that address tells the two apart.
     async fn test_the_way_back(
         &mut self,
-        failed: &Plan,
+        failed: &ProbePlan,
         failure: &Exchange,
         controls: &[Exchange],
     ) -> Result<()> {
@@ -106,12 +101,10 @@ impl Session {
             .into_iter()
             .chain(gateway)
             .filter(is_outside)
-            .map(|address| Plan {
+            .map(|address| ProbePlan {
                 role: Role::WayBack,
-                protocol: Protocol::Icmp,
+                kind: ProbeKind::Echo { size: SMALL_ECHO },
                 server: SocketAddr::new(address, 0),
-                query: None,
-                size: Some(SMALL_ECHO),
                 ..failed.clone()
             });
         let resolvers = node
@@ -119,29 +112,36 @@ impl Session {
             .resolv_conf
             .iter()
             .flat_map(|file| &file.nameservers);
-        let query = resolvers.copied().find(is_outside).map(|resolver| Plan {
-            role: Role::WayBack,
-            protocol: Protocol::Udp,
-            server: SocketAddr::new(resolver, DNS_PORT),
-            query: Some(Query::any_answer_will_do("localhost.".to_owned())),
-            ..failed.clone()
-        });
+        let query = resolvers
+            .copied()
+            .find(is_outside)
+            .map(|resolver| ProbePlan {
+                role: Role::WayBack,
+                kind: ProbeKind::Query(Query::any_answer_will_do("localhost.".into())),
+                server: SocketAddr::new(resolver, DNS_PORT),
+                ..failed.clone()
+            });
         self.send(echoes.chain(query).collect(), Pace::Together)
             .await
             .map(drop)
     }
 
-    fn again_from_the_node(&self, plan: &Plan) -> Option<Plan> {
+    fn again_from_the_node(&self, plan: &ProbePlan) -> Option<ProbePlan> {
         let node = source::of_node(&self.survey, false)
             .filter(|node| node.netns.id != plan.source.netns.id)?;
-        Some(Plan {
+        Some(ProbePlan {
             role: Role::FromNode,
             source: node,
             ..plan.clone()
         })
     }
 
-    fn dns_controls(&self, control: &Plan, failure: &Exchange, outcome: Outcome) -> Vec<Plan> {
+    fn dns_controls(
+        &self,
+        control: &ProbePlan,
+        failure: &Exchange,
+        outcome: Outcome,
+    ) -> Vec<ProbePlan> {
         let node = &self.survey.node;
         let is_outside_name = failure
             .question()
@@ -150,14 +150,13 @@ impl Session {
         let services = node.dns_service();
         let cluster_name = |server: SocketAddr| {
             let query = Query {
-                name: node.default_dns_name(),
-                ipv6: server.is_ipv6(),
-                strict: true,
+                protocol: control.protocol(),
+                ..Query::new(node.default_dns_name(), server.ip())
             };
-            Plan {
+            ProbePlan {
                 role: Role::ClusterDns,
                 server,
-                query: Some(query),
+                kind: ProbeKind::Query(query),
                 ..control.clone()
             }
         };
@@ -175,33 +174,32 @@ impl Session {
         let server = node.pod_at(failure.backend().ip()).filter(|_| has_arrived);
         let has_no_endpoints = services.contains(&failure.server.ip())
             && node.endpoints(failure.protocol, failure.server).is_empty();
-        let from = |pod: &Namespace, role, protocol, server| {
-            let query = control.query.clone().filter(|_| role == Role::Upstream);
-            Some(Plan {
+        let from = |pod: &Namespace, role, kind, server| {
+            Some(ProbePlan {
                 role,
                 source: source::of_pod(&self.survey, pod, false)?,
-                protocol,
+                kind,
                 server,
-                query,
                 ..control.clone()
             })
         };
+        let over_udp = control
+            .with_query(|query| query.protocol = Protocol::Udp)
+            .kind;
         match server {
             Some(pod) if is_outside_name && self.own_queries(failure).is_empty() => {
                 plans.extend(
-                    resolvers_of(node, pod)
-                        .into_iter()
-                        .filter_map(|resolver| from(pod, Role::Upstream, Protocol::Udp, resolver)),
+                    resolvers_of(node, pod).into_iter().filter_map(|resolver| {
+                        from(pod, Role::Upstream, over_udp.clone(), resolver)
+                    }),
                 );
             }
             Some(_) if is_outside_name => {}
             _ => {
                 let pod = server.or_else(|| node.dns_pods().find(|_| has_no_endpoints));
-                plans.extend(
-                    pod.zip(node.api_service()).and_then(|(pod, api)| {
-                        from(pod, Role::ApiServer, Protocol::Tcp, api.address)
-                    }),
-                );
+                plans.extend(pod.zip(node.api_service()).and_then(|(pod, api)| {
+                    from(pod, Role::ApiServer, ProbeKind::Connection, api.address)
+                }));
             }
         }
         plans
@@ -221,6 +219,24 @@ impl Session {
             .filter(is_for_it)
             .cloned()
             .collect()
+    }
+}
+
+/// Sends the same as `failure` did, to the backend that it was given.
+pub(super) fn looking_into(
+    failure: &Exchange,
+    role: Role,
+    source: &Source,
+    timeout: Duration,
+) -> ProbePlan {
+    let probe = failure.probe.as_ref();
+    ProbePlan {
+        role,
+        parent: probe.map(|probe| probe.id),
+        source: source.clone(),
+        kind: probe.map_or(ProbeKind::Connection, |probe| probe.kind.clone()),
+        server: failure.backend(),
+        timeout,
     }
 }
 

@@ -9,31 +9,32 @@ use anyhow::Result;
 use tracer_diagnose::journey::Exchange;
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::node::{Namespace, NetnsId, Node, ResolvConf};
-use tracer_model::record::{Answer, Query, Response, Role, Scope, Target};
-use tracer_model::text::count;
-use tracer_node::probe::{Plan, Source, check_name};
+use tracer_model::record::{
+    Answer, Effort, ProbeKind, Query, Question, Response, Role, Scope, Target,
+};
+use tracer_model::text::{DnsName, Text, count, text};
+use tracer_node::probe::{ProbePlan, Source, check_name};
 use tracer_node::survey::{Focus, Survey};
 
 use super::prober::Pace;
-use super::rounds::{Effort, has_failed};
+use super::rounds::{describe, has_failed};
 use super::session::Session;
-use super::source::{Sources, Start};
+use super::source::{Sources, sources};
 
 pub struct DnsCheck {
     /// As typed, or the absolute default.
-    name: String,
+    name: DnsName,
     sources: Sources,
-    notes_on_use: HashMap<NetnsId, String>,
+    notes_on_use: HashMap<NetnsId, Text>,
     timeout: Duration,
 }
 
 impl DnsCheck {
     pub fn new(
-        name: Option<&str>,
-        start: &Start,
+        name: Option<&DnsName>,
+        question: &Question,
         survey: &Survey,
         focus: &Focus,
-        timeout: Duration,
     ) -> Result<Self> {
         let node = &survey.node;
         let servers: Vec<_> = node
@@ -54,20 +55,21 @@ impl DnsCheck {
                 .as_ref()
                 .map_or(cluster_resolv_conf(node).is_some(), uses_the_cluster)
         };
-        let mut sources = start.sources(survey, focus, &servers, is_a_client)?;
+        let mut sources = sources(&question.origin, survey, focus, &servers, is_a_client)?;
         let mut notes_on_use = HashMap::new();
         let others = sources.spares.iter_mut().chain(&mut sources.last_resort);
         for source in sources.chosen.iter_mut().chain(others) {
             // The node's own resolver is not the cluster's, and is meant only when asked for by name.
-            let is_the_node = source.name == node.name() && (source.picked || name.is_none());
+            let is_the_node = source.name == *node.name() && (source.picked || name.is_none());
             if let Some(stand_in) =
                 cluster_resolv_conf(node).filter(|_| is_the_node || source.resolv_conf.is_none())
             {
                 notes_on_use.insert(
                     source.netns.id,
-                    format!(
+                    text!(
                         "{} was given the cluster's resolver settings, with nameserver {}.",
-                        source.name, stand_in.nameservers[0]
+                        source.name,
+                        stand_in.nameservers[0]
                     ),
                 );
                 source.resolv_conf = Some(stand_in);
@@ -77,21 +79,13 @@ impl DnsCheck {
                 .take()
                 .or_else(|| node.host.resolv_conf.clone());
         }
-        let name = name.map_or_else(|| node.default_dns_name(), str::to_owned);
+        let name = name.map_or_else(|| node.default_dns_name(), DnsName::clone);
         Ok(Self {
             name,
             sources,
             notes_on_use,
-            timeout,
+            timeout: question.timeout(),
         })
-    }
-
-    pub fn label(&self) -> String {
-        self.name
-            .strip_suffix('.')
-            .filter(|bare| !bare.is_empty())
-            .unwrap_or(&self.name)
-            .to_owned()
     }
 
     pub fn dry_run(&self, node: &Node, effort: Effort) -> Vec<String> {
@@ -99,14 +93,14 @@ impl DnsCheck {
             let mut plans = self.search(source);
             let last = plans
                 .pop()
-                .map(|last| effort.describe(node, &[last.clone(), over_tcp(&last)]));
+                .map(|last| describe(effort, node, &[last.clone(), over_tcp(&last)]));
             let earlier = plans.iter().filter_map(|plan| {
                 Some(format!(
                     "{} → {}/{} asking {}, from the search list",
                     source.name,
                     plan.server,
-                    plan.protocol,
-                    plan.query.as_ref()?.name
+                    plan.protocol(),
+                    plan.kind.query()?.name
                 ))
             });
             earlier
@@ -120,7 +114,7 @@ impl DnsCheck {
         self.sources
             .notes
             .iter()
-            .for_each(|note| session.note(note));
+            .for_each(|note| session.note(note.clone()));
         let node = session.survey.node.clone();
         let servers: Vec<_> = node.dns_pods().map(|pod| pod.id).collect();
         if !node.is_cluster_name(&self.name) && !servers.is_empty() {
@@ -149,13 +143,13 @@ impl DnsCheck {
         effort: Effort,
     ) -> Result<Vec<Exchange>> {
         if let Some(note) = self.notes_on_use.get(&source.netns.id) {
-            session.note(note);
+            session.note(note.clone());
         }
         source
             .resolv_conf
             .iter()
             .flat_map(|file| &file.remarks)
-            .for_each(|remark| session.note(format!("resolv.conf of {}: {remark}", source.name)));
+            .for_each(|remark| session.note(text!("resolv.conf of {}: {remark}", source.name)));
         let Some((main, last)) = self.resolve(session, source).await? else {
             return Ok(Vec::new());
         };
@@ -163,14 +157,14 @@ impl DnsCheck {
         let is_missing_from_the_cluster = !resolves(&last)
             && last
                 .question()
-                .is_some_and(|(name, _)| name == node.default_dns_name());
+                .is_some_and(|(name, _)| *name == node.default_dns_name());
         if is_missing_from_the_cluster && !has_failed(&last, &node) {
             session.send_controls(&main, &last).await?;
             return Ok(vec![last]);
         }
         let mut seen = vec![last];
         let mut mains = vec![main.clone()];
-        if main.protocol == Protocol::Udp && session.first_failure(&seen).is_none() {
+        if main.protocol() == Protocol::Udp && session.first_failure(&seen).is_none() {
             mains.push(over_tcp(&main));
             seen.extend(
                 session
@@ -187,8 +181,8 @@ impl DnsCheck {
         &self,
         session: &mut Session,
         source: &Source,
-    ) -> Result<Option<(Plan, Exchange)>> {
-        let (node, mut ending) = (session.survey.node.clone(), None::<(Plan, Exchange)>);
+    ) -> Result<Option<(ProbePlan, Exchange)>> {
+        let (node, mut ending) = (session.survey.node.clone(), None::<(ProbePlan, Exchange)>);
         for (wasted, plan) in self.search(source).into_iter().enumerate() {
             let Some((plan, exchange)) = ask_for_either_family(session, plan).await? else {
                 break;
@@ -216,29 +210,25 @@ impl DnsCheck {
     async fn check_search_suffix(
         &self,
         session: &mut Session,
-        answered: &Plan,
+        answered: &ProbePlan,
         wasted: usize,
     ) -> Result<()> {
         let Some(query) = answered
-            .query
-            .as_ref()
+            .kind
+            .query()
             .filter(|query| !session.survey.node.is_cluster_name(&query.name))
         else {
             return Ok(());
         };
-        let absolute = format!("{}.", self.label());
+        let absolute = DnsName::from(format!("{}.", self.name.bare()));
         if query.name != absolute && self.name.contains('.') {
-            let plan = Plan {
+            let plan = ProbePlan {
                 role: Role::AbsoluteName,
-                query: Some(Query {
-                    name: absolute,
-                    ..query.clone()
-                }),
-                ..answered.clone()
+                ..answered.with_query(|query| query.name = absolute)
             };
             session.send(vec![plan], Pace::UntilFailure).await?;
         } else if wasted > 0 {
-            session.note(format!(
+            session.note(text!(
                 "Because of ndots, the search list cost {} before the name itself; a final dot \
                  would spare them.",
                 count(wasted, "extra lookup")
@@ -248,7 +238,7 @@ impl DnsCheck {
     }
 
     /// A query for each name that the source's resolver would try, in its order.
-    fn search(&self, source: &Source) -> Vec<Plan> {
+    fn search(&self, source: &Source) -> Vec<ProbePlan> {
         let file = source
             .resolv_conf
             .clone()
@@ -259,21 +249,19 @@ impl DnsCheck {
             .first()
             .copied()
             .unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST));
-        let plan = |name| Plan {
+        let plan = |name| ProbePlan {
             role: Role::Main,
             source: source.clone(),
-            protocol: if file.tcp_only {
-                Protocol::Tcp
-            } else {
-                Protocol::Udp
-            },
-            server: SocketAddr::new(nameserver, DNS_PORT),
-            query: Some(Query {
-                name,
-                ipv6: nameserver.is_ipv6(),
-                strict: true,
+            parent: None,
+            kind: ProbeKind::Query(Query {
+                protocol: if file.tcp_only {
+                    Protocol::Tcp
+                } else {
+                    Protocol::Udp
+                },
+                ..Query::new(name, nameserver)
             }),
-            size: None,
+            server: SocketAddr::new(nameserver, DNS_PORT),
             timeout: self.timeout,
         };
         file.candidates(&self.name)
@@ -287,8 +275,8 @@ impl DnsCheck {
 /// Asks for the nameserver's own family, and for the other if the name has no such address.
 async fn ask_for_either_family(
     session: &mut Session,
-    plan: Plan,
-) -> Result<Option<(Plan, Exchange)>> {
+    plan: ProbePlan,
+) -> Result<Option<(ProbePlan, Exchange)>> {
     let Some(first) = session
         .send(vec![plan.clone()], Pace::UntilFailure)
         .await?
@@ -299,13 +287,7 @@ async fn ask_for_either_family(
     if answer(&first).is_none_or(|answer| answer.code != Answer::NO_ERROR || answer.resolves()) {
         return Ok(Some((plan, first)));
     }
-    let other = Plan {
-        query: plan.query.clone().map(|query| Query {
-            ipv6: !query.ipv6,
-            ..query
-        }),
-        ..plan
-    };
+    let other = plan.with_query(|query| query.record_type = query.record_type.other());
     Ok(session
         .send(vec![other.clone()], Pace::UntilFailure)
         .await?
@@ -321,11 +303,8 @@ fn resolves(exchange: &Exchange) -> bool {
     answer(exchange).is_some_and(Answer::resolves)
 }
 
-fn over_tcp(plan: &Plan) -> Plan {
-    Plan {
-        protocol: Protocol::Tcp,
-        ..plan.clone()
-    }
+fn over_tcp(plan: &ProbePlan) -> ProbePlan {
+    plan.with_query(|query| query.protocol = Protocol::Tcp)
 }
 
 /// What kubelet would write for a pod in the default namespace.

@@ -4,12 +4,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
-use tracer_diagnose::diagnose::{flows_in_doubt, has_stuck_flows};
-use tracer_model::net::{DNS_PORT, Protocol};
+use tracer_diagnose::evidence::flows::{flows_in_doubt, has_stuck_flows};
+use tracer_model::net::DNS_PORT;
 use tracer_model::netfilter::Pin;
 use tracer_model::node::{Namespace, Node};
-use tracer_model::record::{Query, Role};
-use tracer_node::probe::Plan;
+use tracer_model::record::{ProbeKind, Query, Role};
+use tracer_node::probe::ProbePlan;
 
 use super::prober::Pace;
 use super::session::Session;
@@ -29,13 +29,15 @@ impl Session {
     ) -> Result<()> {
         let plan = |(pin, user): (Pin, &Namespace)| {
             let query = Query::any_answer_will_do(baseline.default_dns_name());
-            Some(Plan {
+            Some(ProbePlan {
                 role: Role::FormerEndpoint,
                 source: source::of_pod(&self.survey, user, false)?,
-                protocol: Protocol::Udp,
+                parent: None,
+                kind: match pin.service.port() {
+                    DNS_PORT => ProbeKind::Query(query),
+                    _ => ProbeKind::Datagram,
+                },
                 server: pin.backend,
-                query: (pin.service.port() == DNS_PORT).then_some(query),
-                size: None,
                 timeout: self.timeout / 2,
             })
         };

@@ -1,12 +1,12 @@
 //! A run on a real node: chooses what to send or watch, and records all that follows.
 
-mod allowance;
-mod checkup;
+mod budget;
 mod controls;
-mod deepening;
+mod deep_tracing;
 mod dns;
-mod flight;
 mod former_endpoints;
+mod in_flight;
+mod node_run;
 mod picking;
 mod prober;
 mod rounds;
@@ -20,12 +20,8 @@ mod spares;
 mod target;
 mod watch;
 
-pub use allowance::Allowance;
-pub use checkup::survey_for_doctor;
-pub use dns::DnsCheck;
-pub use rounds::Effort;
-pub use service::ServiceCheck;
+pub use node_run::NodeRun;
 pub use session::{Limits, Session, Settings};
-pub use source::Start;
+pub use source::focus_on;
 pub use target::{Host, ServiceTarget};
-pub use watch::watch;
+pub use watch::{until, watch};

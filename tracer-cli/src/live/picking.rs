@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tracer_diagnose::analysis::PICKED_NOTE_END;
 use tracer_model::node::{MissingWiring, Namespace};
-use tracer_model::text::list;
+use tracer_model::record::Note;
+use tracer_model::text::{Text, text};
 use tracer_node::probe::Source;
 use tracer_node::survey::Survey;
 
@@ -16,8 +16,10 @@ const MAX_PICKED: usize = 2;
 /// Past this age, a pod that is not fully wired has a fault.
 const START_UP: Duration = Duration::from_secs(60);
 const MAX_NOTES: usize = 8;
-pub const NO_CLIENT_POD: &str =
-    "No client pod runs here, so the probes were sent from the node itself.";
+
+pub fn no_client_pod() -> Text {
+    text!("No client pod runs here, so the probes were sent from the node itself.")
+}
 
 /// `servers` are the backends, and `suits` says whether a pod would make a real client.
 pub fn pick(
@@ -73,11 +75,10 @@ pub fn pick(
     sources.spares = [fresh, stale].concat();
     sources.last_resort = of_node(survey, true);
     if !sources.chosen.is_empty() {
-        let names = sources.chosen.iter().map(|source| &source.name);
-        let note = format!("Picked {} {PICKED_NOTE_END}", list(names));
-        sources.notes.push(note);
+        let names = sources.chosen.iter().map(|source| source.name.clone());
+        sources.notes.push(Note::Picked(names.collect()));
     } else {
-        sources.notes.push(NO_CLIENT_POD.to_owned());
+        sources.notes.push(no_client_pod().into());
         sources.chosen.extend(sources.last_resort.take());
     }
     sources
@@ -85,7 +86,7 @@ pub fn pick(
 
 /// Removes the pods that are still being wired, and returns a note on them. Where no pod is
 /// wired, that is the fault itself, and those that run a program stay.
-fn pass_over_the_unwired(survey: &Survey, pods: &mut Vec<&Namespace>) -> Vec<String> {
+fn pass_over_the_unwired(survey: &Survey, pods: &mut Vec<&Namespace>) -> Vec<Note> {
     let node = &survey.node;
     let is_any_wired = pods.iter().any(|pod| node.missing_wiring(pod).is_none());
     let is_starting = |pod: &Namespace| {
@@ -99,10 +100,10 @@ fn pass_over_the_unwired(survey: &Survey, pods: &mut Vec<&Namespace>) -> Vec<Str
             .missing_wiring(pod)
             .filter(|missing| *missing == MissingWiring::Address || is_starting(pod));
         notes.extend(missing.map(|missing| {
-            format!(
+            Note::from(text!(
                 "{} was passed over, as it is starting or ending: {missing}.",
                 pod.name
-            )
+            ))
         }));
         missing.is_none()
     });

@@ -10,11 +10,11 @@ use tokio::time::{Instant, sleep};
 use tracer_diagnose::journey::{Exchange, Outcome};
 use tracer_model::net::Protocol;
 use tracer_model::record::{Probe, ProbeId, Record, Response, Role};
-use tracer_model::text::count;
+use tracer_model::text::{count, text};
 use tracer_node::kernel::now_ns;
-use tracer_node::probe::{Opened, Plan};
+use tracer_node::probe::{Opened, ProbePlan};
 
-use super::flight::Flight;
+use super::in_flight::InFlight;
 use super::session::Session;
 
 const POLL: Duration = Duration::from_millis(5);
@@ -33,17 +33,26 @@ pub enum Pace {
 
 impl Session {
     /// Returns the exchanges that came to an end, in the order of `plans`.
-    pub(super) async fn send(&mut self, mut plans: Vec<Plan>, pace: Pace) -> Result<Vec<Exchange>> {
+    pub(super) async fn send(
+        &mut self,
+        mut plans: Vec<ProbePlan>,
+        pace: Pace,
+    ) -> Result<Vec<Exchange>> {
         let first_id = self.next_probe;
-        let granted = self.allowance.spend(plans.len());
+        let granted = self.budget.spend(plans.len());
         if granted < plans.len() {
             plans.truncate(granted);
-            self.note("Probing stopped at this node's share of --max-probes.");
+            self.note(text!(
+                "Probing stopped at this node's share of --max-probes."
+            ));
         }
-        let (mut waiting, mut flights, mut tasks) =
-            (VecDeque::from(plans), Vec::<Flight>::new(), JoinSet::new());
+        let (mut waiting, mut in_flight, mut tasks) = (
+            VecDeque::from(plans),
+            Vec::<InFlight>::new(),
+            JoinSet::new(),
+        );
         let (mut next_launch, mut give_up) = (Instant::now(), None);
-        while (!waiting.is_empty() || !flights.is_empty())
+        while (!waiting.is_empty() || !in_flight.is_empty())
             && give_up.is_none_or(|time| Instant::now() < time)
         {
             if matches!(pace, Pace::Repeating(_))
@@ -51,7 +60,7 @@ impl Session {
                 && self.interrupt.has_come()
             {
                 let unsent = count(std::mem::take(&mut waiting).len(), "repeat");
-                self.note(format!("The run was interrupted, with {unsent} not sent."));
+                self.note(text!("The run was interrupted, with {unsent} not sent."));
             }
             if !waiting.is_empty() && Instant::now() >= next_launch {
                 let gap = if let Pace::Repeating(gap) = pace {
@@ -68,7 +77,7 @@ impl Session {
                         },
                     )
                     .collect();
-                flights.extend(self.launch(batch, &mut tasks)?);
+                in_flight.extend(self.launch(batch, &mut tasks)?);
                 next_launch += gap.max(Duration::from_millis(1));
             }
             // Read before the sockets and the ring are, so that a stall here is no time-out.
@@ -80,16 +89,16 @@ impl Session {
             self.drain();
             let more = std::iter::from_fn(|| tasks.try_join_next()).flatten();
             for (id, response) in finished.into_iter().chain(more) {
-                if let Some(flight) = flights.iter_mut().find(|flight| flight.id == id) {
-                    flight.response = Some(response);
+                if let Some(probe) = in_flight.iter_mut().find(|probe| probe.id == id) {
+                    probe.response = Some(response);
                 }
             }
-            let is_over = |flight: &mut Flight| {
-                let exchange = self.analysis.probe(flight.id);
-                exchange.is_none_or(|exchange| flight.is_over(&exchange, &self.survey.node, now_ns))
+            let is_over = |probe: &mut InFlight| {
+                let exchange = self.analysis.probe(probe.id);
+                exchange.is_none_or(|exchange| probe.is_over(&exchange, &self.survey.node, now_ns))
             };
-            let ended: Vec<_> = flights.extract_if(.., is_over).collect();
-            for Flight {
+            let ended: Vec<_> = in_flight.extract_if(.., is_over).collect();
+            for InFlight {
                 id, task, response, ..
             } in ended
             {
@@ -120,15 +129,16 @@ impl Session {
 
     fn launch(
         &mut self,
-        plans: Vec<Plan>,
+        plans: Vec<ProbePlan>,
         tasks: &mut JoinSet<(ProbeId, Response)>,
-    ) -> Result<Vec<Flight>> {
+    ) -> Result<Vec<InFlight>> {
         let mut opened = Vec::new();
         for plan in plans {
+            let plan = plan.with_query(|query| query.id = Some(fastrand::u16(..)));
             match Opened::for_plan(&plan) {
                 Ok(socket) => opened.push((plan, socket)),
                 // Raw sockets need CAP_NET_RAW; the report then lists full-size packets as untested.
-                Err(_) if plan.protocol == Protocol::Icmp => {}
+                Err(_) if plan.protocol() == Protocol::Icmp => {}
                 Err(error) => {
                     return Err(error)
                         .with_context(|| format!("cannot open a socket in {}", plan.source.name));
@@ -136,7 +146,7 @@ impl Session {
             }
         }
         self.trace_rules_for(&opened);
-        let mut flights = Vec::new();
+        let mut in_flight = Vec::new();
         for (plan, socket) in opened {
             let nowhere = SocketAddr::new(unspecified_like(plan.server.ip()), 0);
             let id = self.announce(
@@ -157,7 +167,7 @@ impl Session {
                     ),
                 }
             });
-            flights.push(Flight {
+            in_flight.push(InFlight {
                 id,
                 task,
                 launched_ns: now_ns(),
@@ -167,17 +177,17 @@ impl Session {
                 response: None,
             });
         }
-        Ok(flights)
+        Ok(in_flight)
     }
 
-    fn trace_rules_for(&mut self, opened: &[(Plan, std::io::Result<Opened>)]) {
+    fn trace_rules_for(&mut self, opened: &[(ProbePlan, std::io::Result<Opened>)]) {
         let node = &self.survey.node;
         let ports: Vec<_> = opened
             .iter()
             .filter_map(|(_, socket)| Some(socket.as_ref().ok()?.client.port()))
             .collect();
         let servers = opened.iter().flat_map(|(plan, _)| {
-            node.endpoints(plan.protocol, plan.server)
+            node.endpoints(plan.protocol(), plan.server)
                 .iter()
                 .chain([&plan.server])
         });
@@ -200,16 +210,16 @@ impl Session {
         );
     }
 
-    fn announce(&mut self, plan: &Plan, client: SocketAddr) -> Result<ProbeId> {
+    fn announce(&mut self, plan: &ProbePlan, client: SocketAddr) -> Result<ProbeId> {
         if let Some(tracer) = self.tracer.as_mut().filter(|_| client.port() != 0) {
             tracer
                 .following
-                .add_client(plan.protocol, client, plan.query.is_some())
-                .context("cannot tell the probes what to follow")?;
+                .add_client(plan.protocol(), client, plan.kind.query().is_some())
+                .context("cannot tell the eBPF programs what to follow")?;
         }
         let name = plan
-            .query
-            .as_ref()
+            .kind
+            .query()
             .map(|query| query.name.to_ascii_lowercase());
         self.probed_names.extend(name);
         let id = self.next_probe;
@@ -226,11 +236,10 @@ impl Session {
                 .resolv_conf
                 .as_ref()
                 .is_some_and(|file| file.cluster_domain().is_some()),
-            protocol: plan.protocol,
+            parent: plan.parent,
+            kind: plan.kind.clone(),
             client,
             server: plan.server,
-            query: plan.query.clone(),
-            size: plan.size,
         }));
         Ok(id)
     }

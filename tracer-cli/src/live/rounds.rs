@@ -5,12 +5,11 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use tracer_diagnose::journey::Exchange;
 use tracer_model::net::Protocol;
 use tracer_model::node::Node;
-use tracer_model::record::{Answer, Response, Role};
-use tracer_node::probe::Plan;
+use tracer_model::record::{Answer, Effort, Response, Role};
+use tracer_node::probe::ProbePlan;
 
 use super::prober::Pace;
 use super::session::Session;
@@ -21,105 +20,98 @@ const TRIES_PER_ENDPOINT: usize = 8;
 /// TCP would hide a lost SYN by sending it again after a second.
 const BEFORE_RETRANSMISSION: Duration = Duration::from_millis(900);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Effort {
-    pub all_endpoints: bool,
-    /// Repeat the main probes this often, this far apart.
-    pub repeat: Option<(u32, Duration)>,
+/// The endpoints to cover, mixing those on this node with those elsewhere.
+fn endpoints_to_cover(effort: Effort, node: &Node, plan: &ProbePlan) -> Vec<SocketAddr> {
+    let all = node.endpoints(plan.protocol(), plan.server).iter().copied();
+    let (local, remote): (Vec<_>, Vec<_>) =
+        all.partition(|one| node.namespaces().any(|here| here.owns(one.ip())));
+    let mut ranked: Vec<_> = local
+        .into_iter()
+        .enumerate()
+        .chain(remote.into_iter().enumerate())
+        .collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked
+        .into_iter()
+        .map(|(_, one)| one)
+        .take(if effort.all_endpoints {
+            usize::MAX
+        } else {
+            MAX_ENDPOINTS
+        })
+        .collect()
 }
 
-impl Effort {
-    /// The endpoints to cover, mixing those on this node with those elsewhere.
-    pub fn endpoints(&self, node: &Node, plan: &Plan) -> Vec<SocketAddr> {
-        let all = node.endpoints(plan.protocol, plan.server).iter().copied();
-        let (local, remote): (Vec<_>, Vec<_>) =
-            all.partition(|one| node.namespaces().any(|here| here.owns(one.ip())));
-        let mut ranked: Vec<_> = local
-            .into_iter()
-            .enumerate()
-            .chain(remote.into_iter().enumerate())
-            .collect();
-        ranked.sort_by_key(|(rank, _)| *rank);
-        ranked
-            .into_iter()
-            .map(|(_, one)| one)
-            .take(if self.all_endpoints {
-                usize::MAX
+fn direct(effort: Effort, node: &Node, main: &ProbePlan) -> Vec<ProbePlan> {
+    endpoints_to_cover(effort, node, main)
+        .into_iter()
+        .map(|server| ProbePlan {
+            role: Role::Endpoint,
+            server,
+            ..main.clone()
+        })
+        .collect()
+}
+
+/// What a healthy run would send for `mains`, a line each.
+pub fn describe(effort: Effort, node: &Node, mains: &[ProbePlan]) -> Vec<String> {
+    let line = |plan: &ProbePlan, how: &str| {
+        let query = plan
+            .kind
+            .query()
+            .map(|query| format!(" asking {} {}", query.record_type.name(), query.name));
+        format!(
+            "{} → {}/{}{}{how}",
+            plan.source.name,
+            plan.server,
+            plan.protocol(),
+            query.unwrap_or_default()
+        )
+    };
+    let mut lines = Vec::new();
+    for main in mains {
+        let most =
+            most_tries(effort, node, main) + effort.repeat.map_or(0, |(count, _)| count as usize);
+        lines.push(line(
+            main,
+            &if most > 1 {
+                format!(", up to {most} times")
             } else {
-                MAX_ENDPOINTS
-            })
-            .collect()
+                String::new()
+            },
+        ));
+        lines.extend(
+            direct(effort, node, main)
+                .iter()
+                .map(|direct| line(direct, ", directly")),
+        );
     }
-
-    pub fn direct(&self, node: &Node, main: &Plan) -> Vec<Plan> {
-        self.endpoints(node, main)
-            .into_iter()
-            .map(|server| Plan {
-                role: Role::Endpoint,
-                server,
-                ..main.clone()
-            })
-            .collect()
-    }
-
-    /// What a healthy run would send for `mains`, a line each.
-    pub fn describe(&self, node: &Node, mains: &[Plan]) -> Vec<String> {
-        let line = |plan: &Plan, how: &str| {
-            let query = plan
-                .query
-                .as_ref()
-                .map(|query| format!(" asking {} {}", query.record_type(), query.name));
-            format!(
-                "{} → {}/{}{}{how}",
-                plan.source.name,
-                plan.server,
-                plan.protocol,
-                query.unwrap_or_default()
-            )
-        };
-        let mut lines = Vec::new();
-        for main in mains {
-            let most =
-                self.most_tries(node, main) + self.repeat.map_or(0, |(count, _)| count as usize);
-            lines.push(line(
-                main,
-                &if most > 1 {
-                    format!(", up to {most} times")
-                } else {
-                    String::new()
-                },
-            ));
-            lines.extend(
-                self.direct(node, main)
-                    .iter()
-                    .map(|direct| line(direct, ", directly")),
-            );
-        }
-        let echoed: BTreeSet<_> = mains
+    let echoed: BTreeSet<_> = mains
+        .iter()
+        .flat_map(|main| {
+            endpoints_to_cover(effort, node, main)
+                .into_iter()
+                .map(|one| (&main.source.name, one.ip()))
+        })
+        .collect();
+    lines.extend(
+        echoed
             .iter()
-            .flat_map(|main| {
-                self.endpoints(node, main)
-                    .into_iter()
-                    .map(|one| (&main.source.name, one.ip()))
-            })
-            .collect();
-        lines.extend(echoed.iter().map(|(source, address)| {
-            format!("{source} → {address}, a small and a full-size echo")
-        }));
-        lines
-    }
+            .map(|(source, address)| format!("{source} → {address}, a small and a full-size echo")),
+    );
+    lines
+}
 
-    /// How often a probe goes through the Service, at most, to meet every endpoint.
-    fn most_tries(&self, node: &Node, plan: &Plan) -> usize {
-        match (
-            self.endpoints(node, plan).len(),
-            node.endpoints(plan.protocol, plan.server).len(),
-        ) {
-            (0 | 1, _) => 1,
-            // Only a sample is wanted, and any endpoints will do.
-            (covered, all) if covered < all => covered,
-            (covered, _) => covered * TRIES_PER_ENDPOINT,
-        }
+/// How often a probe goes through the Service, at most, to meet every endpoint.
+fn most_tries(effort: Effort, node: &Node, plan: &ProbePlan) -> usize {
+    match (
+        endpoints_to_cover(effort, node, plan).len(),
+        node.endpoints(plan.protocol(), plan.server).len(),
+    ) {
+        (0 | 1, _) => 1,
+        // Only a sample is wanted, and any endpoints will do.
+        (covered, all) if covered < all => covered,
+        (covered, _) => covered * TRIES_PER_ENDPOINT,
     }
 }
 
@@ -131,7 +123,7 @@ pub fn has_failed(exchange: &Exchange, node: &Node) -> bool {
     let is_strict = exchange
         .probe
         .as_ref()
-        .and_then(|probe| probe.query.as_ref())
+        .and_then(|probe| probe.kind.query())
         .is_some_and(|query| query.strict);
     !exchange.fate(node).outcome.is_success() || (is_bad_answer && is_strict)
 }
@@ -154,25 +146,25 @@ impl Session {
     /// Everything after the first probes, which `seen` holds. Adds to `seen`.
     pub(super) async fn be_thorough(
         &mut self,
-        mains: &[Plan],
+        mains: &[ProbePlan],
         effort: Effort,
         seen: &mut Vec<Exchange>,
     ) -> Result<()> {
         let node = self.survey.node.clone();
         if self.first_failure(seen).is_none() {
-            let direct = mains
+            let plans = mains
                 .iter()
-                .flat_map(|main| effort.direct(&node, main))
+                .flat_map(|main| direct(effort, &node, main))
                 .collect();
-            seen.extend(self.send(direct, Pace::UntilFailure).await?);
+            seen.extend(self.send(plans, Pace::UntilFailure).await?);
         }
         // One that fails directly may yet work through the Service, which is what clients use.
         for main in mains {
             self.meet_every_endpoint(main, effort, seen).await?;
         }
         if let Some((count, interval)) = effort.repeat {
-            let impatient = |main: &Plan| match main.protocol {
-                Protocol::Tcp => Plan {
+            let impatient = |main: &ProbePlan| match main.protocol() {
+                Protocol::Tcp => ProbePlan {
                     timeout: main.timeout.min(BEFORE_RETRANSMISSION),
                     ..main.clone()
                 },
@@ -195,18 +187,18 @@ impl Session {
 
     async fn meet_every_endpoint(
         &mut self,
-        main: &Plan,
+        main: &ProbePlan,
         effort: Effort,
         seen: &mut Vec<Exchange>,
     ) -> Result<()> {
         let node = self.survey.node.clone();
         let (wanted, most) = (
-            effort.endpoints(&node, main),
-            effort.most_tries(&node, main),
+            endpoints_to_cover(effort, &node, main),
+            most_tries(effort, &node, main),
         );
         let is_one_of_these = |exchange: &&Exchange| {
             exchange.role() == Some(Role::Main)
-                && (exchange.protocol, exchange.server) == (main.protocol, main.server)
+                && (exchange.protocol, exchange.server) == (main.protocol(), main.server)
         };
         let mut tries = 1;
         loop {

@@ -7,6 +7,7 @@ use tracer_model::net::DNS_PORT;
 use tracer_model::netfilter::Verdict;
 use tracer_model::node::{NetnsId, Node, TunnelKind};
 use tracer_model::record::{Headers, Record, RuleStep, RuleTrace};
+use tracer_model::text::{Text, text};
 use tracer_node::netfilter::{Selection, TraceSwitch, TraceTables};
 use tracer_node::survey::Survey;
 
@@ -15,7 +16,7 @@ pub struct RuleTracer {
     switch: Option<TraceSwitch>,
     may_add_tables: bool,
     tables: BTreeMap<NetnsId, TraceTables>,
-    pub problem: Option<String>,
+    pub problem: Option<Text>,
     /// No table will be added, but the report should say that one could be.
     pub is_only_asked: bool,
 }
@@ -84,7 +85,7 @@ impl RuleTracer {
         }
         if let Err(error) = outcome {
             self.may_add_tables = !self.tables.is_empty();
-            self.problem = Some(format!(
+            self.problem = Some(text!(
                 "A temporary trace table could not be added ({error}), so some rules are inferred."
             ));
         }
@@ -109,8 +110,8 @@ impl RuleTracer {
                     (message.family, message.table, message.base_chain);
                 let step = RuleStep {
                     family,
-                    table,
-                    base_chain,
+                    table: table.into(),
+                    base_chain: base_chain.into(),
                     handle: message.handle,
                     verdict: message.verdict,
                 };

@@ -1,4 +1,4 @@
-//! Ties the probes, the node and the capture together for one run.
+//! Ties the eBPF programs, the node and the capture together for one run.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -7,18 +7,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tracer_diagnose::analysis::Analysis;
-use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::finding::Finding;
 use tracer_diagnose::report::Report;
 use tracer_model::capture::Rotation;
 use tracer_model::record::{
-    Content, Headers, Missed, Question, Record, RuleTrace, Scope, Visibility,
+    Content, Headers, Missed, Note, Question, Record, RuleTrace, Scope, Visibility,
 };
+use tracer_model::text::{Quote, text};
 use tracer_node::host::Netns;
 use tracer_node::kernel::{Depth, Tracer, now_ns};
 use tracer_node::survey::{Focus, Survey};
 use tracer_report::{printable, redact};
 
-use super::allowance::Allowance;
+use super::budget::ProbeBudget;
 use super::rule_trace::RuleTracer;
 use crate::interrupt::Interrupt;
 
@@ -48,14 +49,27 @@ pub struct Settings {
     pub write: Option<PathBuf>,
     /// Applies to what is written.
     pub redact: bool,
-    pub timeout: Duration,
+    pub max_probes: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            limits: Limits::default(),
+            depth: Depth::Full,
+            read_only: false,
+            write: None,
+            redact: false,
+            max_probes: usize::MAX,
+        }
+    }
 }
 
 pub struct Session {
     pub analysis: Analysis,
     pub survey: Survey,
-    pub timeout: Duration,
-    pub allowance: Allowance,
+    pub(super) timeout: Duration,
+    pub(super) budget: ProbeBudget,
     pub redacted_capture: Option<PathBuf>,
     pub(super) focus: Focus,
     pub(super) tracer: Option<Tracer>,
@@ -81,7 +95,7 @@ pub struct Session {
 
 impl Session {
     /// Without eBPF a watch cannot run, while probes can still be sent and the node read.
-    pub fn start(
+    pub(super) fn start(
         question: Question,
         survey: Survey,
         focus: Focus,
@@ -93,9 +107,12 @@ impl Session {
                 let visibility = tracer.visibility.clone();
                 (Some(tracer), visibility)
             }
-            Err(error) if question.watch => return Err(error),
+            Err(error) if question.is_a_watch() => return Err(error),
             Err(error) => {
-                let gap = format!("Packets cannot be traced, so nothing is proven: {error}.");
+                let gap = text!(
+                    "Packets cannot be traced, so nothing is proven: {}.",
+                    Quote::from(error.to_string())
+                );
                 (
                     None,
                     Visibility {
@@ -115,10 +132,10 @@ impl Session {
                 may_trace_rules && !settings.read_only,
             ),
             survey,
-            timeout: settings.timeout,
+            timeout: question.timeout(),
             focus,
             tracer,
-            allowance: Allowance::of(usize::MAX),
+            budget: ProbeBudget::of(settings.max_probes),
             next_probe: 0,
             probed_names: HashSet::new(),
             interrupt: Interrupt::never(),
@@ -157,7 +174,7 @@ impl Session {
         self.analysis.feed(record)
     }
 
-    pub fn note(&mut self, note: impl Into<String>) {
+    pub fn note(&mut self, note: impl Into<Note>) {
         self.record(Record::Note(note.into()));
     }
 
@@ -185,7 +202,9 @@ impl Session {
                 events: 1,
                 ..Missed::default()
             });
-            self.note("Conntrack was loaded during the run, so the probes were loaded again.");
+            self.note(text!(
+                "Conntrack was loaded during the run, so the eBPF programs were loaded again."
+            ));
         }
         self.update_filter()
     }
@@ -194,8 +213,9 @@ impl Session {
     pub(super) fn survey_again(&mut self) -> Result<()> {
         match Survey::take(&self.focus) {
             Ok(survey) => self.adopt(survey)?,
-            Err(error) => self.note(format!(
-                "Failures are judged by the node as it was before them: {error:#}."
+            Err(error) => self.note(text!(
+                "Failures are judged by the node as it was before them: {}.",
+                Quote::of(error)
             )),
         }
         Ok(())
@@ -258,7 +278,7 @@ impl Session {
         }
     }
 
-    /// Takes up the deeper probes that a light watch has just attached.
+    /// Takes up the deeper programs that a light watch has just attached.
     pub(super) fn go_deep(&mut self, function_probes: bool, offered: RuleTrace) {
         self.visibility.function_probes |= function_probes;
         self.rules = RuleTracer::new(&self.survey.node, offered, !self.read_only);
@@ -273,7 +293,7 @@ impl Session {
     }
 
     /// For a run that traces nothing: report the method that a trace would use.
-    pub fn report_rule_tracing_on_offer(&mut self) {
+    pub(super) fn report_rule_tracing_on_offer(&mut self) {
         self.rules.is_only_asked = true;
     }
 
@@ -305,6 +325,6 @@ impl Session {
         tracer
             .following
             .set_scope(&self.survey.node, &self.scope)
-            .context("cannot tell the probes what to follow")
+            .context("cannot tell the eBPF programs what to follow")
     }
 }

@@ -5,9 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use tracer_diagnose::journey::Exchange;
-use tracer_model::net::Protocol;
-use tracer_model::record::{Response, Role};
-use tracer_node::probe::{Plan, SMALL_ECHO, Source};
+use tracer_model::record::{ProbeKind, Response, Role};
+use tracer_node::probe::{ProbePlan, SMALL_ECHO, Source};
 
 use super::prober::Pace;
 use super::session::Session;
@@ -20,13 +19,12 @@ impl Session {
     pub(super) async fn test_sizes(&mut self, source: &Source, seen: &[Exchange]) -> Result<()> {
         let sizes = self.full_sizes(source, seen);
         let timeout = self.timeout / 8;
-        let echo = |address: IpAddr, size| Plan {
+        let echo = |address: IpAddr, size| ProbePlan {
             role: Role::Size,
             source: source.clone(),
-            protocol: Protocol::Icmp,
+            parent: None,
+            kind: ProbeKind::Echo { size },
             server: SocketAddr::new(address, 0),
-            query: None,
-            size: Some(size),
             timeout,
         };
         let pairs = sizes
@@ -103,7 +101,7 @@ fn response(echoes: &[Exchange], address: IpAddr, size: u32) -> Option<&Response
             && echo
                 .probe
                 .as_ref()
-                .is_some_and(|probe| probe.size == Some(size))
+                .is_some_and(|probe| probe.kind.echo_size() == Some(size))
     };
     echoes.iter().find(is_it)?.response.as_ref()
 }

@@ -6,20 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use tracer_model::node::{Namespace, ResolvConf};
-use tracer_model::text::list;
+use tracer_model::record::{Note, Origin};
+use tracer_model::text::{list, text};
 use tracer_node::host::{Netns, Process};
 use tracer_node::probe::Source;
 use tracer_node::survey::{Focus, Survey};
 
 use super::picking::pick;
-
-pub enum Start {
-    Pod(String),
-    Pid(u32),
-    Netns(String),
-    Host,
-    Anywhere,
-}
 
 #[derive(Default)]
 pub struct Sources {
@@ -28,89 +21,86 @@ pub struct Sources {
     pub spares: Vec<Source>,
     /// The node, for when every pod has ended.
     pub last_resort: Option<Source>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
-impl Start {
-    pub fn focus(&self) -> Result<Focus> {
-        let netns = match self {
-            Self::Pid(pid) => {
-                let opened = Netns::open(Path::new(&format!("/proc/{pid}/ns/net")));
-                opened.map_err(|error| match error.kind() {
-                    ErrorKind::NotFound => anyhow!(
-                        "there is no process {pid} here; give one that `ps` shows on this node"
-                    ),
-                    _ => anyhow!("cannot open the network namespace of process {pid}: {error}"),
-                })?
-            }
-            Self::Netns(name) => {
-                let path = if name.contains('/') {
-                    PathBuf::from(name)
-                } else {
-                    Path::new("/run/netns").join(name)
-                };
-                let opened =
-                    Netns::open(&path).and_then(|netns| netns.enter(|| ()).map(|()| netns));
-                opened.map_err(|error| anyhow!("{} is not a network namespace ({error}); `ip netns` and `lsns -t net` list them", path.display()))?
-            }
-            _ => return Ok(Focus::default()),
-        };
-        Ok(Focus {
-            netns: Some(netns),
-            ..Focus::default()
-        })
-    }
-
-    /// The source that the operator named, if any.
-    pub fn named(&self, survey: &Survey, focus: &Focus) -> Result<Option<Source>> {
-        let of_focus = || {
-            let namespace = survey.node.namespace(focus.netns.as_ref()?.id)?;
-            of_pod(survey, namespace, false)
-        };
-        let source = match self {
-            Self::Anywhere => return Ok(None),
-            Self::Pod(name) => Some(by_name(survey, name)?),
-            Self::Pid(pid) => Process::with_pid(*pid)
-                .zip(of_focus())
-                .map(|(process, source)| as_process(survey, &process, source)),
-            Self::Netns(_) => of_focus(),
-            Self::Host => of_node(survey, false),
-        };
-        source
-            .context("that namespace went away or cannot be entered; name another")
-            .map(Some)
-    }
-
-    /// `servers` are the backends, and `suits` says whether a pod would make a real client.
-    pub fn sources(
-        &self,
-        survey: &Survey,
-        focus: &Focus,
-        servers: &[SocketAddr],
-        suits: impl Fn(&Namespace) -> bool,
-    ) -> Result<Sources> {
-        let Some(source) = self.named(survey, focus)? else {
-            return Ok(pick(survey, servers, suits));
-        };
-        let pod = survey.node.pod(source.netns.id);
-        if let Some(runtime) = pod.and_then(|pod| pod.sandbox.as_ref()) {
-            let note = format!(
-                "{} runs in {runtime}, with a network stack of its own, so a probe from its namespace would not take the pod's path. Use --watch while the pod makes a request.",
-                source.name
-            );
-            return Ok(Sources {
-                notes: vec![note],
-                ..Sources::default()
-            });
+pub fn focus_on(origin: &Origin) -> Result<Focus> {
+    let netns = match origin {
+        Origin::Process(pid) => {
+            let opened = Netns::open(Path::new(&format!("/proc/{pid}/ns/net")));
+            opened.map_err(|error| match error.kind() {
+                ErrorKind::NotFound => {
+                    anyhow!("there is no process {pid} here; give one that `ps` shows on this node")
+                }
+                _ => anyhow!("cannot open the network namespace of process {pid}: {error}"),
+            })?
         }
-        let is_detached = pod.is_some_and(|pod| survey.node.port_of(pod.id).is_none());
-        let note = is_detached.then(|| format!("{} is not behind one of this node's veths, so its packets are followed only until they leave it.", source.name));
-        Ok(Sources {
-            chosen: vec![source],
-            notes: note.into_iter().collect(),
+        Origin::Netns(name) => {
+            let path = if name.contains('/') {
+                PathBuf::from(name.as_str())
+            } else {
+                Path::new("/run/netns").join(name.as_str())
+            };
+            let opened = Netns::open(&path).and_then(|netns| netns.enter(|| ()).map(|()| netns));
+            opened.map_err(|error| anyhow!("{} is not a network namespace ({error}); `ip netns` and `lsns -t net` list them", path.display()))?
+        }
+        _ => return Ok(Focus::default()),
+    };
+    Ok(Focus {
+        netns: Some(netns),
+        ..Focus::default()
+    })
+}
+
+/// The source that the operator named, if any.
+pub fn named(origin: &Origin, survey: &Survey, focus: &Focus) -> Result<Option<Source>> {
+    let of_focus = || {
+        let namespace = survey.node.namespace(focus.netns.as_ref()?.id)?;
+        of_pod(survey, namespace, false)
+    };
+    let source = match origin {
+        Origin::Anywhere => return Ok(None),
+        Origin::Pod(name) => Some(by_name(survey, name)?),
+        Origin::Process(pid) => Process::with_pid(*pid)
+            .zip(of_focus())
+            .map(|(process, source)| as_process(survey, &process, source)),
+        Origin::Netns(_) => of_focus(),
+        Origin::Host => of_node(survey, false),
+    };
+    source
+        .context("that namespace went away or cannot be entered; name another")
+        .map(Some)
+}
+
+/// `servers` are the backends, and `suits` says whether a pod would make a real client.
+pub fn sources(
+    origin: &Origin,
+    survey: &Survey,
+    focus: &Focus,
+    servers: &[SocketAddr],
+    suits: impl Fn(&Namespace) -> bool,
+) -> Result<Sources> {
+    let Some(source) = named(origin, survey, focus)? else {
+        return Ok(pick(survey, servers, suits));
+    };
+    let pod = survey.node.pod(source.netns.id);
+    if let Some(runtime) = pod.and_then(|pod| pod.sandbox.as_ref()) {
+        let note = text!(
+            "{} runs in {runtime}, with a network stack of its own, so a probe from its namespace would not take the pod's path. Use --watch while the pod makes a request.",
+            source.name
+        );
+        return Ok(Sources {
+            notes: vec![note.into()],
             ..Sources::default()
-        })
+        });
     }
+    let is_detached = pod.is_some_and(|pod| survey.node.port_of(pod.id).is_none());
+    let note = is_detached.then(|| text!("{} is not behind one of this node's veths, so its packets are followed only until they leave it.", source.name));
+    Ok(Sources {
+        chosen: vec![source],
+        notes: note.into_iter().map(Note::from).collect(),
+        ..Sources::default()
+    })
 }
 
 pub fn of_pod(survey: &Survey, pod: &Namespace, picked: bool) -> Option<Source> {
@@ -138,7 +128,9 @@ fn as_process(survey: &Survey, process: &Process, source: Source) -> Source {
         .pod_directories
         .iter()
         .find(|pod| uid.as_ref() == Some(&pod.uid));
-    let name = pod.map_or(source.name, |pod| format!("{}/{}", pod.namespace, pod.name));
+    let name = pod.map_or(source.name, |pod| {
+        format!("{}/{}", pod.namespace, pod.name).into()
+    });
     Source {
         name,
         resolv_conf: resolv_conf.or(source.resolv_conf),
@@ -166,7 +158,7 @@ fn by_name(survey: &Survey, wanted: &str) -> Result<Source> {
         for source in
             sources.filter_map(|process| Some(as_process(survey, process, of_node(survey, false)?)))
         {
-            if source.name != node.name() && known.iter().all(|other| other.name != source.name) {
+            if source.name != *node.name() && known.iter().all(|other| other.name != source.name) {
                 known.push(source);
             }
         }

@@ -1,13 +1,15 @@
 //! Runs a check from each source, and from another pod when a picked one turns out to be no
-//! ordinary client. `diagnose::set_aside` later decides, from the records, whose probes count.
+//! ordinary client. The analysis later decides, from the records, whose probes count.
 
 use anyhow::Result;
-use tracer_diagnose::diagnose::{Case, Isolation};
+use tracer_diagnose::evidence::Case;
+use tracer_diagnose::finding::Isolation;
 use tracer_diagnose::journey::Exchange;
 use tracer_model::record::Role;
-use tracer_node::probe::{Plan, Source};
+use tracer_node::probe::Source;
 
-use super::picking::NO_CLIENT_POD;
+use super::controls::looking_into;
+use super::picking::no_client_pod;
 use super::prober::Pace;
 use super::session::Session;
 use super::source::Sources;
@@ -71,7 +73,7 @@ impl Session {
                 Some(index) => queue.push(spares.remove(index)),
                 None if !any_will_do => break,
                 None if have_all_ended && queue.is_empty() => {
-                    self.note(NO_CLIENT_POD);
+                    self.note(no_client_pod());
                     queue.extend(&sources.last_resort);
                 }
                 None => {}
@@ -87,15 +89,7 @@ impl Session {
         other: &Source,
         failure: &Exchange,
     ) -> Result<()> {
-        let from = |source: &Source| Plan {
-            role: Role::Comparison,
-            source: source.clone(),
-            protocol: failure.protocol,
-            server: failure.backend(),
-            query: failure.probe.as_ref().and_then(|probe| probe.query.clone()),
-            size: None,
-            timeout: self.timeout / 2,
-        };
+        let from = |source| looking_into(failure, Role::Comparison, source, self.timeout / 2);
         let plans = [vec![from(suspect); RETRIES], vec![from(other); RETRIES]].concat();
         self.send(plans, Pace::Together).await.map(drop)
     }

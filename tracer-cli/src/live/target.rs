@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::netfilter::{Interest, ServicePort};
 use tracer_model::node::Node;
-use tracer_model::text::list;
+use tracer_model::text::{ServiceName, Text, list, text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServiceTarget {
@@ -19,8 +19,7 @@ pub struct ServiceTarget {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Host {
     Address(IpAddr),
-    /// `namespace/name`
-    Service(String),
+    Service(ServiceName),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,7 +31,7 @@ enum Port {
 #[derive(Default)]
 pub struct Resolved {
     pub ports: Vec<(Protocol, SocketAddr)>,
-    pub note: Option<String>,
+    pub note: Option<Text>,
 }
 
 impl FromStr for ServiceTarget {
@@ -79,7 +78,7 @@ impl ServiceTarget {
         let host = match (address(host), host.split_once('/')) {
             (Some(address), _) => Host::Address(address.to_canonical()),
             (None, Some((namespace, name))) if is_label(namespace) && is_label(name) => {
-                Host::Service(host.to_owned())
+                Host::Service(host.into())
             }
             _ => bail!(
                 "it is not an address or a Service; give IP, IP:PORT, [IPv6]:PORT (each with /udp if wanted) or namespace/name[:port]"
@@ -108,7 +107,7 @@ impl ServiceTarget {
     }
 
     /// The same target, now that DNS has given the Service's address.
-    pub fn at(&self, address: IpAddr) -> Self {
+    pub(super) fn at(&self, address: IpAddr) -> Self {
         Self {
             host: Host::Address(address),
             ..self.clone()
@@ -152,7 +151,7 @@ impl ServiceTarget {
     }
 
     /// The ports to probe, from the node's rules.
-    pub fn resolve(&self, node: &Node) -> Result<Resolved> {
+    pub(super) fn resolve(&self, node: &Node) -> Result<Resolved> {
         let is_its = |port: &&ServicePort| match &self.host {
             Host::Address(address) => port.address.ip() == *address,
             Host::Service(name) => port.name.as_ref() == Some(name) && port.is_cluster_ip,
@@ -169,7 +168,7 @@ impl ServiceTarget {
         let (sctp, usable): (Vec<_>, Vec<_>) = wanted
             .map(|port| (port.protocol, port.address))
             .partition(|(protocol, _)| *protocol == Protocol::Sctp);
-        let note = (!sctp.is_empty()).then(|| "Its SCTP ports were not probed.".to_owned());
+        let note = (!sctp.is_empty()).then(|| text!("Its SCTP ports were not probed."));
         let protocol = self.protocol.unwrap_or(Protocol::Tcp);
         let ports = match (&self.host, &self.port, own.first()) {
             // An address with a port means TCP unless it says otherwise.
@@ -184,7 +183,7 @@ impl ServiceTarget {
                 "that Service has no such TCP or UDP port; give one of {}",
                 list(
                     own.iter()
-                        .map(|port| format!("{}/{}", port.address.port(), port.protocol))
+                        .map(|port| text!("{}/{}", port.address.port(), port.protocol))
                 )
             ),
             (Host::Address(address), _, None) => return guess_port(node, *address, self.protocol),
@@ -220,7 +219,7 @@ fn guess_port(node: &Node, address: IpAddr, protocol: Option<Protocol>) -> Resul
         (Protocol::Tcp, 80)
     };
     let protocol = protocol.unwrap_or(usual);
-    let note = format!(
+    let note = text!(
         "This node knows no ports for {address}, so {port}/{protocol} was tried; give IP:PORT for another."
     );
     Ok(Resolved {
@@ -269,7 +268,7 @@ mod tests {
     #[test]
     fn every_form_of_the_contract_parses() {
         let at = |address: &str| Host::Address(address.parse().unwrap());
-        let named = |name: &str| Host::Service(name.to_owned());
+        let named = |name: &str| Host::Service(name.into());
         let cases = [
             ("10.96.0.20", at("10.96.0.20"), None, None),
             (

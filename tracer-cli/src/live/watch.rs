@@ -5,14 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
-use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::finding::Finding;
 use tracer_model::record::{Record, Scope};
+use tracer_model::text::{Quote, text};
 use tracer_node::kernel::now_ns;
 use tracer_node::platform::Connection;
 use tracer_node::platform::abi::{NETLINK_ROUTE, RTNLGRP_LINK};
 use tracer_node::survey::Survey;
 
-use super::deepening::Deepening;
+use super::deep_tracing::DeepTracing;
 use super::sampling::Sampling;
 use super::session::Session;
 use crate::interrupt::Interrupt;
@@ -44,7 +45,7 @@ pub async fn watch(
     let mut end = std::pin::pin!(sleep(duration.unwrap_or(Duration::MAX)));
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let mut deepening = Deepening::new(session.depth);
+    let mut deep_tracing = DeepTracing::new(session.depth);
     let mut sampling = Sampling::new(std::time::Instant::now());
     let mut is_behind = false;
     loop {
@@ -71,7 +72,7 @@ pub async fn watch(
             session.adopt(survey)?;
             trace_rules(session, &scope);
         }
-        if deepening.poll(session).await {
+        if deep_tracing.poll(session).await {
             trace_rules(session, &scope);
         }
         adjust_sampling(session, &mut sampling)?;
@@ -105,6 +106,13 @@ pub async fn watch(
         session.drain();
     }
     Ok(())
+}
+
+/// How long a watch goes on, for the line that says it has begun.
+pub fn until(duration: Option<Duration>) -> String {
+    duration.map_or("until Ctrl-C".to_owned(), |time| {
+        format!("for {}", humantime::format_duration(time))
+    })
 }
 
 fn adjust_sampling(session: &mut Session, sampling: &mut Sampling) -> Result<()> {
@@ -186,8 +194,9 @@ impl Resurvey {
             if let Err(error) = &outcome
                 && !std::mem::replace(&mut self.has_failed, true)
             {
-                session.note(format!(
-                    "Pods that came during the watch may be left out: {error:#}."
+                session.note(text!(
+                    "Pods that came during the watch may be left out: {}.",
+                    Quote::of(error)
                 ));
             }
             return outcome.ok();

@@ -1,58 +1,44 @@
-//! What a run tested and what it did not, so that "healthy" claims no more than was seen.
+//! Works out what a run tested.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use tracer_model::node::Node;
-use tracer_model::record::{Question, Role, Subject};
-use tracer_model::text::{count, list};
+use tracer_model::record::{Question, Role};
+use tracer_model::text::sorted_set;
 
 use crate::journey::{Exchange, Outcome};
-use crate::report::Report;
-
-pub const OTHER_CLIENTS: &str = "other pods and other nodes as clients";
+use crate::report::{Coverage, Report};
 
 pub fn of_doctor(report: &mut Report, node: &Node) {
-    let services = node.services();
-    let rules = match services.mode {
-        Some(mode) => format!(
-            "kube-proxy's rules ({mode}, {})",
-            count(services.ports.len(), "Service port")
-        ),
-        None => "kube-proxy's rules (there are none)".to_owned(),
-    };
+    let (services, kubernetes) = (node.services(), &node.kubernetes);
     report.tested = vec![
-        format!(
-            "Linux {} with {}: forwarding, bridge netfilter, table sizes, address ranges",
-            node.kernel,
-            count(node.pods.len(), "pod")
-        ),
-        rules,
+        Coverage::KernelSettings {
+            release: node.kernel.clone(),
+            pods: node.pods.len(),
+        },
+        Coverage::ProxyRules {
+            mode: services.mode,
+            ports: services.ports.len(),
+        },
     ];
     report.tested.extend(
-        node.kubernetes
+        kubernetes
             .kube_proxy
             .is_some()
-            .then(|| "kube-proxy's state, and the kernel features it needs".to_owned()),
+            .then_some(Coverage::ProxyState),
     );
-    report.not_tested =
-        vec!["any real packet: `nettrace dns` and `nettrace service` send some".to_owned()];
-    if let Some(kubelet) = &node.kubernetes.kubelet {
-        let (list, line) = match kubelet.problems.is_empty() {
-            true => (&mut report.tested, "kubelet's and the pods' DNS settings"),
-            false => (
-                &mut report.not_tested,
-                "kubelet's DNS settings, which could not all be read",
-            ),
-        };
-        list.push(line.to_owned());
+    report.not_tested = vec![Coverage::AnyRealPacket];
+    match &kubernetes.kubelet {
+        Some(kubelet) if kubelet.problems.is_empty() => report.tested.push(Coverage::DnsSettings),
+        Some(_) => report.not_tested.push(Coverage::UnreadDnsSettings),
+        None => {}
     }
 }
 
 pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchange], node: &Node) {
     let succeeded = |role| {
-        exchanges
-            .iter()
+        (exchanges.iter())
             .filter(move |one| one.role() == Some(role) && one.fate(node).outcome.is_success())
     };
     let mut reached: BTreeMap<_, (BTreeSet<_>, BTreeSet<SocketAddr>)> = BTreeMap::new();
@@ -61,82 +47,54 @@ pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchang
         protocols.insert(exchange.protocol);
         backends.extend(exchange.is_translated().then(|| exchange.backend()));
     }
-    let is_local = |backend: &SocketAddr| {
-        node.namespaces()
-            .any(|namespace| namespace.owns(backend.ip()))
+    let placed = |backend: SocketAddr| {
+        (
+            backend,
+            node.namespaces().any(|here| here.owns(backend.ip())),
+        )
     };
     let mut missed = BTreeSet::<SocketAddr>::new();
-    for (server, (protocols, backends)) in &reached {
-        let placed = backends.iter().map(|one| {
-            format!(
-                "{one} ({})",
-                if is_local(one) {
-                    "this node"
-                } else {
-                    "off this node"
-                }
-            )
-        });
-        let reaching = if backends.is_empty() {
-            String::new()
-        } else {
-            format!(", reaching {}", list(placed))
-        };
-        report
-            .tested
-            .push(format!("{server} over {}{reaching}", list(protocols)));
+    for (address, (protocols, backends)) in reached {
         let endpoints = protocols
             .iter()
-            .flat_map(|protocol| node.endpoints(*protocol, *server));
+            .flat_map(|protocol| node.endpoints(*protocol, address));
         missed.extend(endpoints.filter(|endpoint| !backends.contains(endpoint)));
+        let backends = backends.into_iter().map(placed).collect();
+        report.tested.push(Coverage::Server {
+            address,
+            protocols,
+            backends,
+        });
     }
-    let direct: BTreeSet<_> = succeeded(Role::Endpoint)
-        .map(|exchange| exchange.server)
-        .collect();
-    report.tested.extend(
-        (!direct.is_empty()).then(|| format!("{} directly", count(direct.len(), "endpoint"))),
-    );
+    let direct = sorted_set(succeeded(Role::Endpoint).map(|exchange| exchange.server)).len();
+    report
+        .tested
+        .extend((direct > 0).then_some(Coverage::EndpointsDirectly(direct)));
+
     let largest = |server| {
-        let sizes = exchanges
-            .iter()
-            .filter(move |echo| echo.server == server)
-            .filter_map(|echo| echo.probe.as_ref()?.size);
-        sizes.max()
+        let echoes = exchanges.iter().filter(move |echo| echo.server == server);
+        echoes.filter_map(|echo| echo.echo_size()).max()
     };
-    let full_size = succeeded(Role::Size)
-        .filter_map(|echo| {
-            echo.probe
-                .as_ref()?
-                .size
-                .filter(|size| Some(*size) == largest(echo.server))
-        })
-        .min();
-    match full_size {
-        Some(size) => report
-            .tested
-            .push(format!("full-size packets ({size} bytes)")),
-        None => report.not_tested.push("full-size packets".to_owned()),
+    let full_sized = succeeded(Role::Size).filter(|echo| echo.echo_size() == largest(echo.server));
+    match full_sized.filter_map(|echo| echo.echo_size()).min() {
+        None => report.not_tested.push(Coverage::FullSizePackets(None)),
+        size => report.tested.push(Coverage::FullSizePackets(size)),
     }
 
     if !missed.is_empty() && report.visibility.tracepoints {
-        report.not_tested.push(format!(
-            "{} through the Service: {}",
-            count(missed.len(), "endpoint"),
-            list(&missed)
-        ));
+        report
+            .not_tested
+            .push(Coverage::EndpointsThroughTheService(missed));
     }
-    let asked_outside = exchanges
-        .iter()
-        .filter_map(|one| one.question())
-        .any(|(name, _)| !node.is_cluster_name(name));
-    report.not_tested.extend(match question.subject {
-        Subject::Dns => (!asked_outside).then(|| "names outside the cluster".to_owned()),
-        _ if succeeded(Role::Main).any(|one| one.fate(node).outcome == Outcome::Delivered) => {
-            Some("the way back: the datagram was delivered, and drew no reply".to_owned())
-        }
-        _ => {
-            Some("the application: TLS, HTTP, and the client's own version and settings".to_owned())
-        }
+    let mut asked = exchanges.iter().filter_map(|one| one.question());
+    report.not_tested.extend(if question.is_about_dns() {
+        asked
+            .all(|(name, _)| node.is_cluster_name(name))
+            .then_some(Coverage::OutsideNames)
+    } else if succeeded(Role::Main).any(|one| one.fate(node).outcome == Outcome::Delivered) {
+        Some(Coverage::WayBackOfADatagram)
+    } else {
+        Some(Coverage::Application)
     });
-    report.not_tested.push(OTHER_CLIENTS.to_owned());
+    report.not_tested.push(Coverage::OtherPodsAndNodes);
 }

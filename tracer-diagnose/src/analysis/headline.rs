@@ -1,10 +1,12 @@
 //! The status, and the one line that states it.
 
 use tracer_model::node::Node;
-use tracer_model::record::{Answer, Question, Response, Role, Subject};
-use tracer_model::text::{count, list};
+use tracer_model::record::{Answer, Question, Response, Role, Topic};
+use tracer_model::text::{HostName, count, list, text};
 
-use crate::diagnose::{Case, Cause};
+use crate::causes::pod_ended;
+use crate::evidence::Case;
+use crate::finding::{Finding, Trait};
 use crate::journey::Exchange;
 use crate::report::{Report, Status};
 
@@ -16,36 +18,29 @@ fn status(report: &Report, has_evidence: bool) -> Status {
     }
 }
 
-fn subject(question: &Question) -> &str {
-    match question.subject {
-        Subject::Dns => "DNS",
-        _ => question.target.as_deref().unwrap_or("The Service"),
-    }
-}
-
 pub fn of_doctor(report: &mut Report) {
     report.status = status(report, true);
     report.headline = match report.findings.len() {
-        0 => format!("Nothing is wrong with the settings of {}", report.node),
-        faults => format!("{} has {}", report.node, count(faults, "fault")),
+        0 => text!("Nothing is wrong with the settings of {}", report.node),
+        faults => text!("{} has {}", report.node, count(faults, "fault")),
     };
 }
 
 pub fn of_watch(report: &mut Report, question: &Question, succeeded: u64, failed: u64) {
     report.status = status(report, succeeded > 0);
     let (subject, node, all) = (
-        subject(question),
+        &question.topic,
         &report.node,
         count(succeeded + failed, "exchange"),
     );
     report.headline = match report.status {
-        Status::Healthy => format!("{subject} works on {node}: {all} seen, and none failed"),
-        Status::Broken => format!("{subject} is failing on {node}: {failed} of {all}"),
+        Status::Healthy => text!("{subject} works on {node}: {all} seen, and none failed"),
+        Status::Broken => text!("{subject} is failing on {node}: {failed} of {all}"),
         Status::Inconclusive if failed == 0 => {
-            format!("{subject}: no complete exchange was seen on {node}")
+            text!("{subject}: no complete exchange was seen on {node}")
         }
         Status::Inconclusive => {
-            format!("{subject}: {failed} of {all} failed, and {node} alone cannot say why")
+            text!("{subject}: {failed} of {all} failed, and {node} alone cannot say why")
         }
     };
 }
@@ -65,70 +60,72 @@ pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchang
         .filter(|exchange| !Case::new(exchange, node, node, &[]).is_served());
     let mut sufferers: Vec<_> = failing.map(|exchange| exchange.source_name(node)).collect();
     sufferers.dedup();
-    let (sources, subject) = (list(&sources), subject(question));
+    let (sources, subject) = (list(&sources), &question.topic);
     let sufferers = if sufferers.is_empty() {
         sources.clone()
     } else {
         list(&sufferers)
     };
 
-    let name = question.target.as_deref().unwrap_or_default();
+    let name = match &question.topic {
+        Topic::Dns { name: Some(name) } => name.bare(),
+        _ => node.default_dns_name().bare(),
+    };
     let answers = || {
         mains
             .iter()
             .filter_map(|exchange| exchange.response.as_ref().and_then(Response::answer))
     };
     let resolved = answers().find(|answer| answer.resolves());
-    let missed_the_cluster = question.subject == Subject::Dns
-        && resolved.is_none()
-        && format!("{name}.") == node.default_dns_name();
+    let missed_the_cluster =
+        question.is_about_dns() && resolved.is_none() && name == node.default_dns_name().bare();
     report.status = status(report, !mains.is_empty() && !missed_the_cluster);
     let ended = report
         .findings
         .iter()
-        .find(|one| one.cause == Cause::PodEnded);
-    report.headline = match (report.status, question.subject, resolved) {
+        .find(|one| one.cause == &pod_ended::CAUSE);
+    report.headline = match (report.status, question.is_about_dns(), resolved) {
         (Status::Broken, _, _) if mains.is_empty() => {
-            format!("{subject} is broken on {}", report.node)
+            text!("{subject} is broken on {}", report.node)
         }
         (_, _, _) if mains.is_empty() => match ended.and_then(|finding| finding.place.pod.as_ref())
         {
-            Some(pod) => format!("{subject} was not tested: {pod} ended during the run"),
-            None => format!("{subject} was not tested"),
+            Some(pod) => text!("{subject} was not tested: {pod} ended during the run"),
+            None => text!("{subject} was not tested"),
         },
-        (Status::Healthy, Subject::Dns, Some(answer)) if answer.addresses.is_empty() => {
-            format!("DNS works for {sources}: {name} resolves")
+        (Status::Healthy, true, Some(answer)) if answer.addresses.is_empty() => {
+            text!("DNS works for {sources}: {name} resolves")
         }
-        (Status::Healthy, Subject::Dns, Some(answer)) => format!(
+        (Status::Healthy, true, Some(answer)) => text!(
             "DNS works for {sources}: {name} is {}",
             list(&answer.addresses)
         ),
-        (Status::Healthy, Subject::Dns, None)
+        (Status::Healthy, true, None)
             if answers().all(|answer| answer.code == Answer::NO_SUCH_NAME) =>
         {
-            format!("DNS works for {sources}, but the server says that {name} does not exist")
+            text!("DNS works for {sources}, but the server says that {name} does not exist")
         }
-        (Status::Healthy, Subject::Dns, None) => {
-            format!("DNS works for {sources}, but {name} has no address")
+        (Status::Healthy, true, None) => {
+            text!("DNS works for {sources}, but {name} has no address")
         }
         (Status::Healthy, _, _) => {
-            format!("The network path from {sources} to {subject} is healthy")
+            text!("The network path from {sources} to {subject} is healthy")
         }
         (Status::Broken, _, _) if report.findings[0].count == 0 => {
-            format!("{subject} is broken on {}", report.node)
+            text!("{subject} is broken on {}", report.node)
         }
-        (Status::Broken, _, _) => format!("{subject} is broken for {sufferers}"),
+        (Status::Broken, _, _) => text!("{subject} is broken for {sufferers}"),
         (Status::Inconclusive, _, _) if report.findings.is_empty() => {
-            format!("No cluster DNS was found on {}", report.node)
+            text!("No cluster DNS was found on {}", report.node)
         }
-        (Status::Inconclusive, _, _) => format!(
+        (Status::Inconclusive, _, _) => text!(
             "{subject} is not proven to work for {sufferers}, and this node alone cannot say more"
         ),
     };
 }
 
-/// `first` is the own report of the first node that was judged.
-pub fn of_join(report: &mut Report, question: &Question, first: &Report) {
+/// `first` is the own report of the first node that was judged. With `is_whole`, none is absent.
+pub fn of_join(report: &mut Report, question: &Question, first: &Report, is_whole: bool) {
     let named = |status| {
         let rows = report.nodes.iter().filter(move |row| row.status == status);
         rows.map(|row| &row.name).collect::<Vec<_>>()
@@ -139,14 +136,14 @@ pub fn of_join(report: &mut Report, question: &Question, first: &Report) {
         named(Status::Inconclusive),
     );
     // A node that a watch saw no traffic on says nothing against the others.
-    let has_evidence = unsure.is_empty() || (question.watch && !healthy.is_empty());
-    let (status, subject) = (status(report, has_evidence), subject(question));
-    let is_doctor = question.subject == Subject::Doctor;
-    let share = |nodes: &[&String]| match (nodes.len(), report.nodes.len()) {
-        (1, _) => nodes[0].clone(),
-        (2, 2) => "both nodes".to_owned(),
-        (some, all) if some == all => format!("all {all} nodes"),
-        (some, all) => format!("{some} of {all} nodes"),
+    let has_evidence = unsure.is_empty() || (question.is_a_watch() && !healthy.is_empty());
+    let (status, subject) = (status(report, has_evidence), &question.topic);
+    let is_doctor = question.is_about_the_node();
+    let share = |nodes: &[&HostName]| match (nodes.len(), report.nodes.len()) {
+        (1, _) => text!("{}", nodes[0]),
+        (2, 2) => text!("both nodes"),
+        (some, all) if some == all => text!("{}{all} nodes", is_whole.then_some("all ")),
+        (some, all) => text!("{some} of {all} nodes"),
     };
     report.headline = match status {
         _ if report.nodes.len() == 1
@@ -156,15 +153,49 @@ pub fn of_join(report: &mut Report, question: &Question, first: &Report) {
             first.headline.clone()
         }
         Status::Healthy if is_doctor => {
-            format!("Nothing is wrong with the settings of {}", share(&healthy))
+            text!("Nothing is wrong with the settings of {}", share(&healthy))
         }
-        Status::Broken if is_doctor => format!("Something is wrong with {}", share(&broken)),
-        Status::Healthy => format!("{subject} works on {}", share(&healthy)),
-        Status::Broken => format!("{subject} is broken for clients on {}", share(&broken)),
-        Status::Inconclusive => format!(
+        Status::Broken if is_doctor => text!("Something is wrong with {}", share(&broken)),
+        Status::Healthy => text!("{subject} works on {}", share(&healthy)),
+        Status::Broken => text!("{subject} is broken for clients on {}", share(&broken)),
+        Status::Inconclusive => text!(
             "{subject} is not proven to work on {}, and these captures cannot say more",
             share(&unsure)
         ),
     };
     report.status = status;
+}
+
+/// `findings` are those that explain an absence.
+pub fn with_absent_nodes(report: &mut Report, absent: usize, findings: &[Finding]) {
+    let stopped = findings.iter().filter(|one| one.cause.is(Trait::StopsPods));
+    let stopped: Vec<_> = stopped.flat_map(|one| &one.clients_on).collect();
+    if !stopped.is_empty() && report.status != Status::Broken {
+        (report.status, report.headline) = (
+            Status::Broken,
+            text!("No pod can start on {}", list(stopped)),
+        );
+        return;
+    }
+    report.headline = text!(
+        "{}; {} did not report",
+        report.headline,
+        count(absent, "other node")
+    );
+    if report.status == Status::Healthy {
+        report.status = Status::Inconclusive;
+    }
+}
+
+/// What a later release recorded may be the very thing that failed.
+pub fn with_unknown_records(report: &mut Report, records: u64) {
+    let records = count(records, "record");
+    let note =
+        text!("Left out: {records} that only a later nettrace can read. Upgrade to see them.");
+    report.notes.push(note.into());
+    if report.status == Status::Healthy {
+        report.status = Status::Inconclusive;
+        report.headline =
+            text!("Nothing failed in the part of this capture that this nettrace can read");
+    }
 }

@@ -6,6 +6,7 @@
 mod coverage;
 mod headline;
 mod join;
+mod node_notes;
 mod observer;
 mod probed;
 mod strays;
@@ -15,19 +16,21 @@ mod watched;
 use std::sync::Arc;
 
 pub use join::join;
-use join::{Sample, Witness};
+use join::{Arrivals, ClientCapture, Sample};
+pub use node_notes::needs_every_service;
+use node_notes::node_notes;
 pub use observer::Observer;
 use tally::Tally;
 use tracer_model::node::Node;
-use tracer_model::record::{Headers, Missed, ProbeId, Question, Record, Subject, Visibility};
-use tracer_model::text::count;
+use tracer_model::record::{
+    ClusterFacts, Headers, Missed, Note, ProbeId, Question, Record, Visibility,
+};
+use tracer_model::text::{Text, count, text};
 
-use crate::diagnose::{Finding, examine, node_notes};
+use crate::finding::Finding;
 use crate::journey::{Assembler, Exchange};
+use crate::ranking::examine;
 use crate::report::Report;
-
-/// How the note that names the picked pods ends.
-pub const PICKED_NOTE_END: &str = "to probe from; --pod names another.";
 
 #[derive(Default)]
 pub struct Analysis {
@@ -42,7 +45,11 @@ pub struct Analysis {
     /// The exchanges that the last clock record left open.
     open: usize,
     is_crowded: bool,
-    notes: Vec<String>,
+    notes: Vec<Note>,
+    /// In the capture of a fleet's client, which has no node.
+    cluster: Option<Box<ClusterFacts>>,
+    /// How many records only a later release can read, and whether one of them is essential.
+    unknown: (u64, bool),
     missed: Missed,
     /// The smallest share of exchanges that was followed, as one in this many.
     sampled_one_in: u32,
@@ -50,7 +57,7 @@ pub struct Analysis {
     has_ended: bool,
     /// While captures are being joined, these collect what that needs.
     sample: Option<Sample>,
-    witness: Option<Witness>,
+    arrivals: Option<Arrivals>,
 }
 
 impl Analysis {
@@ -66,6 +73,10 @@ impl Analysis {
                 self.baseline.get_or_insert_with(|| node.clone());
                 self.node = node;
                 self.tally.forget_diagnoses();
+            }
+            Record::Cluster(facts) => self.cluster = Some(facts),
+            Record::Unknown { is_essential } => {
+                self.unknown = (self.unknown.0 + 1, self.unknown.1 || is_essential)
             }
             Record::Scope(scope) => self.assembler.scope = scope,
             Record::Probe(probe) => self.assembler.add_probe(probe),
@@ -99,9 +110,14 @@ impl Analysis {
         Vec::new()
     }
 
-    pub fn require_node(&self) -> anyhow::Result<()> {
+    /// Fails if the records so far are not enough for any report.
+    pub fn require_enough(&self) -> anyhow::Result<()> {
         anyhow::ensure!(
-            self.baseline.is_some(),
+            !self.unknown.1,
+            "only a later nettrace can read its question or its node; upgrade"
+        );
+        anyhow::ensure!(
+            self.baseline.is_some() || self.cluster.is_some(),
             "it is cut short before its description of the node"
         );
         Ok(())
@@ -123,39 +139,58 @@ impl Analysis {
     }
 
     pub fn finish(mut self) -> Report {
-        self.conclude()
+        match self.take_client_capture() {
+            Some(client) => client.alone(),
+            None => self.conclude(),
+        }
+    }
+
+    fn take_client_capture(&mut self) -> Option<ClientCapture> {
+        Some(ClientCapture {
+            facts: *self.cluster.take()?,
+            question: self.question.clone(),
+            notes: std::mem::take(&mut self.notes),
+        })
     }
 
     fn conclude(&mut self) -> Report {
         let mut report = Report::new(
-            self.node.name(),
+            self.node.name().into(),
             self.visibility.clone(),
             self.missed.events,
         );
         report.notes = std::mem::take(&mut self.notes);
         if !self.has_ended {
             report.notes.push(
-                "The capture is cut short, and was read up to its last whole record.".to_owned(),
+                text!("The capture is cut short, and was read up to its last whole record.").into(),
             );
         }
-        report.notes.extend(self.notes_on_what_was_missed());
-        let is_doctor = self.question.subject == Subject::Doctor;
-        report.notes.extend(node_notes(&self.node, is_doctor));
+        report
+            .notes
+            .extend(self.notes_on_what_was_missed().map(Note::from));
+        let is_doctor = self.question.is_about_the_node();
+        report.notes.extend(
+            node_notes(&self.node, is_doctor)
+                .into_iter()
+                .map(Note::from),
+        );
         if is_doctor {
             report.findings = examine(&self.node);
             coverage::of_doctor(&mut report, &self.node);
             headline::of_doctor(&mut report);
-        } else if self.question.watch {
+        } else if self.question.is_a_watch() {
             self.finish_watch(&mut report);
         } else {
             self.finish_probes(&mut report);
         }
-        let mut seen = std::collections::HashSet::new();
-        report.notes.retain(|note| seen.insert(note.clone()));
+        if self.unknown.0 > 0 {
+            headline::with_unknown_records(&mut report, self.unknown.0);
+        }
+        report.drop_repeated_notes();
         report
     }
 
-    fn notes_on_what_was_missed(&self) -> impl Iterator<Item = String> {
+    fn notes_on_what_was_missed(&self) -> impl Iterator<Item = Text> {
         let Missed {
             events,
             unread,
@@ -163,15 +198,15 @@ impl Analysis {
         } = self.missed;
         let doubt = "which weakens any verdict that rests on a packet not being seen";
         let notes = [
-            (events > 0).then(|| format!("nettrace lost {}, {doubt}.", count(events, "event"))),
+            (events > 0).then(|| text!("nettrace lost {}, {doubt}.", count(events, "event"))),
             (unread > 0).then(|| {
-                format!(
+                text!(
                     "{} could not be followed, with headers in a page fragment or nested too deep, {doubt}.",
                     count(unread, "dropped packet")
                 )
             }),
             (self.sampled_one_in > 1).then(|| {
-                format!(
+                text!(
                     "Traffic was past capacity, so as few as 1 exchange in {} was followed, skipping {}. \
                      Counts are of those followed; a larger --buffer or a shorter --timeout gives more room.",
                     self.sampled_one_in,

@@ -6,7 +6,8 @@ use tracer_model::node::Node;
 use tracer_model::record::Visibility;
 
 use super::Analysis;
-use crate::diagnose::{Case, Finding};
+use crate::evidence::Case;
+use crate::finding::Finding;
 
 /// Against an older baseline, any counter would have risen.
 const MAX_BASELINE_AGE_NS: u64 = 600_000_000_000;

@@ -1,10 +1,11 @@
 //! The report of a run that sent probes. They are judged together, at the end.
 
-use tracer_model::record::Role;
+use tracer_model::record::{Note, Role};
 
 use super::{Analysis, coverage, headline};
-use crate::diagnose::{Case, conclude};
-use crate::journey::Exchange;
+use crate::evidence::Case;
+use crate::journey::{Exchange, link_to_parents};
+use crate::ranking::conclude;
 use crate::report::{ExchangeReport, Report};
 
 impl Analysis {
@@ -25,10 +26,13 @@ impl Analysis {
         exchanges
             .iter_mut()
             .for_each(|exchange| exchange.drop_copies(&node));
+        link_to_parents(&mut exchanges, &node);
 
-        let conclusion = conclude(self.question.subject, &exchanges, &node, &baseline);
+        let conclusion = conclude(&self.question, &exchanges, &node, &baseline);
         report.findings = conclusion.findings;
-        report.notes.extend(conclusion.notes);
+        report
+            .notes
+            .extend(conclusion.notes.into_iter().map(Note::from));
         let counts = |one: &&Exchange| !conclusion.set_aside.contains(&one.source_name(&node));
         for exchange in &exchanges {
             let case = Case::new(exchange, &node, &baseline, &exchanges);
@@ -40,7 +44,10 @@ impl Analysis {
             if let Some(sample) = self.sample.as_mut().filter(|_| is_asked_for) {
                 sample.offer(&case, case.diagnose().as_ref());
             }
-            report.exchanges.push(ExchangeReport::new(&case));
+            report.exchanges.push(ExchangeReport {
+                parent: exchange.parent,
+                ..ExchangeReport::new(&case)
+            });
         }
         let judged: Vec<_> = exchanges.iter().filter(counts).collect();
         coverage::of_probes(report, &self.question, &judged, &node);

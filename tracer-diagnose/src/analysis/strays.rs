@@ -8,7 +8,7 @@ use tracer_model::net::{DNS_PORT, Protocol, ip_header_len};
 use tracer_model::node::{Forwarder, Node};
 use tracer_model::record::{Content, Headers, Scope};
 
-use crate::diagnose::Case;
+use crate::evidence::Case;
 use crate::journey::Exchange;
 
 /// A UDP header, a DNS header, and a question for the root.

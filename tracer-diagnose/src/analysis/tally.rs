@@ -7,11 +7,14 @@ use std::sync::Arc;
 use tracer_model::net::{Direction, Protocol};
 use tracer_model::node::{NetnsId, Node};
 use tracer_model::record::{LossKind, Point, Scope};
+use tracer_model::text::text;
 
 use super::strays::Strays;
 use super::{Observer, Sample};
-use crate::diagnose::{Case, Cause, Confidence, Finding, Findings};
+use crate::evidence::Case;
+use crate::finding::{Confidence, Finding, Trait};
 use crate::journey::{Exchange, Outcome};
+use crate::ranking::Findings;
 use crate::report::{ExchangeReport, Report};
 
 const HEALTHY_EXAMPLES: u64 = 2;
@@ -73,9 +76,9 @@ impl Tally {
             return None;
         }
         let finding = self.diagnose(&case, views);
-        let is_unfounded = |finding: &Arc<Finding>| {
-            finding.cause == Cause::InterceptedByProxy
-                || (!is_success && !is_trustworthy(&case, views))
+        let is_unfounded = |finding: &Arc<Finding>| match is_success {
+            true => finding.cause.is(Trait::Inconclusive),
+            false => !is_trustworthy(&case, views),
         };
         if finding.as_ref().is_some_and(is_unfounded) {
             self.unjudged += 1;
@@ -103,10 +106,7 @@ impl Tally {
             return None;
         }
         let is_pinned = finding.rule.is_some() && finding.confidence == Confidence::Proven;
-        let is_about_rules = matches!(
-            finding.cause,
-            Cause::FirewallDrop | Cause::NetworkPolicyDrop | Cause::PacketDropped
-        );
+        let is_about_rules = finding.cause.is_any(&[Trait::ByARule, Trait::Unexplained]);
         self.wants_depth |= !is_pinned && is_about_rules && case.decision().is_some();
         let example = Some(self.examples.exchanges.len());
         let new = self
@@ -172,23 +172,16 @@ impl Likeness {
 
 /// The node is read after a failure, by when the rule or setting behind it may have gone.
 fn before_a_change(unexplained: &Finding, case: &Case, views: &Views) -> Option<Finding> {
+    let cause = unexplained.cause;
     let is_vague = unexplained.rule.is_none()
-        && matches!(
-            unexplained.cause,
-            Cause::PacketDropped | Cause::FirewallDrop
-        );
+        && (cause.is(Trait::ByARule) || cause.is(Trait::Unexplained) && cause.is(Trait::Symptom));
     if !is_vague || Arc::ptr_eq(views.previous, views.current) {
         return None;
     }
     let then = Case::new(case.exchange, views.previous, views.baseline, &[]).diagnose()?;
-    let evidence = "This is by the node as it was before the failure. It has changed since.";
-    let is_a_setting = then.rule.is_some()
-        || then.cause == Cause::BridgeNetfilterOff
-        || then.cause == Cause::ForwardingOff;
-    is_a_setting.then(|| {
-        then.at_most(Confidence::Likely)
-            .evidence([evidence.to_owned()])
-    })
+    let evidence = text!("This is by the node as it was before the failure. It has changed since.");
+    let is_a_setting = then.rule.is_some() || then.cause.is(Trait::BySetting);
+    is_a_setting.then(|| then.at_most(Confidence::Likely).evidence([evidence]))
 }
 
 /// Whether a failure is what it looks like, and not a gap in what was seen.

@@ -2,11 +2,12 @@
 //! example of each fault, so memory stays flat.
 
 use tracer_model::node::Node;
-use tracer_model::text::count;
+use tracer_model::record::Note;
+use tracer_model::text::{count, text};
 
 use super::tally::Views;
 use super::{Analysis, headline};
-use crate::diagnose::Finding;
+use crate::finding::Finding;
 use crate::journey::{Exchange, Fate};
 use crate::report::Report;
 
@@ -84,8 +85,8 @@ impl Analysis {
         self.is_crowded = open > MAX_OPEN.max(std::mem::replace(&mut self.open, open));
         self.wants_survey = awaiting > 0;
         let baseline = self.baseline();
-        match &mut self.witness {
-            Some(witness) => witness.take(finished, &node, &baseline, now),
+        match &mut self.arrivals {
+            Some(arrivals) => arrivals.take(finished, &node, &baseline, now),
             None => return self.judge(&finished),
         }
         Vec::new()
@@ -118,7 +119,7 @@ impl Analysis {
                 && !is_behind_a_target(exchange, node)
         };
         let wanted = exchanges.iter().filter(|exchange| {
-            scope.has_name(exchange.question().map(|(name, _)| name))
+            scope.has_name(exchange.question().map(|(name, _)| name.as_str()))
                 && (!exchange.is_midstream || is_to_a_target(exchange))
                 && !is_around_the_service(exchange)
                 && !exchange.is_overheard(node)
@@ -142,21 +143,22 @@ impl Analysis {
         let tally = std::mem::take(&mut self.tally);
         report.findings = tally.findings.ranked();
         (report.exchanges, report.backends) = (tally.examples.exchanges, tally.examples.backends);
-        report.notes.extend((tally.unjudged > 0).then(|| {
-            format!(
+        let mut notes = Vec::new();
+        notes.extend((tally.unjudged > 0).then(|| {
+            text!(
                 "{} could not be judged: events were lost, a pod came or went, or a proxy in the pod \
                  answered.",
                 count(tally.unjudged, "exchange")
             )
         }));
-        report.notes.extend((tally.fragmented > 0).then(|| {
-            format!(
+        notes.extend((tally.fragmented > 0).then(|| {
+            text!(
                 "{} not judged for being fragmented: only a first fragment is followed.",
                 count(tally.fragmented, "exchange")
             )
         }));
-        report.notes.extend((tally.strays.count > 0).then(|| {
-            format!(
+        notes.extend((tally.strays.count > 0).then(|| {
+            text!(
                 "{} did not count: a scan, not DNS, or for port 53 of an address that serves none.",
                 count(tally.strays.count, "failed request")
             )
@@ -165,9 +167,8 @@ impl Analysis {
         let followed = self.assembler.scope.origins.iter().flatten();
         let ended = followed.filter(|pod| self.node.has_lost(**pod, &baseline));
         let names = ended.filter_map(|pod| Some(&baseline.pod(*pod)?.name));
-        report
-            .notes
-            .extend(names.map(|name| format!("{name} ended during the watch.")));
+        notes.extend(names.map(|name| text!("{name} ended during the watch.")));
+        report.notes.extend(notes.into_iter().map(Note::from));
         headline::of_watch(report, &self.question, tally.succeeded, tally.failed);
     }
 }

@@ -37,13 +37,13 @@ pub struct Assembler {
 
 impl Assembler {
     pub fn add_probe(&mut self, probe: Probe) {
-        let key = (probe.protocol, probe.client);
+        let key = (probe.kind.protocol(), probe.client);
         self.probes.insert(probe.id, key);
         self.aliases.remove(&key);
         let exchange = Exchange {
             probe: Some(Box::new(probe.clone())),
             ..begin(
-                probe.protocol,
+                probe.kind.protocol(),
                 probe.client,
                 probe.server,
                 Some(probe.netns),
@@ -87,7 +87,9 @@ impl Assembler {
         let open = self.flows.get_mut(&key).and_then(|open| {
             let fitting = open.iter_mut().filter(|exchange| belongs(&event, exchange));
             fitting.max_by_key(|exchange| {
-                event.direction == Direction::Reply && has_asked(exchange, &event)
+                let is_its_reply =
+                    event.direction == Direction::Reply && has_asked(exchange, &event);
+                (has_dns_id(exchange, &event.headers), is_its_reply)
             })
         });
         let (masqueraded, tunnel) = (
@@ -261,6 +263,7 @@ fn begin(
         server,
         origin,
         probe: None,
+        parent: None,
         response: None,
         packets: Vec::new(),
         is_midstream: false,
@@ -335,12 +338,11 @@ fn is_with_a_stranger(event: &Event, exchange: &Exchange) -> bool {
 }
 
 fn has_dns_id(exchange: &Exchange, headers: &Headers) -> bool {
-    let own = exchange
-        .packets
-        .first()
-        .and_then(|packet| packet.content().dns());
+    let as_sent = || exchange.probe.as_ref()?.kind.query()?.id;
+    let as_seen = || Some(exchange.packets.first()?.content().dns()?.id);
+    let own = as_sent().or_else(as_seen);
     own.zip(headers.content.dns())
-        .is_none_or(|(own, other)| own.id == other.id)
+        .is_none_or(|(own, other)| own == other.id)
 }
 
 fn has_asked(exchange: &Exchange, reply: &Event) -> bool {

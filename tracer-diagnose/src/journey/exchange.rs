@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 
 use tracer_model::net::{DNS_PORT, Direction, Protocol, Tuple};
 use tracer_model::node::{NetnsId, Node};
-use tracer_model::record::{Event, LossKind, Point, Probe, Response, Role};
+use tracer_model::record::{Answer, Event, LossKind, Point, Probe, Response, Role};
+use tracer_model::text::{DnsName, HostName};
 
 use super::packet::Packet;
 use super::routed_copies;
@@ -19,6 +20,8 @@ pub struct Exchange {
     pub origin: Option<NetnsId>,
     /// `None` for real traffic.
     pub probe: Option<Box<Probe>>,
+    /// The exchange that led to it, by its index among those that are judged together.
+    pub parent: Option<usize>,
     pub response: Option<Response>,
     pub packets: Vec<Packet>,
     /// Segments of a connection that was open already.
@@ -61,17 +64,38 @@ impl Exchange {
     }
 
     pub fn is_dns(&self) -> bool {
-        let of_probe = self.probe.as_ref().map(|probe| probe.query.is_some());
+        let of_probe = self
+            .probe
+            .as_ref()
+            .map(|probe| probe.kind.query().is_some());
         of_probe.unwrap_or(self.server.port() == DNS_PORT)
     }
 
     /// The name asked and the record type.
-    pub fn question(&self) -> Option<(&str, &str)> {
-        if let Some(query) = self.probe.as_ref().and_then(|probe| probe.query.as_ref()) {
-            return Some((&query.name, query.record_type()));
+    pub fn question(&self) -> Option<(&DnsName, &str)> {
+        if let Some(query) = self.probe.as_ref().and_then(|probe| probe.kind.query()) {
+            return Some((&query.name, query.record_type.name()));
         }
         let (name, kind) = self.request()?.content().dns()?.question.as_deref()?;
         Some((name, kind))
+    }
+
+    pub fn answer(&self) -> Option<&Answer> {
+        self.response.as_ref().and_then(Response::answer)
+    }
+
+    pub fn echo_size(&self) -> Option<u32> {
+        self.probe.as_ref()?.kind.echo_size()
+    }
+
+    /// Whether `other` is what this query's server, a pod on the node, asks in turn.
+    pub fn may_have_caused(&self, other: &Self, node: &Node) -> bool {
+        let names = self.question().zip(other.question());
+        !std::ptr::eq(self, other)
+            && other.role().is_none_or(|role| role == Role::Upstream)
+            && names.is_some_and(|((own, _), (asked, _))| own.eq_ignore_ascii_case(asked))
+            && (node.pod_at(self.backend().ip()))
+                .is_some_and(|server| other.origin == Some(server.id))
     }
 
     pub fn response_code(&self) -> Option<u16> {
@@ -79,19 +103,15 @@ impl Exchange {
             self.going(Direction::Reply)
                 .find_map(|reply| reply.content().dns()?.code)
         };
-        self.response
-            .as_ref()
-            .and_then(Response::answer)
-            .map(|answer| answer.code)
-            .or_else(on_the_wire)
+        self.answer().map(|answer| answer.code).or_else(on_the_wire)
     }
 
-    pub fn source_name(&self, node: &Node) -> String {
+    pub fn source_name(&self, node: &Node) -> HostName {
         let of_probe = self.probe.as_ref().map(|probe| probe.source.clone());
         let of_origin = || Some(node.namespace(self.origin?)?.name.clone());
         of_probe
             .or_else(of_origin)
-            .unwrap_or_else(|| self.client.ip().to_string())
+            .unwrap_or_else(|| self.client.ip().to_string().into())
     }
 
     pub fn last_event_ns(&self) -> u64 {
@@ -171,5 +191,21 @@ impl Exchange {
         self.packets
             .iter_mut()
             .for_each(|packet| packet.drop_copies(node));
+    }
+}
+
+/// Hangs each exchange off the one that led to it, where that is among them.
+pub fn link_to_parents(exchanges: &mut [Exchange], node: &Node) {
+    let id_of = |exchange: &Exchange| exchange.probe.as_ref().map(|probe| probe.id);
+    for index in 0..exchanges.len() {
+        let (earlier, child) = (&exchanges[..index], &exchanges[index]);
+        exchanges[index].parent = match &child.probe {
+            Some(probe) => {
+                (probe.parent).and_then(|id| earlier.iter().rposition(|one| id_of(one) == Some(id)))
+            }
+            None => earlier
+                .iter()
+                .rposition(|one| one.may_have_caused(child, node)),
+        };
     }
 }

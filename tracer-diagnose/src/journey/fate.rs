@@ -1,15 +1,16 @@
 //! What became of an exchange, before anyone asks why.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tracer_model::net::{Direction, Protocol};
 use tracer_model::node::Node;
 use tracer_model::record::{Content, Event, LossKind, Point, Response};
+use tracer_model::text::Redact;
 
 use super::exchange::Exchange;
 use super::packet::Packet;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema, Redact)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Answered,

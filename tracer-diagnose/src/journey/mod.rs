@@ -4,12 +4,12 @@ mod assembler;
 mod copies;
 mod exchange;
 mod fate;
-mod leg;
 mod packet;
 mod routed_copies;
+mod visit;
 
 pub use assembler::Assembler;
-pub use exchange::Exchange;
+pub use exchange::{Exchange, link_to_parents};
 pub use fate::{Fate, Outcome};
-pub use leg::{Crossing, Leg, Mark};
 pub use packet::Packet;
+pub use visit::{Crossing, RequestId, Visit};

@@ -3,43 +3,47 @@
 use std::net::SocketAddr;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tracer_model::net::{Direction, Protocol};
 use tracer_model::record::{Content, Response, Role, response_code_name};
-use tracer_model::text::list;
+use tracer_model::text::{HostName, Redact, ServiceName, Term, Text, joined, list, text};
 
 use super::hops::Hop;
 use super::narration::hops;
-use crate::diagnose::Case;
+use crate::evidence::Case;
 use crate::journey::{Exchange, Outcome, Packet};
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema, Redact)]
 pub struct ExchangeReport {
     /// The pod or node that asked, or an outside client's address.
-    pub source: String,
+    pub source: HostName,
     /// Why nettrace sent it; `None` for real traffic.
     pub role: Option<Role>,
+    /// The index of the exchange that led to it: a query that its server passed on, or a probe
+    /// whose failure it looks into.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<usize>,
     pub protocol: Protocol,
     pub client: SocketAddr,
     /// As dialled.
     pub server: SocketAddr,
-    pub service: Option<String>,
+    pub service: Option<ServiceName>,
     pub backend: SocketAddr,
     /// The pod or node that has the backend's address, where a capture shows it.
-    pub backend_owner: Option<String>,
+    pub backend_owner: Option<HostName>,
     /// What its hops' times count from, by the node's clock.
     pub started_unix_us: Option<u64>,
-    pub question: Option<String>,
+    pub question: Option<Text>,
     /// What the probe's own socket got.
-    pub response: Option<String>,
+    pub response: Option<Text>,
     pub outcome: Outcome,
     pub packets: Vec<PacketReport>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema, Redact)]
 pub struct PacketReport {
     pub direction: Direction,
-    pub label: String,
+    pub label: Text,
     /// As first seen.
     pub source: SocketAddr,
     pub destination: SocketAddr,
@@ -72,13 +76,14 @@ impl ExchangeReport {
         Self {
             source: exchange.source_name(case.node),
             role: exchange.role(),
+            parent: None,
             protocol: exchange.protocol,
             client: exchange.client,
             server: exchange.server,
             service: case
                 .node
                 .service_name(exchange.protocol, exchange.server)
-                .map(str::to_owned),
+                .cloned(),
             backend: exchange.backend(),
             backend_owner: backend_owner(case),
             started_unix_us: started_unix_us(case),
@@ -90,25 +95,19 @@ impl ExchangeReport {
     }
 
     /// Who asked what of whom.
-    pub fn title(&self) -> String {
-        let service = self
-            .service
-            .as_ref()
-            .map(|name| format!(" ({name})"))
-            .unwrap_or_default();
-        let question = self
-            .question
-            .as_ref()
-            .map(|question| format!(", {question}"))
-            .unwrap_or_default();
-        format!(
+    pub fn title(&self) -> Text {
+        let service = self.service.as_ref().map(|name| text!(" ({name})"));
+        let question = self.question.as_ref().map(|question| text!(", {question}"));
+        text!(
             "{} → {}/{}{service}{question}",
-            self.source, self.server, self.protocol
+            self.source,
+            self.server,
+            self.protocol
         )
     }
 }
 
-fn backend_owner(case: &Case) -> Option<String> {
+fn backend_owner(case: &Case) -> Option<HostName> {
     let (node, address) = (case.node, case.exchange.backend().ip());
     let own = || {
         node.namespace(case.exchange.origin?)
@@ -139,33 +138,28 @@ fn started_unix_us(case: &Case) -> Option<u64> {
         .checked_sub(node.taken_ns / 1000)
 }
 
-fn question(exchange: &Exchange) -> Option<String> {
+fn question(exchange: &Exchange) -> Option<Text> {
     let (name, kind) = exchange.question()?;
-    Some(format!(
-        "{kind} {}",
-        name.strip_suffix('.')
-            .filter(|bare| !bare.is_empty())
-            .unwrap_or(name)
-    ))
+    Some(text!("{} {}", Term::from(kind), name.bare()))
 }
 
-fn response(response: &Response) -> String {
+fn response(response: &Response) -> Text {
     match response {
         Response::Dns(answer) if answer.addresses.is_empty() => response_code_name(answer.code),
-        Response::Dns(answer) => format!(
+        Response::Dns(answer) => text!(
             "{} {}",
             response_code_name(answer.code),
             list(&answer.addresses)
         ),
-        Response::Connected { .. } => "connected".to_owned(),
-        Response::Replied => "replied".to_owned(),
-        Response::Garbled { detail } => detail.clone(),
+        Response::Connected { .. } => text!("connected"),
+        Response::Replied => text!("replied"),
+        Response::Garbled { detail } => text!("{detail}"),
         Response::Failed { errno } => tracer_model::errno::describe_errno(*errno),
-        Response::Silence => "no answer".to_owned(),
+        Response::Silence => text!("no answer"),
     }
 }
 
-fn label(exchange: &Exchange, packet: &Packet) -> String {
+fn label(exchange: &Exchange, packet: &Packet) -> Text {
     let of_dns = || match packet.direction() {
         Direction::Request => question(exchange),
         Direction::Reply => packet
@@ -176,8 +170,8 @@ fn label(exchange: &Exchange, packet: &Packet) -> String {
             .map(response_code_name),
     };
     match *packet.content() {
-        Content::Datagram { .. } => of_dns().unwrap_or_else(|| "UDP".to_owned()),
-        Content::Segment { payload: 1.., .. } => of_dns().unwrap_or_else(|| "TCP data".to_owned()),
+        Content::Datagram { .. } => of_dns().unwrap_or_else(|| text!("UDP")),
+        Content::Segment { payload: 1.., .. } => of_dns().unwrap_or_else(|| text!("TCP data")),
         Content::Segment { flags, .. } => {
             let names = [
                 (Content::SYN, "SYN"),
@@ -190,9 +184,9 @@ fn label(exchange: &Exchange, packet: &Packet) -> String {
                 .filter(|(flag, _)| flags & flag != 0)
                 .map(|(_, name)| *name)
                 .collect();
-            format!("TCP {}", set.join("-"))
+            text!("TCP {}", joined(set, "-"))
         }
-        Content::Echo => format!("echo of {} bytes", packet.first().headers.length),
-        Content::Error { from, error } => format!("ICMP {error} from {from}, about"),
+        Content::Echo => text!("echo of {} bytes", packet.first().headers.length),
+        Content::Error { from, error } => text!("ICMP {error} from {from}, about"),
     }
 }

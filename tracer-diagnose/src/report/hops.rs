@@ -3,22 +3,23 @@
 use std::net::SocketAddr;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tracer_model::net::{Hook, Tuple};
 use tracer_model::record::{Headers, Loss, Tracking};
+use tracer_model::text::{ChainName, HostName, InterfaceName, Redact, RuleText, Text};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema, Redact)]
 pub struct Hop {
     pub kind: HopKind,
     /// Since the exchange began. Rule trace messages carry no time.
     pub time_us: Option<u64>,
-    pub node: String,
-    pub pod: Option<String>,
-    pub interface: Option<String>,
+    pub node: HostName,
+    pub pod: Option<HostName>,
+    pub interface: Option<InterfaceName>,
     pub hook: Option<Hook>,
     /// The chains in which a rule matched, in order.
-    pub chains: Vec<String>,
-    pub text: String,
+    pub chains: Vec<ChainName>,
+    pub text: Text,
     pub source: SocketAddr,
     pub destination: SocketAddr,
     /// Shown only with -v.
@@ -29,7 +30,7 @@ pub struct Hop {
     pub edge: bool,
     /// The rules that matched, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub rules: Vec<String>,
+    pub rules: Vec<RuleText>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conntrack: Option<Tracking>,
     /// The outer addresses, inside a tunnel.
@@ -44,14 +45,14 @@ pub struct Hop {
 
 impl Hop {
     pub fn owner(&self) -> String {
-        self.pod.clone().unwrap_or_else(|| self.node.clone())
+        self.pod.as_ref().unwrap_or(&self.node).to_string()
     }
 
     pub fn spot(&self) -> String {
         match self.kind {
             HopKind::Nat => "conntrack".to_owned(),
             HopKind::Rule => self.hook.map(|hook| hook.to_string()).unwrap_or_default(),
-            _ => self.interface.clone().unwrap_or_default(),
+            _ => self.interface.as_deref().unwrap_or_default().to_owned(),
         }
     }
 
@@ -64,7 +65,7 @@ impl Hop {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema, Redact)]
 #[serde(rename_all = "lowercase")]
 pub enum HopKind {
     Transmit,

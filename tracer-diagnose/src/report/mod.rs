@@ -1,37 +1,45 @@
 //! The report, whose fields are the JSON contract.
 
+mod coverage;
 mod exchange;
 mod hops;
 mod narration;
 
-pub use hops::HopKind;
+use std::collections::HashSet;
 use std::net::SocketAddr;
 
+pub use coverage::Coverage;
 pub use exchange::{ExchangeReport, PacketReport};
-pub use hops::Hop;
+pub use hops::{Hop, HopKind};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use tracer_model::net::Protocol;
-use tracer_model::record::{Role, Visibility};
+use serde::Serialize;
+use tracer_model::record::{Endpoint, Note, Role, Visibility};
+use tracer_model::text::{HostName, Phrase, Redact, Text};
 
-use crate::diagnose::{Cause, Finding};
+use crate::finding::{Cause, Finding};
 
 pub const SCHEMA: u32 = 1;
 /// A watch on a node that talks to the whole world must not grow with it.
 const MAX_BACKENDS: usize = 256;
 
 /// The last line that `nettrace --json` prints. Later versions may add fields.
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, JsonSchema, Redact)]
 pub struct Report {
     #[schemars(extend("const" = SCHEMA))]
     pub schema: u32,
     pub status: Status,
-    pub headline: String,
-    pub node: String,
+    pub headline: Text,
+    pub node: Text,
     pub findings: Vec<Finding>,
-    pub notes: Vec<String>,
-    pub tested: Vec<String>,
-    pub not_tested: Vec<String>,
+    #[serde(serialize_with = "as_sentences")]
+    #[schemars(with = "Vec<String>")]
+    pub notes: Vec<Note>,
+    #[serde(serialize_with = "as_sentences")]
+    #[schemars(with = "Vec<String>")]
+    pub tested: Vec<Coverage>,
+    #[serde(serialize_with = "as_sentences")]
+    #[schemars(with = "Vec<String>")]
+    pub not_tested: Vec<Coverage>,
     pub backends: Vec<BackendCount>,
     /// One for each node, when several took part.
     pub nodes: Vec<NodeReport>,
@@ -42,7 +50,7 @@ pub struct Report {
     pub lost_events: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema, Redact)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Healthy,
@@ -54,40 +62,41 @@ pub enum Status {
 tracer_model::net::display_as_serialized!(Status, crate::journey::Outcome);
 
 /// How one node's own clients fared: a row of the node-by-backend table.
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, JsonSchema, Redact)]
 pub struct NodeReport {
-    pub name: String,
+    pub name: HostName,
     pub status: Status,
-    pub causes: Vec<Cause>,
+    pub causes: Vec<&'static Cause>,
     pub backends: Vec<BackendCount>,
     /// Why nothing is known about it.
-    pub absence: Option<String>,
+    pub absence: Option<Text>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema, Redact)]
 pub struct BackendCount {
     pub address: SocketAddr,
     pub sent: u64,
     pub answered: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Endpoint {
-    pub protocol: Protocol,
-    pub address: SocketAddr,
-    pub pod: Option<String>,
-    pub node: Option<String>,
-}
-
 impl Report {
-    pub fn new(node: &str, visibility: Visibility, lost_events: u64) -> Self {
+    pub fn new(node: Text, visibility: Visibility, lost_events: u64) -> Self {
         Self {
             schema: SCHEMA,
-            node: node.to_owned(),
+            node,
             visibility,
             lost_events,
             ..Self::default()
         }
+    }
+
+    pub fn is_redacted(&self) -> bool {
+        self.notes.contains(&Note::Redacted)
+    }
+
+    pub fn drop_repeated_notes(&mut self) {
+        let mut seen = HashSet::new();
+        self.notes.retain(|note| seen.insert(note.clone()));
     }
 
     pub fn count_for_backend(&mut self, address: SocketAddr, was_answered: bool) {
@@ -131,6 +140,11 @@ impl Report {
             finding.exchange = shown.map(|_| kept.len());
             kept.extend(shown.cloned());
         }
+        kept.iter_mut().for_each(|exchange| exchange.parent = None);
         self.exchanges = kept;
     }
+}
+
+fn as_sentences<S: serde::Serializer>(items: &[impl Phrase], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(items.iter().map(Text::from))
 }

@@ -4,9 +4,10 @@ use tracer_model::net::{Direction, Family, Hook, Tuple};
 use tracer_model::netfilter::Verdict;
 use tracer_model::node::Link;
 use tracer_model::record::{Content, Event, Point, RuleStep};
+use tracer_model::text::{Text, text};
 
 use super::hops::{Hop, HopKind};
-use crate::diagnose::{Case, rule_of};
+use crate::evidence::{Case, rule_of};
 use crate::journey::{Outcome, Packet};
 
 struct Narrator<'a> {
@@ -62,7 +63,7 @@ fn is_same_walk(one: &Event, next: &Event) -> bool {
 }
 
 impl Narrator<'_> {
-    fn add(&mut self, event: &Event, kind: HopKind, text: String, minor: bool) -> &mut Hop {
+    fn add(&mut self, event: &Event, kind: HopKind, text: Text, minor: bool) -> &mut Hop {
         let node = self.case.node;
         self.hops.push_mut(Hop {
             kind,
@@ -106,15 +107,15 @@ impl Narrator<'_> {
             .case
             .node
             .service_name(self.case.exchange.protocol, before.destination);
-        let service = service.map(|name| format!(" ({name})")).unwrap_or_default();
+        let service = service.map(|name| text!(" ({name})")).unwrap_or_default();
         let (old, new) = (before.destination, after.destination);
         let destination = (old != new).then(|| match is_request {
-            true => format!("DNAT {old}{service} → {new}"),
-            false => format!("destination restored to {new}"),
+            true => text!("DNAT {old}{service} → {new}"),
+            false => text!("destination restored to {new}"),
         });
         let source = (before.source != after.source).then(|| match is_request {
-            true => format!("SNAT {} → {}", before.source, after.source),
-            false => format!("source restored to {}", after.source),
+            true => text!("SNAT {} → {}", before.source, after.source),
+            false => text!("source restored to {}", after.source),
         });
         for text in destination.into_iter().chain(source) {
             let hop = self.add(event, HopKind::Nat, text, false);
@@ -193,7 +194,7 @@ impl Narrator<'_> {
             " by policy"
         };
         chains.insert(0, last.base_chain.clone());
-        let text = format!("{} {}: {}{how}", last.family, last.table, last.verdict);
+        let text = text!("{} {}: {}{how}", last.family, last.table, last.verdict);
         let is_timed = self
             .packet
             .events()
@@ -212,16 +213,16 @@ impl Narrator<'_> {
     }
 
     fn event(&mut self, event: &Event) {
-        let at_hook = |family: Family, hook: Hook, what: &str| match family {
-            Family::Bridge | Family::Netdev => format!("{family} {hook} hook: {what}"),
-            _ => format!("{hook} hook: {what}"),
+        let at_hook = |family: Family, hook: Hook, what: &'static str| match family {
+            Family::Bridge | Family::Netdev => text!("{family} {hook} hook: {what}"),
+            _ => text!("{hook} hook: {what}"),
         };
         let (kind, text, hook) = match &event.point {
             Point::Transmit => return self.transmit(event),
             Point::Receive => return self.receive(event),
             Point::Drop(_) => return self.drop(event),
             Point::Rule(_) | Point::Nat => return,
-            Point::Socket => (HopKind::Socket, "handed to the socket".to_owned(), None),
+            Point::Socket => (HopKind::Socket, text!("handed to the socket"), None),
             Point::HookEntered { family, hook } => (
                 HopKind::Hook,
                 at_hook(*family, *hook, "entered"),
@@ -232,20 +233,16 @@ impl Narrator<'_> {
                 at_hook(*family, *hook, "accept"),
                 Some(*hook),
             ),
-            Point::Queue => (HopKind::Hook, "queued for user space".to_owned(), None),
-            Point::LegacyTable { table } => (
-                HopKind::Rule,
-                format!("iptables-legacy table {table}"),
-                None,
-            ),
-            Point::ConntrackLookup => (HopKind::Conntrack, "conntrack look-up".to_owned(), None),
-            Point::ConntrackConfirm => (
-                HopKind::Conntrack,
-                "conntrack entry confirmed".to_owned(),
-                None,
-            ),
-            Point::BridgeForward => (HopKind::Bridge, "bridged to one port".to_owned(), None),
-            Point::BridgeFlood => (HopKind::Bridge, "flooded to every port".to_owned(), None),
+            Point::Queue => (HopKind::Hook, text!("queued for user space"), None),
+            Point::LegacyTable { table } => {
+                (HopKind::Rule, text!("iptables-legacy table {table}"), None)
+            }
+            Point::ConntrackLookup => (HopKind::Conntrack, text!("conntrack look-up"), None),
+            Point::ConntrackConfirm => {
+                (HopKind::Conntrack, text!("conntrack entry confirmed"), None)
+            }
+            Point::BridgeForward => (HopKind::Bridge, text!("bridged to one port"), None),
+            Point::BridgeFlood => (HopKind::Bridge, text!("flooded to every port"), None),
         };
         self.add(event, kind, text, true).hook = hook;
     }
@@ -267,7 +264,7 @@ impl Narrator<'_> {
                     "not translated"
                 };
                 (
-                    format!(
+                    text!(
                         "{how}: source not restored to {}",
                         self.case.exchange.expected_source().ip()
                     ),
@@ -275,14 +272,14 @@ impl Narrator<'_> {
                 )
             }
             Some(outer) => (
-                format!("left in a tunnel to {}", outer.destination),
+                text!("left in a tunnel to {}", outer.destination),
                 !is_outward,
             ),
-            None if event.netns != node.host.id => ("sent".to_owned(), false),
-            None if link.is_some_and(Link::is_tunnel) => ("entered the tunnel".to_owned(), false),
-            None if is_outward => ("left the node".to_owned(), false),
+            None if event.netns != node.host.id => (text!("sent"), false),
+            None if link.is_some_and(Link::is_tunnel) => (text!("entered the tunnel"), false),
+            None if is_outward => (text!("left the node"), false),
             None => (
-                format!("sent on{}", tracking(event)),
+                text!("sent on{}", tracking(event)),
                 !is_last && !std::ptr::eq(event, self.packet.first()),
             ),
         };
@@ -301,12 +298,12 @@ impl Narrator<'_> {
         let is_last = std::ptr::eq(event, self.packet.last());
         let (text, minor) = match event.tunnel {
             Some(outer) => (
-                format!("arrived in a tunnel from {}", outer.source.ip()),
+                text!("arrived in a tunnel from {}", outer.source.ip()),
                 !is_from_outside,
             ),
-            None if event.netns != self.case.node.host.id => ("delivered".to_owned(), false),
-            None if is_from_outside => ("arrived".to_owned(), false),
-            None => (format!("received{}", tracking(event)), !is_last),
+            None if event.netns != self.case.node.host.id => (text!("delivered"), false),
+            None if is_from_outside => (text!("arrived"), false),
+            None => (text!("received{}", tracking(event)), !is_last),
         };
         let fault = is_last && self.is_decisive && self.case.fate.outcome == Outcome::Vanished;
         let is_first = std::ptr::eq(event, self.packet.first());
@@ -321,7 +318,7 @@ impl Narrator<'_> {
         if let Some(decision) = decision.filter(|decision| decision.inferred)
             && let Some(rule) = &decision.rule
         {
-            let text = format!(
+            let text = text!(
                 "{} {}: {} (inferred)",
                 rule.backend,
                 rule.table,
@@ -333,15 +330,15 @@ impl Narrator<'_> {
             hop.rules.push(rule.text.clone());
         }
         let fault = self.is_decisive;
-        let hop = self.add(event, HopKind::Drop, format!("dropped ({loss})"), false);
+        let hop = self.add(event, HopKind::Drop, text!("dropped ({loss})"), false);
         (hop.fault, hop.hook) = (fault, decision.and_then(|decision| decision.hook));
     }
 }
 
-fn tracking(event: &Event) -> String {
+fn tracking(event: &Event) -> Text {
     event
         .conntrack
         .as_ref()
-        .map(|entry| format!(" (conntrack: {})", entry.state))
+        .map(|entry| text!(" (conntrack: {})", entry.state))
         .unwrap_or_default()
 }

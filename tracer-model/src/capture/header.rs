@@ -3,15 +3,16 @@
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::format::VERSION;
+
 const FORMAT: &str = "nettrace-capture";
-const VERSION: u32 = 1;
 /// With any blank lines before it.
 pub const MAX_HEADER_LEN: u64 = 4096;
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     format: String,
-    version: u32,
+    pub version: u32,
     #[serde(default)]
     written_by: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

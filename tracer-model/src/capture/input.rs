@@ -1,9 +1,8 @@
 //! What `replay` is given: files, directories of them, pipes and `-`.
 
 use std::fs::File;
-use std::io::{
-    Read, Seek, SeekFrom, Write, {self},
-};
+use std::io;
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 

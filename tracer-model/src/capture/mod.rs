@@ -1,6 +1,7 @@
 //! Records in files. `docs/capture-format.md`.
 
 mod destination;
+mod format;
 mod header;
 mod input;
 mod reader;
@@ -11,6 +12,7 @@ mod tests;
 mod writer;
 
 pub use destination::{create_private, refuse_a_capture};
+pub use format::decode;
 pub use input::Input;
 pub use reader::Reader;
 pub use recording::{Recording, Run};

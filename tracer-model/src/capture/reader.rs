@@ -1,14 +1,14 @@
 //! Reads the records of one file or stream, gzipped or not.
 
 use std::fs::File;
-use std::io::{
-    BufRead, BufReader, Cursor, Read, {self},
-};
+use std::io;
+use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::MultiGzDecoder;
 
+use super::format;
 use super::header::{Header, MAX_HEADER_LEN, Part};
 use crate::record::Record;
 
@@ -19,6 +19,7 @@ const MAX_RECORD_LEN: u64 = 1 << 30;
 
 pub struct Reader {
     pub part: Option<Part>,
+    version: u32,
     text: Box<dyn BufRead>,
     line_number: usize,
 }
@@ -31,6 +32,7 @@ impl Reader {
     pub fn new(bytes: impl Read + 'static) -> Result<Self> {
         let mut reader = Self {
             part: None,
+            version: 0,
             text: unpack(bytes)?,
             line_number: 0,
         };
@@ -40,14 +42,15 @@ impl Reader {
             room -= line.len() as u64;
             let content = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line);
             if line.is_empty() || !content.trim_ascii().is_empty() {
-                reader.part = Header::parse(content)?.part;
+                let header = Header::parse(content)?;
+                (reader.part, reader.version) = (header.part, header.version);
                 return Ok(reader);
             }
         }
     }
 
     /// The next record. A file cut short ends after its last whole one.
-    pub fn next(&mut self) -> Result<Option<Record>> {
+    pub fn next_record(&mut self) -> Result<Option<Record>> {
         loop {
             let line = self.line(MAX_RECORD_LEN)?;
             ensure!(
@@ -59,7 +62,7 @@ impl Reader {
             if is_whole && line.trim_ascii().is_empty() {
                 continue;
             }
-            return match serde_json::from_slice(&line) {
+            return match format::decode(self.version, &line) {
                 Ok(record) => Ok(Some(record)),
                 Err(_) if !is_whole => Ok(None),
                 Err(error) => bail!("line {} is damaged ({error})", self.line_number),

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use super::Reader;
 use super::header::Part;
 use super::input::Input;
-use super::rotation::{CONTINUED, ENDED, describes_the_run};
-use crate::record::Record;
+use super::rotation::describes_the_run;
+use crate::record::{Note, Record};
 
 pub trait Recording: Sync {
     fn name(&self) -> String;
@@ -24,6 +24,17 @@ impl Recording for PathBuf {
 
     fn play(&self, feed: impl FnMut(Record)) -> Result<()> {
         Run(vec![&Input::file(self)]).play(feed)
+    }
+}
+
+impl Recording for Vec<Record> {
+    fn name(&self) -> String {
+        "a list of records".to_owned()
+    }
+
+    fn play(&self, feed: impl FnMut(Record)) -> Result<()> {
+        self.iter().cloned().for_each(feed);
+        Ok(())
     }
 }
 
@@ -82,11 +93,13 @@ fn play_part(
     is_continued: bool,
     feed: &mut impl FnMut(Record),
 ) -> Result<()> {
-    while let Some(record) = reader.next()? {
+    while let Some(record) = reader.next_record()? {
         match &record {
-            Record::Note(note) if is_repeating => is_repeating = note != CONTINUED,
+            Record::Note(note) if is_repeating => {
+                is_repeating = *note != Note::ContinuesAnotherFile
+            }
             _ if is_repeating && describes_the_run(&record) => {}
-            Record::Note(note) if is_continued && note == ENDED => {}
+            Record::Note(Note::GoesOnInAnotherFile) if is_continued => {}
             Record::End { .. } if is_continued => return Ok(()),
             _ => {
                 is_repeating = false;

@@ -8,11 +8,8 @@ use anyhow::{Context, Result, ensure};
 use super::Writer;
 use super::header::Part;
 use super::reader::holds_a_capture;
-use crate::record::Record;
+use crate::record::{Note, Record};
 
-pub(super) const ENDED: &str = "This capture reached its size limit, and went on in another file.";
-pub(super) const CONTINUED: &str =
-    "This capture continues an earlier file, so it holds only the latest part of the watch.";
 /// Kept free for the records that end a file.
 const ENDING_LEN: u64 = 1024;
 
@@ -80,7 +77,8 @@ impl Rotation {
         };
         ensure!(self.clock_ns > 0, too_small());
         require_older_file_free(&self.path)?;
-        self.writer.write(&Record::Note(ENDED.to_owned()))?;
+        self.writer
+            .write(&Record::Note(Note::GoesOnInAnotherFile))?;
         self.writer.write(&Record::End {
             time_ns: self.clock_ns,
         })?;
@@ -89,7 +87,7 @@ impl Rotation {
             .with_context(|| format!("cannot create {}", older.display()))?;
         self.part = self.part.map(Part::next);
         self.writer = (self.prepare)(Writer::create_part(&self.path, self.part)?)?;
-        let note = Record::Note(CONTINUED.to_owned());
+        let note = Record::Note(Note::ContinuesAnotherFile);
         let kept = self
             .preamble
             .iter()

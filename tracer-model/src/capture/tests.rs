@@ -12,6 +12,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::{Input, Reader, Recording, Rotation, Run, Writer, create_private, older_file};
 use crate::record::{Question, Record};
+use crate::text::{Term, text};
 
 const HEADER: &str = "{\"format\":\"nettrace-capture\",\"version\":1}\n";
 const NOTE: &str = "{\"note\":\"kept\"}\n";
@@ -23,6 +24,10 @@ fn scratch(name: &str) -> (TempDir, PathBuf) {
     (directory, path)
 }
 
+fn note(words: String) -> Record {
+    Record::Note(text!("{}", Term::from(words)).into())
+}
+
 fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(text.as_bytes()).unwrap();
@@ -31,7 +36,7 @@ fn gzip(text: &str) -> Vec<u8> {
 
 fn read(bytes: &[u8]) -> anyhow::Result<Vec<Record>> {
     let mut reader = Reader::new(Cursor::new(bytes.to_vec()))?;
-    std::iter::from_fn(|| reader.next().transpose()).collect()
+    std::iter::from_fn(|| reader.next_record().transpose()).collect()
 }
 
 fn runs(path: &Path) -> anyhow::Result<Vec<Value>> {
@@ -60,7 +65,7 @@ fn watch(path: &Path) -> Vec<Record> {
             break;
         }
         let noise = std::iter::repeat_with(fastrand::alphanumeric).take(1000);
-        write(Record::Note(noise.collect()));
+        write(note(noise.collect()));
     }
     records
 }
@@ -99,7 +104,7 @@ fn the_old_capture_stays_until_the_new_run_is_under_way() {
     fs::write(&path, &old).unwrap();
     let start = |total| {
         let mut rotation = Rotation::new(&path, Ok, total)?;
-        rotation.write(&Record::Note("a large node".repeat(20_000)))?;
+        rotation.write(&note("a large node".repeat(20_000)))?;
         anyhow::Ok(rotation)
     };
     drop(start(None).unwrap());
@@ -184,7 +189,7 @@ fn a_write_error_comes_back_with_the_next_clock_or_end() {
             let other_end = fs::File::options().read(true).write(true).open(&path);
             let mut rotation = Rotation::new(&path, Ok, Some(CAP)).unwrap();
             drop(other_end);
-            rotation.write(&Record::Note("waits".into())).unwrap();
+            rotation.write(&note("waits".into())).unwrap();
             assert!(rotation.write(&record).is_err(), "{name}");
         }
     }

@@ -1,9 +1,8 @@
 //! Writes the records of one file, gzipped if its name ends in `.gz`.
 
 use std::fs::File;
-use std::io::{
-    Write, {self},
-};
+use std::io;
+use std::io::Write;
 use std::mem::take;
 use std::path::{Path, PathBuf};
 
@@ -20,7 +19,7 @@ const BUFFER_LEN: usize = 1 << 16;
 
 pub struct Writer {
     /// Applied to each record before it is written.
-    pub rewrite: Option<fn(&Record) -> Result<Record>>,
+    pub rewrite: Option<fn(&Record) -> Record>,
     path: PathBuf,
     file: File,
     /// The file still has its old contents.
@@ -74,7 +73,7 @@ impl Writer {
 
     /// Writes nothing, and returns false, if the record could take the file past `limit`.
     pub(super) fn write_within(&mut self, record: &Record, limit: Option<u64>) -> Result<bool> {
-        let rewritten = self.rewrite.map(|rewrite| rewrite(record)).transpose()?;
+        let rewritten = self.rewrite.map(|rewrite| rewrite(record));
         if !self.add_line(rewritten.as_ref().unwrap_or(record), limit)? {
             return Ok(false);
         }

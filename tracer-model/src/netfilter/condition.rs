@@ -1,19 +1,18 @@
-//! What a rule asks of a packet, whichever backend holds it. Part of the capture format.
+//! What a rule asks of a packet, whichever backend holds it.
 
 use std::net::IpAddr;
 
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
-use serde::{Deserialize, Serialize};
 
 use crate::net::address_from;
+use crate::text::{InterfaceName, InterfacePrefix, Redact, SetName, Term, unchanged};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub enum Condition {
     /// The field fits one of the patterns.
     Is(Field, Vec<Pattern>),
     /// The fields, joined, are a key of the table's set of this name.
-    InSet(Vec<Field>, String),
+    InSet(Vec<Field>, SetName),
     /// Its connection's destination was translated.
     Translated,
     /// It is passing from one port of a bridge to another.
@@ -47,8 +46,7 @@ impl Condition {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Redact)]
 pub enum Field {
     /// 4 or 6.
     IpVersion,
@@ -70,7 +68,6 @@ pub enum Field {
     Mark,
     /// One of [`STATES`].
     State,
-    #[serde(other)]
     Unknown,
 }
 
@@ -96,8 +93,7 @@ pub const ADDRESS_TYPES: [&str; 9] = [
     "prohibit",
 ];
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub enum Pattern {
     Network(IpNet),
     /// First and last.
@@ -105,6 +101,7 @@ pub enum Pattern {
     /// An address under a mask that is no prefix.
     Masked {
         address: IpAddr,
+        #[redact(unchanged)]
         mask: IpAddr,
     },
     Number(u32),
@@ -114,8 +111,10 @@ pub enum Pattern {
         mask: u32,
         value: u32,
     },
-    Name(String),
-    NamePrefix(String),
+    /// One of [`STATES`] or [`ADDRESS_TYPES`].
+    Keyword(Term),
+    Name(InterfaceName),
+    NamePrefix(InterfacePrefix),
     Unknown,
 }
 
@@ -162,14 +161,20 @@ impl Pattern {
     /// The conntrack states whose bit is `wanted`.
     pub fn states(wanted: impl Fn(u32) -> bool) -> Vec<Self> {
         let states = STATES.iter().filter(|(bit, _)| wanted(*bit));
-        states.map(|(_, name)| Self::Name((*name).into())).collect()
+        states
+            .map(|(_, name)| Self::Keyword((*name).into()))
+            .collect()
     }
 
     pub fn fits_name(&self, name: &str) -> bool {
-        self.is_name(name) || matches!(self, Self::NamePrefix(prefix) if name.starts_with(prefix))
+        match self {
+            Self::Name(own) => own == name,
+            Self::NamePrefix(prefix) => name.starts_with(prefix.as_str()),
+            _ => self.is_keyword(name),
+        }
     }
 
-    pub fn is_name(&self, wanted: &str) -> bool {
-        matches!(self, Self::Name(name) if name == wanted)
+    pub fn is_keyword(&self, wanted: &str) -> bool {
+        matches!(self, Self::Keyword(word) if word == wanted)
     }
 }

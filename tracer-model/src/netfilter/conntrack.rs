@@ -2,12 +2,10 @@
 
 use std::net::SocketAddr;
 
-use serde::{Deserialize, Serialize};
-
-use super::is_default;
+use crate::text::Redact;
 
 /// A flow whose packets keep going to one backend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Redact)]
 pub struct Pin {
     pub client: SocketAddr,
     pub service: SocketAddr,
@@ -15,13 +13,11 @@ pub struct Pin {
     pub backend: SocketAddr,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Redact)]
 pub struct Conntrack {
     pub count: u64,
     pub max: u64,
     pub insert_failed: u64,
     pub dropped: u64,
-    #[serde(skip_serializing_if = "is_default")]
     pub udp: Vec<Pin>,
 }

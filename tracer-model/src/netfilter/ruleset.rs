@@ -1,21 +1,15 @@
 //! Every table of a namespace, and look-ups in them.
 
-use serde::{Deserialize, Serialize};
-
-use super::is_default;
 use super::rule::{Backend, ChainInfo, Rule};
 use super::table::{Step, Table};
-use super::vicinity::{
-    NearbyRule, {self},
-};
-use super::walk::{
-    PacketFacts, Walk, {self},
-};
+use super::vicinity::NearbyRule;
+use super::walk::{PacketFacts, Walk};
+use super::{vicinity, walk};
 use crate::net::{Family, Hook};
+use crate::text::Redact;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Redact)]
 pub struct Ruleset {
-    #[serde(default, skip_serializing_if = "is_default")]
     pub tables: Vec<Table>,
 }
 

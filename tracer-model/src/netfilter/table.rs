@@ -1,4 +1,4 @@
-//! Tables, chains and rules of all three backends. Part of the capture format: add, never rename.
+//! Tables, chains and rules of all three backends.
 //!
 //! A rule is kept twice: as text for people, and as the steps that bear on a packet's fate.
 
@@ -6,75 +6,58 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::OnceLock;
 
-use serde::{Deserialize, Serialize};
-
 use super::condition::{Condition, Field, Pattern};
-use super::is_default;
 use super::rule::{Backend, Rule, Verdict};
 use crate::net::{Family, Hook};
+use crate::text::{ChainName, Comment, Redact, RuleText, SetName, StandIns, TableName};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct Table {
     pub backend: Backend,
     pub family: Family,
-    pub name: String,
+    pub name: TableName,
     /// Its chains are off their hooks.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub dormant: bool,
     /// A running program holds it, and nobody else may change it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub owned: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub chains: BTreeMap<String, Chain>,
+    pub chains: BTreeMap<ChainName, Chain>,
     /// Only the sets that steps name.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub sets: BTreeMap<String, Vec<Element>>,
-    #[serde(skip)]
-    handles: HandleIndex,
+    pub sets: BTreeMap<SetName, Vec<Element>>,
+    #[redact(HandleIndex::emptied)]
+    pub(crate) handles: HandleIndex,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Redact)]
 pub struct Chain {
-    #[serde(default, skip_serializing_if = "is_default")]
     pub base: Option<Base>,
     /// Set where it differs from the table's: `nft` can add chains to the tables of iptables-nft.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub backend: Option<Backend>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub rules: Vec<Entry>,
 }
 
 /// Where a base chain is attached.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct Base {
     pub hook: Hook,
     pub priority: i32,
     pub policy: Verdict,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub nat: bool,
     /// For ingress and egress.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub devices: Vec<Pattern>,
     /// How many packets met the policy.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub packets: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Redact)]
 pub struct Entry {
-    #[serde(default, skip_serializing_if = "is_default")]
     pub handle: Option<u64>,
-    pub text: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub comment: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    pub text: RuleText,
+    pub comment: Option<Comment>,
     pub packets: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub steps: Vec<Step>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub enum Step {
     /// The rule ends here unless this holds.
     If(Condition),
@@ -94,28 +77,26 @@ pub enum Step {
     Queue,
     Return,
     Continue,
-    Jump(String),
-    Goto(String),
+    Jump(ChainName),
+    Goto(ChainName),
     /// To one of these, or to anywhere if there are none. Port 0 leaves the port as it is.
     Dnat(Vec<SocketAddr>),
     Snat,
     Redirect,
     /// Takes the verdict that the table's set of this name has for the fields.
-    VerdictMap(Vec<Field>, String),
+    VerdictMap(Vec<Field>, SetName),
     /// Takes one of these verdicts, by chance or in turn.
     OneOf(Vec<Step>),
     /// Might do anything.
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct Element {
     /// A pattern for each field; none for the catch-all element.
     pub key: Vec<Pattern>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub verdict: Option<Step>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub comment: Option<String>,
+    pub comment: Option<Comment>,
 }
 
 impl Step {
@@ -151,7 +132,7 @@ impl Entry {
 }
 
 impl Table {
-    pub fn new(backend: Backend, family: Family, name: String) -> Self {
+    pub fn new(backend: Backend, family: Family, name: TableName) -> Self {
         Self {
             backend,
             family,
@@ -225,7 +206,7 @@ impl Table {
             chain: chain_name.into(),
             handle: None,
             position: None,
-            text,
+            text: text.into(),
             comment: None,
             verdict: Some(base.policy),
             packets: base.packets,
@@ -245,16 +226,22 @@ impl Table {
             }
             _ => return false,
         };
-        states.iter().any(|state| state.is_name("invalid"))
+        states.iter().any(|state| state.is_keyword("invalid"))
             && states
                 .iter()
-                .all(|state| state.is_name("invalid") || state.is_name("untracked"))
+                .all(|state| state.is_keyword("invalid") || state.is_keyword("untracked"))
     }
 }
 
 /// From a handle to its chain and index. Built on first use, so it is no part of a table's value.
 #[derive(Clone, Debug, Default)]
-struct HandleIndex(OnceLock<HashMap<u64, (String, usize)>>);
+pub(crate) struct HandleIndex(OnceLock<HashMap<u64, (ChainName, usize)>>);
+
+impl HandleIndex {
+    fn emptied(&self, _: &mut dyn StandIns) -> Self {
+        Self::default()
+    }
+}
 
 impl PartialEq for HandleIndex {
     fn eq(&self, _: &Self) -> bool {

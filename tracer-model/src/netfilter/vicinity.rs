@@ -132,7 +132,7 @@ pub fn around(
         entries.map(move |(index, entry)| (*chain, index, entry))
     });
     let describe = |(chain, index, entry): (&str, usize, &Entry)| {
-        let is_the_rule = chain == rule.chain && rule.position == Some(index + 1);
+        let is_the_rule = rule.chain == chain && rule.position == Some(index + 1);
         let mut nearby = NearbyRule {
             rule: table.rule_at(chain, index)?,
             leads_there: is_the_rule || jumps_into(entry, &on_the_way),

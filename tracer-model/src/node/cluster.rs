@@ -5,11 +5,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::kubernetes::DnsServer;
+use super::kubernetes::{DnsServer, HandedResolvConf};
 use super::namespace::Namespace;
 use super::snapshot::Node;
 use crate::net::{DNS_PORT, Family, Protocol};
 use crate::netfilter::{API_SERVICE, NodePort, ServicePort};
+use crate::text::{DnsName, ServiceName};
 
 const DEFAULT_DOMAIN: &str = "cluster.local";
 /// What the common distributions call their DNS Service.
@@ -22,6 +23,19 @@ pub const DNS_SERVICES: [&str; 4] = [
 
 /// Where they put it. Anywhere else, a Service of such a name is a tenant's.
 pub const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
+
+impl ServiceName {
+    pub fn is_the_clusters_dns(&self) -> bool {
+        self.split_once('/').is_some_and(|(namespace, name)| {
+            DNS_NAMESPACES.contains(&namespace) && DNS_SERVICES.contains(&name)
+        })
+    }
+
+    /// Kubernetes or a distribution named it, and no user.
+    pub fn is_built_in(&self) -> bool {
+        self == API_SERVICE || self.is_the_clusters_dns()
+    }
+}
 
 impl Node {
     pub fn service_port(&self, protocol: Protocol, address: SocketAddr) -> Option<&ServicePort> {
@@ -56,15 +70,15 @@ impl Node {
         found.filter(|_| self.host.owns(address.ip()))
     }
 
-    pub fn service_name(&self, protocol: Protocol, address: SocketAddr) -> Option<&str> {
-        let of_node_port = || self.node_port(protocol, address)?.name.as_deref();
-        let of_port = || self.service_port(protocol, address)?.name.as_deref();
+    pub fn service_name(&self, protocol: Protocol, address: SocketAddr) -> Option<&ServiceName> {
+        let of_node_port = || self.node_port(protocol, address)?.name.as_ref();
+        let of_port = || self.service_port(protocol, address)?.name.as_ref();
         let mut cluster_ip_ports = self
             .service_ports_at(address.ip())
             .filter(|port| port.is_cluster_ip);
         of_port()
             .or_else(of_node_port)
-            .or_else(|| cluster_ip_ports.find_map(|port| port.name.as_deref()))
+            .or_else(|| cluster_ip_ports.find_map(|port| port.name.as_ref()))
     }
 
     pub fn endpoints(&self, protocol: Protocol, address: SocketAddr) -> &[SocketAddr] {
@@ -84,10 +98,9 @@ impl Node {
             .collect();
         let is_kubelets = |address: IpAddr| self.kubelet_dns().contains(&address);
         let has_the_usual_name = |port: &ServicePort| {
-            let name = port.name.as_deref().and_then(|name| name.split_once('/'));
-            name.is_some_and(|(namespace, name)| {
-                DNS_NAMESPACES.contains(&namespace) && DNS_SERVICES.contains(&name)
-            })
+            port.name
+                .as_ref()
+                .is_some_and(ServiceName::is_the_clusters_dns)
         };
         let mut found = ports.clone();
         found.retain(|port| is_kubelets(port.address.ip()) || has_the_usual_name(port));
@@ -114,6 +127,10 @@ impl Node {
             .kubelet
             .as_ref()
             .map_or(&[], |kubelet| &kubelet.cluster_dns)
+    }
+
+    pub fn handed_resolv_conf(&self) -> Option<&HandedResolvConf> {
+        self.kubernetes.kubelet.as_ref()?.resolv_conf.as_ref()
     }
 
     /// Where the pods that have the cluster's search list send their queries.
@@ -143,8 +160,8 @@ impl Node {
     }
 
     /// The one name that every cluster has.
-    pub fn default_dns_name(&self) -> String {
-        format!("kubernetes.default.svc.{}.", self.cluster_domain())
+    pub fn default_dns_name(&self) -> DnsName {
+        format!("kubernetes.default.svc.{}.", self.cluster_domain()).into()
     }
 
     pub fn is_cluster_name(&self, name: &str) -> bool {

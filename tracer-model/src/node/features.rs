@@ -1,12 +1,12 @@
 //! What kube-proxy needs and a kernel lacks.
 
-use serde::{Deserialize, Serialize};
+use crate::text::{Redact, Term, Text};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct MissingFeature {
-    pub name: String,
-    pub module: String,
+    pub name: Term,
+    pub module: Term,
     /// The kernel's build option.
-    pub config: String,
-    pub evidence: String,
+    pub config: Term,
+    pub evidence: Text,
 }

@@ -3,11 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
 use super::resolv_conf::ResolvConf;
+use crate::text::{DnsName, FilePath, HostName, Id, LogLine, Redact, Term, Text};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Redact)]
 pub struct Kubernetes {
     pub kubelet: Option<Kubelet>,
     pub kube_proxy: Option<KubeProxy>,
@@ -16,49 +16,47 @@ pub struct Kubernetes {
     /// Known only on a control-plane node.
     pub service_ranges: Vec<IpNet>,
     /// A running agent that can replace kube-proxy. It need not be doing so.
-    pub datapath: Option<String>,
+    pub datapath: Option<Term>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct Kubelet {
     pub running: bool,
-    pub config_path: Option<String>,
+    pub config_path: Option<FilePath>,
     pub cluster_dns: Vec<IpAddr>,
-    pub cluster_domain: Option<String>,
+    pub cluster_domain: Option<DnsName>,
     /// None if it is set to nothing, or cannot be known.
     pub resolv_conf: Option<HandedResolvConf>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pod_logs_dir: Option<String>,
+    pub pod_logs_dir: Option<FilePath>,
     /// Files that could not be read, a sentence each.
-    pub problems: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problems: Vec<Text>,
     pub flaw: Option<Flaw>,
 }
 
 /// What would make kubelet refuse its configuration.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct Flaw {
-    pub path: String,
-    pub detail: String,
+    pub path: FilePath,
+    pub detail: Text,
 }
 
 /// The file from which kubelet makes every pod's resolv.conf. CoreDNS gets its nameservers.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct HandedResolvConf {
-    pub path: String,
-    pub set_by: String,
+    pub path: FilePath,
+    pub set_by: Text,
     /// False only if the kernel says that there is no such file.
     pub exists: bool,
     pub contents: Option<ResolvConf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct KubeProxy {
     pub running: bool,
     /// `namespace/name`
-    pub pod: Option<String>,
+    pub pod: Option<HostName>,
     /// `iptables`, `nftables` or `ipvs`.
-    pub mode: Option<String>,
+    pub mode: Option<Term>,
     /// The Unix time of the newest good sync in either IP family, or 0 if there was none. A family
     /// without Services can sync while the other fails. None without metrics, which kube-proxy
     /// 1.34 serves only once it has reached the API server.
@@ -67,15 +65,15 @@ pub struct KubeProxy {
     pub sync_failures: Option<u64>,
     pub uptime_seconds: Option<u64>,
     /// Log lines about troubles that still hold, the most telling first.
-    pub complaints: Vec<String>,
+    pub complaints: Vec<LogLine>,
     pub pod_ranges: Vec<IpNet>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct DnsServer {
     /// `namespace/name`
-    pub pod: String,
-    pub uid: String,
+    pub pod: HostName,
+    pub uid: Id,
     /// The server itself, not just its pod's sandbox.
     pub running: bool,
     /// NodeLocal DNSCache.
@@ -83,18 +81,18 @@ pub struct DnsServer {
     /// None if no Corefile was found.
     pub forwarders: Option<Vec<Forwarder>>,
     /// The loop plugin's fatal line, if that is what keeps ending it.
-    pub loop_line: Option<String>,
+    pub loop_line: Option<LogLine>,
     /// It is still waiting for the API server, or failed to reach it within the last retry.
-    pub api_line: Option<String>,
+    pub api_line: Option<LogLine>,
     /// A recent failure to reach an upstream resolver.
-    pub upstream_line: Option<String>,
+    pub upstream_line: Option<LogLine>,
     /// Its last words, if it is not running.
-    pub last_line: Option<String>,
+    pub last_line: Option<LogLine>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub enum Forwarder {
     /// The nameservers in this file, in the server's own root.
-    File(String),
+    File(FilePath),
     Address(SocketAddr),
 }

@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
 use super::namespace::NetnsId;
 use super::netkit::Netkit;
 use super::programs::Program;
+use crate::text::{InterfaceName, Mac, Redact, StandIns, Term};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, Redact)]
 pub struct Link {
     pub index: u32,
-    pub name: String,
+    pub name: InterfaceName,
     /// As `ip -d link` shows it; empty for a physical device.
-    pub kind: String,
+    pub kind: Term,
     pub mtu: u32,
     pub up: bool,
     pub loopback: bool,
     pub promiscuous: bool,
+    #[redact(each_address)]
     pub addresses: Vec<IpNet>,
     /// The bridge or bond that it is a port of.
     pub master: Option<u32>,
@@ -29,7 +29,6 @@ pub struct Link {
     /// The other end's index, in its own namespace.
     pub peer: Option<u32>,
     /// The number by which this namespace knows the peer's.
-    #[serde(skip)]
     pub peer_namespace: Option<i32>,
     pub hairpin: bool,
     /// A bridge's own switches for bridge netfilter, beside the sysctls.
@@ -37,25 +36,21 @@ pub struct Link {
     pub calls_ip6tables: bool,
     pub tunnel: Option<Tunnel>,
     /// Kept for tunnels only, whose peers must be told of it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mac: Option<String>,
+    pub mac: Option<Mac>,
     /// The MAC address that a tunnel puts on frames for each next hop.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub peer_macs: BTreeMap<IpAddr, String>,
+    pub peer_macs: BTreeMap<IpAddr, Mac>,
     pub programs: Vec<Program>,
     /// On the primary end of a netkit pair.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub netkit: Option<Netkit>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Redact)]
 pub struct Tunnel {
     pub kind: TunnelKind,
     pub port: u16,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Redact)]
 pub enum TunnelKind {
     Vxlan,
     Geneve,
@@ -83,4 +78,10 @@ impl Link {
             .find(|own| own.contains(&address))
             .map(IpNet::trunc)
     }
+}
+
+/// These are addresses, even one that is also the first of its subnet.
+fn each_address(addresses: &[IpNet], with: &mut dyn StandIns) -> Vec<IpNet> {
+    let redacted = |own: &IpNet| IpNet::new(with.address(own.addr()), own.prefix_len());
+    addresses.iter().flat_map(redacted).collect()
 }

@@ -14,28 +14,18 @@ mod socket;
 mod sysctl;
 mod wiring;
 
-pub use cluster::DNS_NAMESPACES;
-pub use cluster::DNS_SERVICES;
+pub use cluster::{DNS_NAMESPACES, DNS_SERVICES};
 pub use features::MissingFeature;
-pub use kubernetes::DnsServer;
-pub use kubernetes::Flaw;
-pub use kubernetes::KubeProxy;
-pub use kubernetes::Kubelet;
-pub use kubernetes::Kubernetes;
-pub use kubernetes::{Forwarder, HandedResolvConf};
-pub use link::Link;
-pub use link::Tunnel;
-pub use link::TunnelKind;
+pub use kubernetes::{
+    DnsServer, Flaw, Forwarder, HandedResolvConf, KubeProxy, Kubelet, Kubernetes,
+};
+pub use link::{Link, Tunnel, TunnelKind};
 pub use namespace::{Namespace, NetnsId};
-pub use netkit::Netkit;
-pub use netkit::NetkitEnd;
-pub use netkit::NetkitProgram;
-pub use programs::Attachment;
-pub use programs::Program;
+pub use netkit::{Netkit, NetkitEnd, NetkitProgram};
+pub use programs::{Attachment, Program};
 pub use resolv_conf::ResolvConf;
-pub use route::NeighbourTable;
-pub use route::Route;
-pub use snapshot::{BridgeNetfilter, Node};
+pub use route::{NeighbourTable, Route};
+pub use snapshot::{BridgeNetfilter, Cache, Node};
 pub use socket::Socket;
 pub use sysctl::Sysctls;
 pub use wiring::MissingWiring;

@@ -2,8 +2,6 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use serde::{Deserialize, Serialize};
-
 use super::link::Link;
 use super::resolv_conf::ResolvConf;
 use super::route::Route;
@@ -11,16 +9,16 @@ use super::socket::Socket;
 use super::sysctl::Sysctls;
 use crate::net::Protocol;
 use crate::netfilter::Ruleset;
+use crate::text::{HostName, Id, Redact, Term};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, Redact)]
 pub struct Namespace {
     pub id: NetnsId,
     /// `namespace/name` for a pod where that is known, and the hostname for the node.
-    pub name: String,
-    pub pod_uid: Option<String>,
+    pub name: HostName,
+    pub pod_uid: Option<Id>,
     /// The runtime, if the pod's programs use a network stack other than this kernel's.
-    pub sandbox: Option<String>,
+    pub sandbox: Option<Term>,
     pub resolv_conf: Option<ResolvConf>,
     pub links: Vec<Link>,
     pub routes: Vec<Route>,

@@ -1,16 +1,14 @@
 //! A netkit pair runs programs of its own on what either end sends. Only its primary end knows them.
 
-use serde::{Deserialize, Serialize};
+use crate::text::{ProgramName, Redact};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, Redact)]
 pub struct Netkit {
     pub primary: NetkitEnd,
     pub peer: NetkitEnd,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, Redact)]
 pub struct NetkitEnd {
     /// `None` if they could not be listed.
     pub programs: Option<Vec<NetkitProgram>>,
@@ -18,8 +16,8 @@ pub struct NetkitEnd {
     pub drops_by_default: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Redact)]
 pub struct NetkitProgram {
     pub id: u32,
-    pub name: Option<String>,
+    pub name: Option<ProgramName>,
 }

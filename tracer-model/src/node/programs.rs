@@ -1,17 +1,16 @@
 //! The eBPF programs that other software has attached to a device.
 
-use serde::{Deserialize, Serialize};
+use crate::text::{ProgramName, Redact};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Redact)]
 pub struct Program {
     pub attachment: Attachment,
     /// `None` for classic BPF.
     pub id: Option<u32>,
-    pub name: Option<String>,
+    pub name: Option<ProgramName>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Redact)]
 pub enum Attachment {
     Xdp,
     TcIngress,

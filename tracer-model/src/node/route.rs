@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+use crate::text::Redact;
+
+#[derive(Clone, Debug, Redact)]
 pub struct Route {
     pub destination: IpNet,
     pub table: u32,
@@ -27,7 +28,7 @@ impl Route {
 }
 
 /// The ARP or NDP table, which all namespaces share.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Redact)]
 pub struct NeighbourTable {
     pub ipv6: bool,
     pub entries: u32,

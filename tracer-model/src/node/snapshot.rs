@@ -3,7 +3,6 @@ use std::net::IpAddr;
 use std::sync::OnceLock;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
 use super::features::MissingFeature;
 use super::kubernetes::Kubernetes;
@@ -11,16 +10,16 @@ use super::link::Link;
 use super::namespace::{Namespace, NetnsId};
 use super::route::NeighbourTable;
 use crate::netfilter::{Conntrack, Ipvs, Services};
+use crate::text::{HostName, Id, KernelRelease, Redact, StandIns, Text};
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default, Redact)]
 pub struct Node {
     /// When reading began, on the events' clock.
     pub taken_ns: u64,
     /// The same moment on the wall clock, by which captures from different machines are compared.
     pub taken_unix_ms: u64,
-    pub kernel: String,
-    pub boot_id: Option<String>,
+    pub kernel: KernelRelease,
+    pub boot_id: Option<Id>,
     pub host: Namespace,
     pub pods: Vec<Namespace>,
     pub conntrack: Option<Conntrack>,
@@ -34,8 +33,8 @@ pub struct Node {
     /// The nodes' pod ranges from the API, in a fleet run.
     pub assigned_pod_ranges: Vec<IpNet>,
     /// A sentence for each thing that could not be read.
-    pub gaps: Vec<String>,
-    #[serde(skip)]
+    pub gaps: Vec<Text>,
+    #[redact(Cache::emptied)]
     pub cache: Cache,
 }
 
@@ -47,6 +46,12 @@ pub struct Cache {
     pub(super) ports_by_address: OnceLock<HashMap<IpAddr, Vec<usize>>>,
 }
 
+impl Cache {
+    fn emptied(&self, _: &mut dyn StandIns) -> Self {
+        Self::default()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BridgeNetfilter {
     On,
@@ -55,7 +60,7 @@ pub enum BridgeNetfilter {
 }
 
 impl Node {
-    pub fn name(&self) -> &str {
+    pub fn name(&self) -> &HostName {
         &self.host.name
     }
 

@@ -2,11 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use serde::{Deserialize, Serialize};
-
 use crate::net::Protocol;
+use crate::text::Redact;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Redact)]
 pub struct Socket {
     pub protocol: Protocol,
     pub local: SocketAddr,

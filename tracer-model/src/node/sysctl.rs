@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::{Redact, SysctlPath};
+
 /// By path under `/proc/sys`. Interface names may hold dots, so the paths keep their slashes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sysctls(pub BTreeMap<String, i64>);
+#[derive(Clone, Debug, Default, Serialize, Deserialize, Redact)]
+pub struct Sysctls(pub BTreeMap<SysctlPath, i64>);
 
 impl Sysctls {
     pub fn get(&self, path: &str) -> Option<i64> {

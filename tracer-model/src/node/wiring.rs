@@ -1,12 +1,12 @@
 //! Whether a pod is connected to its node: not yet as it starts, and no longer once it has ended.
 
-use std::fmt;
 use std::net::IpAddr;
 
 use super::namespace::{Namespace, NetnsId};
 use super::route::Route;
 use super::snapshot::Node;
 use crate::net::is_link_local;
+use crate::text::{Phrase, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MissingWiring {
@@ -17,14 +17,15 @@ pub enum MissingWiring {
     WayIn,
 }
 
-impl fmt::Display for MissingWiring {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
+impl Phrase for MissingWiring {
+    fn add_to(&self, text: &mut Text) {
+        let reason = match self {
             Self::Address => "it has no address",
             Self::Link => "its link is down",
             Self::DefaultRoute => "it has no default route",
             Self::WayIn => "the node has no way to it",
-        })
+        };
+        reason.add_to(text);
     }
 }
 

@@ -7,13 +7,14 @@ use bytes::Buf;
 use hickory_proto::op::Query;
 use hickory_proto::rr::DNSClass;
 use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
-use serde::{Deserialize, Serialize};
+
+use crate::text::{DnsName, Redact, Term, Text, text};
 
 const HEADER_LEN: usize = 12;
 
-type NameAndType = Arc<(String, String)>;
+type NameAndType = Arc<(DnsName, Term)>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct DnsSummary {
     pub id: u16,
     /// `None` in a query.
@@ -21,7 +22,6 @@ pub struct DnsSummary {
     /// `None` if the copy ended first.
     pub question: Option<NameAndType>,
     /// No resolver sends the like: it only has DNS's port, or asks the server about itself.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_odd: bool,
 }
 
@@ -57,20 +57,23 @@ fn question_in(payload: &[u8]) -> Option<(NameAndType, DNSClass)> {
             decoder.read_slice(HEADER_LEN).ok()?;
             let query = Query::read(&mut decoder).ok()?;
             payload[HEADER_LEN..decoder.index()].clone_into(bytes);
-            *question = Arc::new((query.name.to_ascii(), query.query_type.to_string()));
+            *question = Arc::new((
+                query.name.to_ascii().into(),
+                query.query_type.to_string().into(),
+            ));
         }
         let class = u16::from_be_bytes(*bytes.last_chunk()?);
         Some((question.clone(), class.into()))
     })
 }
 
-pub fn response_code_name(code: u16) -> String {
+pub fn response_code_name(code: u16) -> Text {
     let names = [
         "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED",
     ];
     names
         .get(usize::from(code))
-        .map_or_else(|| format!("RCODE{code}"), |name| (*name).to_owned())
+        .map_or_else(|| text!("RCODE{code}"), |name| text!("{name}"))
 }
 
 #[cfg(test)]

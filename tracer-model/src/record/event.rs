@@ -1,4 +1,3 @@
-use std::fmt;
 use std::net::SocketAddr;
 
 use schemars::JsonSchema;
@@ -9,9 +8,10 @@ use super::headers::Content;
 use crate::net::{Direction, Family, Hook, Tuple};
 use crate::netfilter::{ConntrackState, Verdict};
 use crate::node::NetnsId;
+use crate::text::{ChainName, Phrase, Redact, TableName, Term, Text, text};
 
 /// One packet at one point.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Redact)]
 pub struct Event {
     pub time_ns: u64,
     pub netns: NetnsId,
@@ -22,10 +22,8 @@ pub struct Event {
     pub input_device: u32,
     pub headers: Headers,
     /// The outer addresses, while the packet is inside a tunnel.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tunnel: Option<Tuple>,
     /// Inside a tunnel, this is the outer packet's.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conntrack: Option<Box<Tracking>>,
 }
 
@@ -84,8 +82,7 @@ impl Event {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub enum Point {
     Transmit,
     Receive,
@@ -95,7 +92,7 @@ pub enum Point {
     HookAccepted { family: Family, hook: Hook },
     Queue,
     Rule(RuleStep),
-    LegacyTable { table: String },
+    LegacyTable { table: TableName },
     ConntrackLookup,
     ConntrackConfirm,
     Nat,
@@ -104,17 +101,17 @@ pub enum Point {
 }
 
 /// A rule that matched and gave a verdict.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct RuleStep {
     pub family: Family,
-    pub table: String,
-    pub base_chain: String,
+    pub table: TableName,
+    pub base_chain: ChainName,
     /// `None` for the base chain's policy.
     pub handle: Option<u64>,
     pub verdict: Verdict,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, Redact)]
 pub struct Tracking {
     pub state: ConntrackState,
     pub confirmed: bool,
@@ -126,10 +123,10 @@ pub struct Tracking {
 }
 
 /// The kernel's account of a drop.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, Redact)]
 pub struct Loss {
-    pub reason: Option<String>,
-    pub function: Option<String>,
+    pub reason: Option<Term>,
+    pub function: Option<Term>,
     pub route_device: u32,
     pub mark: u32,
 }
@@ -210,13 +207,14 @@ impl Loss {
     }
 }
 
-impl fmt::Display for Loss {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.reason, &self.function) {
-            (Some(reason), Some(function)) => write!(formatter, "{reason} in {function}"),
-            (Some(reason), None) => write!(formatter, "{reason}"),
-            (None, Some(function)) => write!(formatter, "in {function}"),
-            (None, None) => write!(formatter, "no reason given"),
-        }
+impl Phrase for Loss {
+    fn add_to(&self, text: &mut Text) {
+        let account = match (&self.reason, &self.function) {
+            (Some(reason), Some(function)) => text!("{reason} in {function}"),
+            (Some(reason), None) => text!("{reason}"),
+            (None, Some(function)) => text!("in {function}"),
+            (None, None) => text!("no reason given"),
+        };
+        account.add_to(text);
     }
 }

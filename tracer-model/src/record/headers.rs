@@ -1,22 +1,21 @@
 //! What is kept of a packet's headers.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use bytes::Buf;
 use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 use network_types::tcp::TcpHdr;
 use network_types::udp::UdpHdr;
-use serde::{Deserialize, Serialize};
 
 use super::dns::DnsSummary;
 use crate::net::{Protocol, Tuple, address_from};
+use crate::text::{Phrase, Redact, Text};
 
 const MORE_FRAGMENTS: u16 = 0x2000;
 const ICMP_HEADER_LEN: usize = 8;
 
 /// For an ICMP error, `protocol` and `tuple` are those of the packet that it quotes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct Headers {
     pub protocol: Protocol,
     pub tuple: Tuple,
@@ -25,13 +24,11 @@ pub struct Headers {
     /// IPv4's identification field.
     pub id: u16,
     /// It is the first fragment of several.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fragment: bool,
     pub content: Content,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub enum Content {
     Datagram {
         dns: Option<DnsSummary>,
@@ -48,8 +45,7 @@ pub enum Content {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Redact)]
 pub enum IcmpError {
     NetworkUnreachable,
     HostUnreachable,
@@ -235,9 +231,9 @@ impl IcmpError {
     }
 }
 
-impl fmt::Display for IcmpError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
+impl Phrase for IcmpError {
+    fn add_to(&self, text: &mut Text) {
+        let meaning = match self {
             Self::NetworkUnreachable => "network unreachable",
             Self::HostUnreachable => "host unreachable",
             Self::PortUnreachable => "port unreachable",
@@ -245,7 +241,8 @@ impl fmt::Display for IcmpError {
             Self::TooBig => "packet too big",
             Self::TimeExceeded => "time exceeded",
             Self::Other => "error",
-        })
+        };
+        meaning.add_to(text);
     }
 }
 
@@ -284,7 +281,7 @@ mod tests {
             Content::Datagram { dns: None }
         );
         let headers = Headers::parse(&query(), true).unwrap();
-        let question = Some(std::sync::Arc::new(("a\\033.".to_owned(), "A".to_owned())));
+        let question = Some(std::sync::Arc::new(("a\\033.".into(), "A".into())));
         assert_eq!(
             headers.content.dns(),
             Some(&DnsSummary {

@@ -1,37 +1,133 @@
 //! The packets that nettrace sent itself, and what their sockets got back.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::net::Protocol;
 use crate::node::NetnsId;
+use crate::text::{DnsName, HostName, Redact, Term};
 
 pub type ProbeId = u32;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Redact)]
 pub struct Probe {
     pub id: ProbeId,
+    /// The probe whose failure this one looks into.
+    pub parent: Option<ProbeId>,
     pub time_ns: u64,
     pub role: Role,
+    pub kind: ProbeKind,
     /// The pod or node that it was sent from.
-    pub source: String,
+    pub source: HostName,
     pub netns: NetnsId,
     /// nettrace chose the source; the operator did not.
     pub picked: bool,
     /// The source's resolv.conf has the cluster's search list.
     pub in_cluster_domain: bool,
-    pub protocol: Protocol,
     pub client: SocketAddr,
     pub server: SocketAddr,
-    pub query: Option<Query>,
-    /// An echo's length, with its IP header.
-    pub size: Option<u32>,
+}
+
+/// What a probe sends. Each kind has one sender.
+#[derive(Clone, Debug, PartialEq, Eq, Redact)]
+pub enum ProbeKind {
+    /// TCP's handshake, and nothing after it.
+    Connection,
+    /// An empty one.
+    Datagram,
+    Query(Query),
+    /// `size` counts the IP header.
+    Echo {
+        size: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Redact)]
+pub struct Query {
+    /// Absolute, with its final dot.
+    pub name: DnsName,
+    pub record_type: RecordType,
+    pub protocol: Protocol,
+    /// Given as it is sent. It tells apart the queries that share a socket.
+    pub id: Option<u16>,
+    /// What the answer says is judged too, and not only that one came.
+    pub strict: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Redact)]
+pub enum RecordType {
+    A,
+    Aaaa,
+}
+
+impl ProbeKind {
+    pub fn protocol(&self) -> Protocol {
+        match self {
+            Self::Connection => Protocol::Tcp,
+            Self::Datagram => Protocol::Udp,
+            Self::Query(query) => query.protocol,
+            Self::Echo { .. } => Protocol::Icmp,
+        }
+    }
+
+    pub fn query(&self) -> Option<&Query> {
+        match self {
+            Self::Query(query) => Some(query),
+            _ => None,
+        }
+    }
+
+    pub fn echo_size(&self) -> Option<u32> {
+        match *self {
+            Self::Echo { size } => Some(size),
+            _ => None,
+        }
+    }
+}
+
+impl Query {
+    /// Over UDP, for addresses of the same family as `server`'s.
+    pub fn new(name: DnsName, server: IpAddr) -> Self {
+        Self {
+            name,
+            record_type: match server {
+                IpAddr::V4(_) => RecordType::A,
+                IpAddr::V6(_) => RecordType::Aaaa,
+            },
+            protocol: Protocol::Udp,
+            id: None,
+            strict: true,
+        }
+    }
+
+    pub fn any_answer_will_do(name: DnsName) -> Self {
+        Self {
+            strict: false,
+            ..Self::new(name, Ipv4Addr::UNSPECIFIED.into())
+        }
+    }
+}
+
+impl RecordType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::A => "A",
+            Self::Aaaa => "AAAA",
+        }
+    }
+
+    pub fn other(self) -> Self {
+        match self {
+            Self::A => Self::Aaaa,
+            Self::Aaaa => Self::A,
+        }
+    }
 }
 
 /// Why a probe was sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Redact)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     /// What the operator asked for.
@@ -58,32 +154,7 @@ pub enum Role {
     FormerEndpoint,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Query {
-    /// Absolute, with its final dot.
-    pub name: String,
-    /// AAAA rather than A.
-    pub ipv6: bool,
-    /// What the answer says is judged too, and not only that one came.
-    pub strict: bool,
-}
-
-impl Query {
-    pub fn any_answer_will_do(name: String) -> Self {
-        Self {
-            name,
-            ipv6: false,
-            strict: false,
-        }
-    }
-
-    pub fn record_type(&self) -> &'static str {
-        if self.ipv6 { "AAAA" } else { "A" }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub enum Response {
     Dns(Answer),
     /// `largest_packet` is the most that this connection would put in one IP packet.
@@ -94,7 +165,7 @@ pub enum Response {
     Replied,
     /// The connection opened, but what came back was no DNS answer.
     Garbled {
-        detail: String,
+        detail: Term,
     },
     /// The socket call failed with this `errno`.
     Failed {
@@ -127,7 +198,7 @@ impl Response {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct Answer {
     pub code: u16,
     pub addresses: Vec<IpAddr>,

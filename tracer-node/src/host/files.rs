@@ -4,9 +4,8 @@
 //! file must not hold nettrace up.
 
 use std::fs::File;
-use std::io::{
-    Read, {self},
-};
+use std::io;
+use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use nix::unistd::{SysconfVar, sysconf};
 use tracer_model::node::NetnsId;
+use tracer_model::text::Id;
 
 use super::files::Root;
 
@@ -63,12 +64,13 @@ impl Process {
     }
 
     /// The UID of the pod that it runs in, from the directories that kubelet made for it.
-    pub fn pod_uid(&self) -> Option<String> {
+    pub fn pod_uid(&self) -> Option<Id> {
         let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid)).ok();
         let from_mounts = || read("mountinfo")?.lines().find_map(uid_in_hosts_mount);
         read("cgroup")
             .and_then(|cgroups| uid_in_cgroups(&cgroups))
             .or_else(from_mounts)
+            .map(Id::from)
     }
 }
 

@@ -9,6 +9,7 @@ use tracer_common::filter::Endpoint;
 use tracer_model::net::{Direction, Family, Hook, Tuple};
 use tracer_model::netfilter::ConntrackState;
 use tracer_model::record::{Event, Headers, Loss, Point, RuleStep, Tracking};
+use tracer_model::text::Term;
 
 use super::drop_reasons::DropReasons;
 use super::symbols::Symbols;
@@ -64,13 +65,13 @@ impl Decoder {
             point::QUEUE => Point::Queue,
             point::RULE => Point::Rule(RuleStep {
                 family: family()?,
-                table: c_string(&raw.table),
-                base_chain: c_string(&raw.chain),
+                table: c_string(&raw.table).into(),
+                base_chain: c_string(&raw.chain).into(),
                 handle: Some(raw.detail).filter(|handle| *handle != 0),
                 verdict: verdict_from_code(raw.code as i32),
             }),
             point::LEGACY_TABLE => Point::LegacyTable {
-                table: c_string(&raw.table),
+                table: c_string(&raw.table).into(),
             },
             point::CONNTRACK_LOOKUP => Point::ConntrackLookup,
             point::CONNTRACK_CONFIRM => Point::ConntrackConfirm,
@@ -95,8 +96,8 @@ impl Decoder {
 
     fn loss(&self, raw: &raw::Event) -> Loss {
         Loss {
-            reason: self.drop_reasons.name(raw.code),
-            function: self.function(raw),
+            reason: self.drop_reasons.name(raw.code).map(Term::from),
+            function: self.function(raw).map(Term::from),
             route_device: raw.route_device,
             mark: raw.mark,
         }

@@ -9,10 +9,9 @@ use aya_log::EbpfLogger;
 use nix::sys::resource::{Resource, setrlimit};
 use tokio::io::unix::AsyncFd;
 use tracer_model::record::{Event, Missed, RuleTrace, Visibility};
+use tracer_model::text::{Term, Text, text};
 
-use super::attach::{
-    FunctionProbes, {self},
-};
+use super::attach::FunctionProbes;
 use super::counts::Counts;
 use super::decode::Decoder;
 use super::filter::{Following, Shared, take_map};
@@ -20,7 +19,7 @@ use super::layout::Kernel;
 use super::program_log::ProgramLog;
 use super::support::release_freed_memory;
 use super::symbols::Symbols;
-use super::{object, refusal};
+use super::{attach, object, refusal};
 use crate::platform::{raise_to_the_hard_limit, require_spare_files};
 
 /// Under a flood the ring never empties, and signals and deadlines must still get their turn.
@@ -212,11 +211,11 @@ fn offered(attached: FunctionProbes) -> (bool, RuleTrace) {
     (attached.hooks, rule_trace)
 }
 
-fn gaps(kernel: &Kernel, has_function_probes: bool, refusal: Option<anyhow::Error>) -> Vec<String> {
+fn gaps(kernel: &Kernel, has_function_probes: bool, refusal: Option<anyhow::Error>) -> Vec<Text> {
     let refusal = refusal.map(|error| {
-        format!(
+        text!(
             "Function probes could not be used: {} (-vv shows more).",
-            error.root_cause()
+            Term::from(error.root_cause().to_string())
         )
     });
     let gaps = [
@@ -239,5 +238,8 @@ fn gaps(kernel: &Kernel, has_function_probes: bool, refusal: Option<anyhow::Erro
         .into_iter()
         .filter_map(|(applies, gap)| applies.then_some(gap));
     let gaps = kernel.drop_reasons.gap().into_iter().chain(gaps);
-    refusal.into_iter().chain(gaps.map(str::to_owned)).collect()
+    refusal
+        .into_iter()
+        .chain(gaps.map(|gap| text!("{gap}")))
+        .collect()
 }

@@ -1,9 +1,11 @@
 //! Agents that can serve Services in kube-proxy's place.
 
+use tracer_model::text::Term;
+
 use super::program::Program;
 use crate::host::{Process, Root};
 
-pub fn find(root: &Root, on_node: &[&Process]) -> Option<String> {
+pub fn find(root: &Root, on_node: &[&Process]) -> Option<Term> {
     let name = on_node
         .iter()
         .find_map(|process| match process.name.as_str() {
@@ -15,7 +17,7 @@ pub fn find(root: &Root, on_node: &[&Process]) -> Option<String> {
             "calico-node" if has_calico_service_maps(root) => Some("Calico eBPF"),
             _ => None,
         });
-    name.map(str::to_owned)
+    name.map(Term::from)
 }
 
 /// kube-router often runs for routes or policies alone.

@@ -1,11 +1,11 @@
 //! The ends of a container's logs, in CRI's or Docker's format.
 
-use std::io::{
-    Read, Seek, SeekFrom, {self},
-};
+use std::io;
+use std::io::{Read, Seek, SeekFrom};
 use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
+use tracer_model::text::LogLine;
 
 use crate::host::Root;
 
@@ -65,7 +65,7 @@ impl<'a> ContainerLog<'a> {
 }
 
 /// One line that is safe to print. A long one loses its middle: Go puts the root cause last.
-pub fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> LogLine {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     let mut chars: Vec<_> = words.join(" ").chars().collect();
@@ -73,7 +73,7 @@ pub fn quote(text: &str) -> String {
         let half = MAX_QUOTE_CHARS / 2;
         chars.splice(half..=chars.len() - half, ['…']);
     }
-    chars.into_iter().collect()
+    String::from_iter(chars).into()
 }
 
 fn tail(root: &Root, path: &str) -> io::Result<String> {

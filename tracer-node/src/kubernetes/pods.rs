@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tracer_model::node::{Kubelet, NetnsId};
+use tracer_model::text::{HostName, Id};
 
 use super::logs::ContainerLog;
 use crate::host::{Process, Root};
@@ -15,7 +16,7 @@ const LOGS: &str = "/var/log/pods";
 pub struct PodDirectory {
     pub namespace: String,
     pub name: String,
-    pub uid: String,
+    pub uid: Id,
 }
 
 impl PodDirectory {
@@ -29,15 +30,15 @@ impl PodDirectory {
                 Some(Self {
                     namespace: namespace.to_owned(),
                     name: name.to_owned(),
-                    uid: uid.to_owned(),
+                    uid: uid.into(),
                 })
             }
             _ => None,
         }
     }
 
-    pub(super) fn full_name(&self) -> String {
-        format!("{}/{}", self.namespace, self.name)
+    pub(super) fn full_name(&self) -> HostName {
+        format!("{}/{}", self.namespace, self.name).into()
     }
 }
 
@@ -52,7 +53,11 @@ pub fn pod_directories(root: &Root, kubelet: Option<&Kubelet>) -> Vec<PodDirecto
 /// Containers from before `podLogsDir` was set go on writing to the usual place.
 fn log_directories(kubelet: Option<&Kubelet>) -> Vec<String> {
     let configured = kubelet.and_then(|kubelet| kubelet.pod_logs_dir.clone());
-    configured.into_iter().chain([LOGS.to_owned()]).collect()
+    configured
+        .map(|path| path.to_string())
+        .into_iter()
+        .chain([LOGS.to_owned()])
+        .collect()
 }
 
 /// Where the node's files are: under PID 1's root if nettrace runs in a pod with `hostPID`.
@@ -92,7 +97,7 @@ impl<'a> Pods<'a> {
         let mut existing = pod_directories(root, kubelet);
         if root.exists(&state) {
             let uids = root.list(&state);
-            existing.retain(|pod| uids.contains(&pod.uid));
+            existing.retain(|pod| uids.iter().any(|uid| *pod.uid == **uid));
         }
         Self {
             root,
@@ -135,7 +140,7 @@ impl<'a> Pods<'a> {
     }
 
     fn volumes(&self, pod: &PodDirectory) -> PathBuf {
-        self.state.join(&pod.uid).join("volumes")
+        self.state.join(pod.uid.as_str()).join("volumes")
     }
 }
 

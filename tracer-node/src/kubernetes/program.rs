@@ -4,6 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tracer_model::text::Id;
+
 use super::flags::Flags;
 use crate::host::{Process, Root};
 
@@ -14,7 +16,7 @@ pub struct Program {
     /// Its working directory.
     pub directory: Option<PathBuf>,
     pub uptime: Option<Duration>,
-    pub pod_uid: Option<String>,
+    pub pod_uid: Option<Id>,
 }
 
 impl Program {

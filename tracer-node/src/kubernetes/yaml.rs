@@ -1,12 +1,12 @@
 //! Configuration files, read as leniently as Kubernetes' own loader reads them.
 
-use std::fmt::Display;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 use serde_saphyr::{Error, Options};
+use tracer_model::text::{FilePath, Phrase, Quote, Text};
 
 use crate::host::Root;
 
@@ -15,21 +15,21 @@ pub type Settings = Map<String, Value>;
 
 pub struct Problem {
     /// With the path, and the line if there is one.
-    pub sentence: String,
+    pub sentence: Text,
     /// The file was read, and its contents are at fault.
     pub is_malformed: bool,
 }
 
 /// The file's first document.
 pub fn read(root: &Root, path: &Path) -> Result<Settings, Problem> {
-    let problem = |cause: &dyn Display, is_malformed| Problem {
-        sentence: format!("{} could not be read: {cause}", path.display()),
+    let problem = |cause: &dyn Phrase, is_malformed| Problem {
+        sentence: Text::of(&[&FilePath::from(path), &" could not be read: ", cause]),
         is_malformed,
     };
     let text = root
         .read_decoded(path)
         .map_err(|error| problem(&error, false))?;
-    parse(&text).map_err(|cause| problem(&cause, true))
+    parse(&text).map_err(|cause| problem(&Quote::from(cause), true))
 }
 
 /// A list's items, or a scalar as a list of one.
@@ -107,7 +107,7 @@ mod tests {
             &Files::new().write("/c.yaml", bytes).root,
             "/c.yaml".as_ref(),
         )
-        .map_err(|problem| problem.sentence)
+        .map_err(|problem| problem.sentence.to_string())
     }
 
     #[test]

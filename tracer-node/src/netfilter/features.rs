@@ -5,15 +5,15 @@
 //! build options. That misses a module that was built but not installed.
 
 use std::fs::File;
-use std::io::{
-    Read, {self},
-};
+use std::io;
+use std::io::Read;
 use std::path::Path;
 
 use flate2::read::GzDecoder;
 use tracer_model::net::Family;
 use tracer_model::netfilter::ProxyMode;
 use tracer_model::node::MissingFeature;
+use tracer_model::text::{FilePath, Term, text};
 
 use super::nft::OWN_TABLE_PREFIX;
 use super::nft::batch::{Batch, expression};
@@ -134,7 +134,7 @@ pub(super) fn in_the_way_of_all(by_mode: Vec<Vec<MissingFeature>>) -> Vec<Missin
 }
 
 pub(super) struct BuildOptions {
-    pub path: String,
+    pub path: FilePath,
     pub text: String,
 }
 
@@ -151,23 +151,23 @@ pub(super) fn judge(
         ProxyMode::Ipvs => &[EVERY_MODE, IPVS, EXTENSIONS],
     };
     let missing = |feature: &Feature| {
-        let config = format!("CONFIG_{}", feature.option);
+        let config = Term::from(format!("CONFIG_{}", feature.option));
         // An option that the file does not mention may just have another name in this version.
         let unset = format!("# {config} is not set");
         let built_without =
             options.filter(|options| options.text.lines().any(|line| line == unset));
         let built_without =
-            built_without.map(|options| format!("{} says that {config} is not set", options.path));
+            built_without.map(|options| text!("{} says that {config} is not set", options.path));
         let evidence = match feature
             .expression
             .and_then(|name| Some((name, has_expression(name)?)))
         {
             Some((_, true)) => return None,
             Some((name, false)) => {
-                let refusal = format!(
+                let refusal = text!(
                     "the kernel refused a trial rule with `{name}` (No such file or directory)"
                 );
-                built_without.map_or(refusal.clone(), |unset| format!("{refusal}, and {unset}"))
+                built_without.map_or(refusal.clone(), |unset| text!("{refusal}, and {unset}"))
             }
             None => built_without.filter(|_| !is_loaded(feature.module))?,
         };
@@ -221,7 +221,7 @@ fn build_options() -> Option<BuildOptions> {
     paths.into_iter().find_map(|path| {
         Some(BuildOptions {
             text: read_text(&path).ok()?,
-            path,
+            path: path.into(),
         })
     })
 }

@@ -1,12 +1,13 @@
 //! Reads the rules of all three backends.
 
 use tracer_model::netfilter::{Interest, Ruleset};
+use tracer_model::text::{Text, text};
 
 use super::piece::Names;
 use super::{nft, presence, xtables};
 
 /// Also gives a sentence for each part that could not be read.
-pub fn read_rules(interest: &Interest) -> (Ruleset, Vec<String>) {
+pub fn read_rules(interest: &Interest) -> (Ruleset, Vec<Text>) {
     let names = Names {
         interface: interface_name,
         ipset: xtables::ipset_name,
@@ -15,7 +16,7 @@ pub fn read_rules(interest: &Interest) -> (Ruleset, Vec<String>) {
     if presence::has_nf_tables() {
         match nft::read(interest, names) {
             Ok(found) => tables = found,
-            Err(error) => problems.push(format!("The nftables rules could not be read: {error}.")),
+            Err(error) => problems.push(text!("The nftables rules could not be read: {error}.")),
         }
     }
     for table in xtables::read_legacy_tables(interest, names) {

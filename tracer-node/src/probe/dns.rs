@@ -3,13 +3,14 @@
 use std::io;
 
 use anyhow::{Result, anyhow, ensure};
-use hickory_proto::op::{
-    Message, MessageType, OpCode, {self},
+use hickory_proto::op;
+use hickory_proto::op::{Message, MessageType, OpCode};
+use hickory_proto::rr::{
+    Name, {self},
 };
-use hickory_proto::rr::{Name, RecordType};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
-use tracer_model::record::{Answer, Query, Response};
+use tracer_model::record::{Answer, Query, RecordType, Response};
 
 pub fn check_name(name: &str) -> Result<()> {
     ensure!(!name.is_empty(), "the name is empty");
@@ -23,16 +24,15 @@ pub fn check_name(name: &str) -> Result<()> {
 }
 
 fn encode(query: &Query) -> io::Result<(u16, Vec<u8>)> {
-    let id = fastrand::u16(..);
-    let kind = if query.ipv6 {
-        RecordType::AAAA
-    } else {
-        RecordType::A
+    let id = query.id.unwrap_or_else(|| fastrand::u16(..));
+    let kind = match query.record_type {
+        RecordType::A => rr::RecordType::A,
+        RecordType::Aaaa => rr::RecordType::AAAA,
     };
     let mut message = Message::new(id, MessageType::Query, OpCode::Query);
     message.metadata.recursion_desired = true;
     message.add_query(op::Query::query(
-        Name::from_ascii(&query.name).map_err(io::Error::other)?,
+        Name::from_ascii(query.name.as_str()).map_err(io::Error::other)?,
         kind,
     ));
     Ok((id, message.to_vec().map_err(io::Error::other)?))
@@ -54,7 +54,7 @@ fn decode(id: u16, bytes: &[u8], largest_packet: Option<u32>) -> Response {
             largest_packet,
         }),
         None => Response::Garbled {
-            detail: "what it sent is not an answer to the query".to_owned(),
+            detail: "what it sent is not an answer to the query".into(),
         },
     }
 }
@@ -88,7 +88,7 @@ pub async fn over_tcp(
             ) =>
         {
             Ok(Response::Garbled {
-                detail: "it closed the connection".to_owned(),
+                detail: "it closed the connection".into(),
             })
         }
         Err(error) => Err(error),

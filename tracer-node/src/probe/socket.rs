@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use socket2::{Domain, Socket, Type};
 use tracer_model::net::Protocol;
 
-use super::Plan;
+use super::ProbePlan;
 use crate::platform::{forbid_fragments, leave_half_open, receive_icmp_errors};
 
 pub struct Opened {
@@ -19,11 +19,11 @@ pub struct Opened {
 impl Opened {
     /// The outer error is nettrace's own trouble. The inner one is the network's answer: the
     /// source has no way to the server.
-    pub fn for_plan(plan: &Plan) -> io::Result<io::Result<Self>> {
+    pub fn for_plan(plan: &ProbePlan) -> io::Result<io::Result<Self>> {
         plan.source.netns.enter(|| Self::open(plan))?
     }
 
-    fn open(plan: &Plan) -> io::Result<io::Result<Self>> {
+    fn open(plan: &ProbePlan) -> io::Result<io::Result<Self>> {
         let (domain, server) = (Domain::for_address(plan.server), plan.server);
         // Connecting a UDP socket sends nothing, and shows which address the kernel would use.
         let datagram = Socket::new(domain, Type::DGRAM, None)?;
@@ -32,7 +32,7 @@ impl Opened {
             return Ok(Err(error));
         }
         let mut client = local_address(&datagram)?;
-        let (socket, _port_holder) = match plan.protocol {
+        let (socket, _port_holder) = match plan.protocol() {
             Protocol::Tcp => {
                 let socket = Socket::new(domain, Type::STREAM, None)?;
                 match socket.bind(&SocketAddr::new(client.ip(), 0).into()) {
@@ -42,7 +42,7 @@ impl Opened {
                     }
                     bound => bound?,
                 }
-                if plan.query.is_none() {
+                if plan.kind.query().is_none() {
                     leave_half_open(&socket)?;
                 }
                 client = local_address(&socket)?;

@@ -12,6 +12,7 @@ use netlink_packet_route::link::{
 };
 use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
 use tracer_model::node::{Attachment, Link, Tunnel, TunnelKind};
+use tracer_model::text::Mac;
 
 use super::netkit::netkit_from;
 use super::programs::program_with_id;
@@ -69,7 +70,7 @@ fn from_message(message: LinkMessage) -> Link {
     };
     for attribute in message.attributes {
         match attribute {
-            LinkAttribute::IfName(name) => link.name = name,
+            LinkAttribute::IfName(name) => link.name = name.into(),
             LinkAttribute::Address(bytes) => link.mac = Some(mac_text(&bytes)),
             LinkAttribute::Mtu(mtu) => link.mtu = mtu,
             LinkAttribute::Controller(master) => link.master = Some(master),
@@ -95,7 +96,7 @@ fn from_message(message: LinkMessage) -> Link {
 
 fn add_info(link: &mut Link, info: LinkInfo) {
     match info {
-        LinkInfo::Kind(kind) => link.kind = kind.to_string(),
+        LinkInfo::Kind(kind) => link.kind = kind.to_string().into(),
         LinkInfo::PortData(InfoPortData::BridgePort(settings)) => {
             link.hairpin = settings.contains(&InfoBridgePort::HairpinMode(true));
         }
@@ -128,12 +129,12 @@ fn add_info(link: &mut Link, info: LinkInfo) {
     }
 }
 
-fn mac_text(bytes: &[u8]) -> String {
+fn mac_text(bytes: &[u8]) -> Mac {
     let octets: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-    octets.join(":")
+    octets.join(":").into()
 }
 
-fn neighbour(message: &NeighbourMessage) -> Option<(IpAddr, String)> {
+fn neighbour(message: &NeighbourMessage) -> Option<(IpAddr, Mac)> {
     let (mut address, mut mac) = (None, None);
     for attribute in &message.attributes {
         match attribute {

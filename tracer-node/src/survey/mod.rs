@@ -23,7 +23,7 @@ use route::read_neighbour_tables;
 use tracer_model::net::Protocol;
 use tracer_model::netfilter::Interest;
 use tracer_model::node::{NetnsId, Node, ResolvConf};
-use tracer_model::text::count;
+use tracer_model::text::{HostName, count, text};
 
 use super::kubernetes::{PodDirectory, node_root, pod_directories};
 use crate::host::{Netns, Process};
@@ -45,7 +45,7 @@ pub struct Focus {
     /// Service addresses whose UDP conntrack entries matter, besides those of DNS.
     pub addresses: Vec<IpAddr>,
     /// What the API calls this node, to use in place of its host name.
-    pub node_name: Option<String>,
+    pub node_name: Option<HostName>,
     /// The pod ranges that the API has assigned to nodes.
     pub pod_ranges: Vec<IpNet>,
 }
@@ -91,7 +91,8 @@ impl Survey {
             kernel: nix::sys::utsname::uname()?
                 .release()
                 .to_string_lossy()
-                .into_owned(),
+                .into_owned()
+                .into(),
             boot_id: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
                 .ok()
                 .map(|id| id.trim().into()),
@@ -101,9 +102,13 @@ impl Survey {
             ..Node::default()
         };
         namespace::complete(&mut node.host)?;
-        let sockets = node.host.sockets.as_deref().unwrap_or_default();
-        node.kubernetes = read_kubernetes(&root, &processes, own.id, sockets);
-        node.host.name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+        // Asked for again, as a kernel without udp_diag leaves the node's own list unknown.
+        let listeners = crate::platform::sockets(Protocol::Tcp).unwrap_or_default();
+        node.kubernetes = read_kubernetes(&root, &processes, own.id, &listeners);
+        node.host.name = nix::unistd::gethostname()?
+            .to_string_lossy()
+            .into_owned()
+            .into();
         node.host.resolv_conf = root
             .read("/etc/resolv.conf")
             .ok()
@@ -150,7 +155,7 @@ fn add_conntrack(node: &mut Node, focus: &Focus) {
         }
         Err(error) => node
             .gaps
-            .push(format!("The conntrack table cannot be read: {error}.")),
+            .push(text!("The conntrack table cannot be read: {error}.")),
     }
 }
 
@@ -203,15 +208,15 @@ fn add_pods(
             }
             Err(error) => node
                 .gaps
-                .push(format!("Network namespace {id} cannot be read: {error}.")),
+                .push(text!("Network namespace {id} cannot be read: {error}.")),
         }
     }
     if let Some(first) = unexplored.first() {
-        node.gaps.push(format!(
+        node.gaps.push(text!(
             "Packets are not followed past {}, such as {}, whose other end cannot be opened from here.{}",
             count(unexplored.len(), "veth"),
             first.name,
-            pods::obstacle().map(|why| format!(" {why}")).unwrap_or_default()
+            pods::obstacle().map(|why| text!(" {why}"))
         ));
     }
     node.pods.sort_by(|one, other| one.name.cmp(&other.name));

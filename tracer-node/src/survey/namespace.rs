@@ -2,16 +2,18 @@
 
 use std::io;
 
+use tracer_model::net::Protocol;
 use tracer_model::netfilter::Ruleset;
 use tracer_model::node::{Namespace, NetnsId};
+use tracer_model::text::Text;
 
 use super::link::read_links;
 use super::netkit::list_programs;
 use super::programs::in_traffic_control;
 use super::route::read_routes;
 use super::sysctl::read_sysctls;
-use crate::platform::Connection;
 use crate::platform::abi::NETLINK_ROUTE;
+use crate::platform::{Connection, sockets};
 
 /// Enough of the calling thread's namespace to tell whose it is.
 pub fn outline(id: NetnsId) -> io::Result<Namespace> {
@@ -33,7 +35,8 @@ pub fn complete(here: &mut Namespace) -> io::Result<()> {
             list_programs(netkit, link.index);
         }
     }
-    here.sockets = crate::platform::sockets()
+    let both = sockets(Protocol::Tcp).and_then(|tcp| Ok([tcp, sockets(Protocol::Udp)?].concat()));
+    here.sockets = both
         .inspect_err(|error| log::debug!("sock_diag: {error}"))
         .ok();
     here.sysctls = read_sysctls(&here.links);
@@ -41,7 +44,7 @@ pub fn complete(here: &mut Namespace) -> io::Result<()> {
 }
 
 /// Takes what [`read_rules`] gave, and returns its sentences on what could not be read.
-pub fn set_rules(here: &mut Namespace, (rules, gaps): (Ruleset, Vec<String>)) -> Vec<String> {
+pub fn set_rules(here: &mut Namespace, (rules, gaps): (Ruleset, Vec<Text>)) -> Vec<Text> {
     (here.rules, here.rules_incomplete) = (rules, !gaps.is_empty());
     gaps
 }

@@ -2,6 +2,7 @@
 
 use netlink_packet_route::link::{InfoNetkit, NetkitPolicy};
 use tracer_model::node::{Netkit, NetkitEnd, NetkitProgram};
+use tracer_model::text::ProgramName;
 
 use crate::platform;
 
@@ -22,7 +23,7 @@ pub fn netkit_from(settings: &[InfoNetkit]) -> Option<Netkit> {
 pub fn list_programs(pair: &mut Netkit, primary_index: u32) {
     let program = |id| NetkitProgram {
         id,
-        name: platform::program_name(id),
+        name: platform::program_name(id).map(ProgramName::from),
     };
     for (end, is_peer) in [(&mut pair.primary, false), (&mut pair.peer, true)] {
         let ids = platform::netkit_programs(primary_index, is_peer)

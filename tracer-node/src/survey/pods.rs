@@ -5,9 +5,8 @@
 //! here, and the node's way out does not lead there.
 
 use std::collections::BTreeMap;
-use std::fs::{
-    File, {self},
-};
+use std::fs;
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
@@ -15,12 +14,12 @@ use anyhow::Result;
 use netlink_packet_core::{Emitable, Parseable};
 use netlink_packet_route::nsid::{NsidAttribute, NsidMessage};
 use tracer_model::node::{Link, Namespace, NetnsId, ResolvConf};
+use tracer_model::text::Term;
 
 use crate::host::{Netns, Process, Root, on_a_thread};
 use crate::kubernetes::{PodDirectory, is_a_pods};
-use crate::platform::{
-    Connection, abi, unless_short, {self},
-};
+use crate::platform;
+use crate::platform::{Connection, abi, unless_short};
 
 const NAMED_NAMESPACES: [&str; 4] = [
     "/run/netns",
@@ -151,7 +150,7 @@ impl Candidate<'_> {
             .or_else(of_process)
             .map(|text| ResolvConf::parse(&text));
         pod.pod_uid = processes.iter().find_map(|process| process.pod_uid());
-        pod.sandbox = self.sandbox(pod).map(str::to_owned);
+        pod.sandbox = self.sandbox(pod).map(Term::from);
 
         let directory = directories
             .iter()
@@ -168,7 +167,8 @@ impl Candidate<'_> {
             .map(|directory| format!("{}/{}", directory.namespace, directory.name))
             .or_else(by_hostname)
             .or_else(|| self.file_name.clone())
-            .unwrap_or_else(|| format!("netns {}", pod.id));
+            .unwrap_or_else(|| format!("netns {}", pod.id))
+            .into();
     }
 
     fn sandbox(&self, pod: &Namespace) -> Option<&'static str> {

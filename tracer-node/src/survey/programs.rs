@@ -4,10 +4,10 @@ use bytes::BufMut;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::tc::{TcAttribute, TcFilterBpfOption, TcMessage, TcOption};
 use tracer_model::node::{Attachment, Link, Program};
+use tracer_model::text::ProgramName;
 
-use crate::platform::{
-    Connection, abi, {self},
-};
+use crate::platform;
+use crate::platform::{Connection, abi};
 
 /// The parents under which the clsact and ingress qdiscs list their filters.
 const INGRESS_PARENT: u32 = 0xffff_fff2;
@@ -17,7 +17,7 @@ pub fn program_with_id(attachment: Attachment, id: u32) -> Program {
     Program {
         attachment,
         id: Some(id),
-        name: platform::program_name(id),
+        name: platform::program_name(id).map(ProgramName::from),
     }
 }
 
@@ -33,7 +33,7 @@ pub fn in_traffic_control(route: &Connection, link: &Link) -> Vec<Program> {
         programs.extend(tcx.into_iter().map(|(id, name)| Program {
             attachment,
             id: Some(id),
-            name,
+            name: name.map(ProgramName::from),
         }));
         programs.extend(
             filters(route, link.index, parent).filter_map(|one| from_filter(attachment, one)),
@@ -74,7 +74,7 @@ fn from_filter(attachment: Attachment, filter: TcMessage) -> Option<Program> {
         });
         match option {
             TcFilterBpfOption::ProgId(id) => program.id = Some(id),
-            TcFilterBpfOption::ProgName(name) => program.name = Some(name),
+            TcFilterBpfOption::ProgName(name) => program.name = Some(name.into()),
             _ => {}
         }
     }

@@ -41,7 +41,8 @@ fn iptables_modes(node: &Node) -> Vec<ProxyMode> {
         .services()
         .mode
         .filter(|mode| EITHER_IPTABLES.contains(mode));
-    let hints = (node.host.rules.chains()).filter(|chain| HINT_CHAINS.contains(&chain.name));
+    let hints =
+        (node.host.rules.chains()).filter(|chain| HINT_CHAINS.contains(&chain.name.as_str()));
     let is_legacy = hints.map(|chain| chain.backend == Backend::IptablesLegacy);
     let hinted = is_legacy
         .min()

@@ -21,7 +21,7 @@ pub fn read_sysctls(links: &[Link]) -> Sysctls {
     });
     let read = |path: String| {
         let value = std::fs::read_to_string(format!("/proc/sys/{path}")).ok()?;
-        Some((path, value.trim().parse().ok()?))
+        Some((path.into(), value.trim().parse().ok()?))
     };
     Sysctls(
         fixed

@@ -11,9 +11,10 @@ mod track;
 use diagram::diagram;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use tracer_diagnose::report::Report;
+use tracer_model::record::Note;
+use tracer_model::text::Text;
 
 use crate::page::printable;
-use crate::redact::NOTICE;
 use crate::view::{Status, View};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
@@ -60,7 +61,7 @@ fn verdict(view: &View) -> Markup {
                     "nettrace " (env!("CARGO_PKG_VERSION")) " · " (printable(&view.node))
                     @if let Some(time) = &view.started { " · " (time) }
                 }
-                @if view.is_redacted { p.caution { (NOTICE) } }
+                @if view.is_redacted { p.caution { (Text::from(&Note::Redacted)) } }
             }
         }
     }

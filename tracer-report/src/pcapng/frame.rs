@@ -190,7 +190,7 @@ fn dns_start(dns: &DnsSummary) -> Option<Vec<u8>> {
     const IS_RESPONSE: u16 = 0x8000;
     const WANTS_RECURSION: u16 = 0x0100;
     let (name, kind) = dns.question.as_deref()?;
-    let question = Query::query(Name::from_ascii(name).ok()?, kind.parse().ok()?);
+    let question = Query::query(Name::from_ascii(name.as_str()).ok()?, kind.parse().ok()?);
     let flags = WANTS_RECURSION | dns.code.map_or(0, |code| IS_RESPONSE | code & 0xf);
     let header = [dns.id, flags, 1, 0, 0, 0].map(u16::to_be_bytes);
     Some([header.as_flattened(), &question.to_bytes().ok()?].concat())

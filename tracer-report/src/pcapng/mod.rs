@@ -40,7 +40,8 @@ pub fn pcapng(report: &Report) -> Result<Vec<u8>> {
     let hops = in_time_order(report);
     // Readers refuse a file with no interface.
     if hops.is_empty() {
-        writer.write_pcapng_block(interface(&report.node, &report.node))?;
+        let node = report.node.to_string();
+        writer.write_pcapng_block(interface(&node, &node))?;
     }
     for (time_us, packet, hop) in hops {
         let name = format!("{} {}", hop.owner(), hop.spot());

@@ -2,12 +2,18 @@
 //!
 //! Each bit is flipped, or not, by a keyed hash of the bits before it. Two addresses then share
 //! as long a prefix as they did. The key is random and is never stored.
+//!
+//! A private address stays in its range and keeps its last bits, which tell nobody whose it is. A
+//! public one keeps nothing. Flips alone cannot do that to its first byte, which would have to stay
+//! next to the private ranges, so that byte is drawn by lot.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
+use tracer_model::net::{is_link_local, is_private};
 
 /// These are the same on every machine, and netmasks are among them.
 const UNCHANGED: [&str; 6] = [
@@ -28,9 +34,9 @@ const CLASSES: [&str; 7] = [
     "fd00::/8",
     "fe80::/64",
 ];
-/// The last bits are kept, and with them the order of neighbours and the ranges between them.
+/// Of a private address, the last bits are kept, and with them the order of neighbours and the ranges between them.
 const KEPT_BITS: u8 = 8;
-/// Past an IPv6 site's prefix, groups keep their leading zeroes, so that the address stays short.
+/// Past a private IPv6 site's prefix, groups keep their leading zeroes, so that the address stays short.
 const SITE_BITS: u8 = 48;
 
 static RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
@@ -41,11 +47,15 @@ static RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
         .collect()
 });
 
-#[derive(Default)]
-pub struct Addresses(RandomState);
+#[derive(Clone, Default)]
+pub struct Addresses {
+    key: RandomState,
+    /// Of public IPv4 addresses.
+    first_bytes: HashMap<u8, u8>,
+}
 
 impl Addresses {
-    pub fn address(&self, address: IpAddr) -> IpAddr {
+    pub fn address(&mut self, address: IpAddr) -> IpAddr {
         if let IpAddr::V6(v6) = address
             && let Some(v4) = v6.to_ipv4_mapped()
         {
@@ -61,38 +71,32 @@ impl Addresses {
             return address;
         }
         let (bits, width) = left_aligned(address);
-        // Up to here, a flip would move it into or out of a special range.
-        let fixed = RANGES
-            .iter()
-            .filter(|range| range.max_prefix_len() == width)
-            .map(|range| {
-                let shared = (left_aligned(range.addr()).0 ^ bits).leading_zeros() as u8;
-                (shared + 1).min(range.prefix_len())
-            });
-        let is_leading_zero = |at: u8| {
-            let group_so_far = (bits >> (127 - at)) as u16 & (u16::MAX >> (15 - at % 16));
-            at >= SITE_BITS && group_so_far <= 1
+        let stand_in = match address {
+            _ if is_private(address) || is_link_local(address) => self.of_private(bits, width),
+            IpAddr::V4(v4) => {
+                let first = u128::from(self.first_byte(v4.octets()[0])) << 120;
+                first | self.flipped(bits, width, 8..width) & u128::MAX >> 8
+            }
+            IpAddr::V6(_) => self.flipped(bits, width, fixed_bits(bits, width)..width),
         };
-        let free = (fixed.max().unwrap_or(0)..width - KEPT_BITS).filter(|&at| !is_leading_zero(at));
-        let mut stand_in = bits;
-        for (index, at) in free.enumerate() {
-            let before = bits & !(u128::MAX >> at);
-            // The first always flips, so that nothing stands for itself.
-            let flips = index == 0 || self.0.hash_one((width, at, before)) & 1 == 1;
-            stand_in ^= u128::from(flips) << (127 - at);
-        }
         match address {
             IpAddr::V4(_) => Ipv4Addr::from((stand_in >> 96) as u32).into(),
             IpAddr::V6(_) => Ipv6Addr::from(stand_in).into(),
         }
     }
 
-    /// For `address/length`, which is either a subnet or an interface's address in one.
-    pub fn with_length(&self, address: IpAddr, length: u8) -> IpAddr {
-        let stand_in = self.address(address);
-        match (IpNet::new(address, length), IpNet::new(stand_in, length)) {
-            (Ok(real), Ok(subnet)) if real.network() == address => subnet.network(),
-            _ => stand_in,
+    /// For a subnet, or an address with the length of its subnet.
+    pub fn range(&mut self, range: IpNet) -> IpNet {
+        let is_a_subnet = range.trunc() == range;
+        // One as wide as this says nothing of anybody.
+        if is_a_subnet && range.addr().is_ipv4() && range.prefix_len() < 8 {
+            return range;
+        }
+        let stand_in = IpNet::new_assert(self.address(range.addr()), range.prefix_len());
+        if is_a_subnet {
+            stand_in.trunc()
+        } else {
+            stand_in
         }
     }
 
@@ -102,9 +106,56 @@ impl Addresses {
         if matches!(&*mac, "00:00:00:00:00:00" | "ff:ff:ff:ff:ff:ff") {
             return mac;
         }
-        let [a, b, c, d, e, ..] = self.0.hash_one(mac).to_le_bytes();
+        let [a, b, c, d, e, ..] = self.key.hash_one(mac).to_le_bytes();
         format!("02:{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}")
     }
+
+    fn of_private(&self, bits: u128, width: u8) -> u128 {
+        let is_leading_zero = |at: u8| {
+            let group_so_far = (bits >> (127 - at)) as u16 & (u16::MAX >> (15 - at % 16));
+            at >= SITE_BITS && group_so_far <= 1
+        };
+        let mut free =
+            (fixed_bits(bits, width)..width - KEPT_BITS).filter(|&at| !is_leading_zero(at));
+        // So few are free that the first always flips, or some would stand for themselves.
+        let first = free.next().map_or(0, |at| 1 << (127 - at));
+        self.flipped(bits, width, free) ^ first
+    }
+
+    fn flipped(&self, bits: u128, width: u8, places: impl Iterator<Item = u8>) -> u128 {
+        let flip = |at: u8| {
+            let before = bits & !(u128::MAX >> at);
+            u128::from(self.key.hash_one((width, at, before)) & 1) << (127 - at)
+        };
+        places.fold(bits, |so_far, at| so_far ^ flip(at))
+    }
+
+    fn first_byte(&mut self, real: u8) -> u8 {
+        if let Some(drawn) = self.first_bytes.get(&real) {
+            return *drawn;
+        }
+        let is_free =
+            |byte: &u8| *byte != real && self.first_bytes.values().all(|taken| taken != byte);
+        let wholly_public = (1..224).filter(|byte| ![10, 100, 127, 169, 172, 192].contains(byte));
+        // With nearly all of the Internet seen, they run out, and reserved ones have to do.
+        let drawn = (wholly_public
+            .filter(is_free)
+            .min_by_key(|byte| self.key.hash_one((real, *byte))))
+        .or_else(|| (240..=254).find(is_free));
+        *self.first_bytes.entry(real).or_insert(drawn.unwrap_or(254))
+    }
+}
+
+/// Up to here, a flip would move an address into or out of a special range.
+fn fixed_bits(bits: u128, width: u8) -> u8 {
+    let ranges = RANGES
+        .iter()
+        .filter(|range| range.max_prefix_len() == width);
+    let shared = |range: &IpNet| (left_aligned(range.addr()).0 ^ bits).leading_zeros() as u8;
+    ranges
+        .map(|range| (shared(range) + 1).min(range.prefix_len()))
+        .max()
+        .unwrap_or(0)
 }
 
 fn left_aligned(address: IpAddr) -> (u128, u8) {

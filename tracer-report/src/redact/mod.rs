@@ -1,42 +1,40 @@
 //! Replaces the addresses and names in reports and captures with stand-ins.
 //!
-//! Every string is rewritten, in fields that this module has never heard of too, and a word
-//! survives only if it is known to be harmless. Numbers are not touched: never store an address as one.
+//! Each string's type says what it is, so nothing is guessed from its words. A name stays only if
+//! Kubernetes, netfilter or a plugin fixes it for that kind of thing; see `fixed`.
 //!
 //! A report is redacted after the analysis, so its diagnosis cannot change. A capture's can, as
 //! when a rule matches on half a name, so [`check`] replays it.
 
 mod addresses;
-mod fields;
-mod scan;
+mod dns;
+mod fixed;
+mod names;
+mod rule_text;
 #[cfg(test)]
 mod tests;
-mod words;
 
-use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use addresses::Addresses;
-use anyhow::{Context, Result, ensure};
-use fields::Redacted;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use tracer_diagnose::diagnose::Finding;
-use tracer_diagnose::report::{Hop, Report};
+use anyhow::{Result, ensure};
+use dns::Suffixes;
+use tracer_diagnose::finding::Finding;
+use tracer_diagnose::report::Report;
 use tracer_model::capture::{Input, Writer};
-use tracer_model::record::Record;
-use words::Words;
+use tracer_model::record::{Note, Record};
+use tracer_model::text::{Redact, text};
 
-/// The note that every redacted report and capture carries.
-pub const NOTICE: &str = "Addresses and names are stand-ins. Take the fix's commands from a report made without --redact.";
 const DO_NOT_RUN: &str = "These commands have stand-ins in them: do not run them as they are.";
 
 /// Gives the same stand-ins for as long as it lives.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Redactor {
     addresses: Addresses,
-    words: Words,
+    numbers: HashMap<String, usize>,
+    suffixes: Suffixes,
 }
 
 impl Redactor {
@@ -46,60 +44,42 @@ impl Redactor {
         SHARED.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn value<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<T> {
-        // A sentence can use a word before the field that shows it to be a name.
-        self.words.is_only_learning = true;
-        let _ = self.rewrite(value);
-        self.words.is_only_learning = false;
-        self.rewrite(value)
+    pub fn record(&mut self, record: &Record) -> Record {
+        if let Record::Node(node) = record {
+            self.suffixes.learn(node);
+        }
+        record.redacted(self)
     }
 
-    pub fn report(&mut self, report: &Report) -> Result<Report> {
-        let mut redacted = self.value(report)?;
-        let packets = report
-            .exchanges
-            .iter()
-            .flat_map(|exchange| &exchange.packets);
-        let copies = redacted
-            .exchanges
-            .iter_mut()
-            .flat_map(|exchange| &mut exchange.packets);
-        for (packet, copy) in packets.zip(copies) {
-            for (Hop { headers, .. }, hop) in packet.hops.iter().zip(&mut copy.hops) {
-                hop.headers = self.rewrite(headers)?;
-            }
+    pub fn finding(&mut self, real: &Finding) -> Finding {
+        let mut finding = real.redacted(self);
+        if finding.fix.commands != real.fix.commands {
+            let risk = finding.fix.risk.map(|risk| text!(" {risk}"));
+            finding.fix.risk = Some(text!("{DO_NOT_RUN}{risk}"));
         }
-        for (real, Finding { fix, .. }) in report.findings.iter().zip(&mut redacted.findings) {
-            if fix.commands != real.fix.commands {
-                let risks = [Some(DO_NOT_RUN), fix.risk.as_deref()];
-                fix.risk = Some(Vec::from_iter(risks.into_iter().flatten()).join(" "));
-            }
-        }
-        redacted.notes.retain(|note| !note.ends_with(NOTICE));
-        redacted.notes.insert(0, NOTICE.to_owned());
-        Ok(redacted)
+        finding
     }
 
-    fn rewrite<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<T> {
-        let (value, redactor) = (serde_json::to_value(value)?, RefCell::new(self));
-        T::deserialize(Redacted::new(&value, &redactor)).context("--redact cannot rewrite this")
+    pub fn report(&mut self, real: &Report) -> Report {
+        let mut report = real.redacted(self);
+        report.findings = real.findings.iter().map(|one| self.finding(one)).collect();
+        report.notes.insert(0, Note::Redacted);
+        report.drop_repeated_notes();
+        report
     }
 }
 
 /// A capture that is redacted as it is written, so that no original ever reaches the file.
 pub fn writer(mut writer: Writer) -> Result<Writer> {
-    writer.write(&Record::Note(NOTICE.to_owned()))?;
-    writer.rewrite = Some(|record| match record {
-        Record::Node(_) => Redactor::shared().value(record),
-        _ => Redactor::shared().rewrite(record),
-    });
+    writer.write(&Record::Note(Note::Redacted))?;
+    writer.rewrite = Some(|record| Redactor::shared().record(record));
     Ok(writer)
 }
 
 pub fn copy(from: &Input, to: &Path) -> Result<()> {
     let mut reader = from.read()?;
     let mut writer = writer(Writer::create_part(to, reader.part)?)?;
-    while let Some(record) = reader.next()? {
+    while let Some(record) = reader.next_record()? {
         writer.write(&record)?;
     }
     writer.close()
@@ -115,11 +95,16 @@ pub fn check(real: &Report, replayed: &Report) -> Result<()> {
     Ok(())
 }
 
-/// Findings of one rank can come in the order of their names, so only the first has a fixed place.
+/// Findings that are equally sure can come in the order of their nodes' names.
 fn diagnosis(report: &Report) -> String {
-    let verdict = |finding: &Finding| format!("{} ({})", finding.cause, finding.confidence);
-    let mut findings: Vec<_> = report.findings.iter().map(verdict).collect();
-    findings.get_mut(1..).unwrap_or_default().sort();
-    findings.insert(0, report.status.to_string());
-    findings.join(", ")
+    let mut findings: Vec<_> = report
+        .findings
+        .iter()
+        .map(|one| (one.confidence, one.cause.id))
+        .collect();
+    findings.sort();
+    let verdicts = findings
+        .iter()
+        .map(|(confidence, cause)| format!(", {cause} ({confidence})"));
+    format!("{}{}", report.status, String::from_iter(verdicts))
 }

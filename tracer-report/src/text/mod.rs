@@ -6,7 +6,7 @@ mod journey;
 mod nodes;
 
 use anstream::adapter::strip_str;
-use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::finding::Finding;
 use tracer_diagnose::report::Report;
 
 use crate::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, UNSURE};

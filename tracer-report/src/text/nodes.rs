@@ -23,6 +23,8 @@ pub fn nodes(page: &mut Page, view: &View) {
 
 #[cfg(test)]
 mod tests {
+    use tracer_model::text::text;
+
     use super::*;
     use crate::fixture::Sample;
     use crate::page::WIDTH;
@@ -33,7 +35,7 @@ mod tests {
 
     fn text(sample: &Sample, verbose: bool) -> String {
         let mut page = Page::default();
-        nodes(&mut page, &View::of(&sample.report(), verbose));
+        nodes(&mut page, &View::of(&sample.0, verbose));
         anstream::adapter::strip_str(&page.finish()).to_string()
     }
 
@@ -62,7 +64,8 @@ mod tests {
 
     #[test]
     fn an_agents_words_stay_text() {
-        let sample = fleet_of_49_with_20_backends().with("/nodes/0/absence", "\u{1b}[2Jgone");
+        let sample = fleet_of_49_with_20_backends()
+            .with(|report| report.nodes[0].absence = Some(text!("\u{1b}[2Jgone")));
         assert!(text(&sample, false).contains("\\u{1b}[2Jgone"));
     }
 }

@@ -2,6 +2,7 @@
 
 use tracer_diagnose::report::Report;
 use tracer_model::record::{RuleTrace, Visibility};
+use tracer_model::text::{Phrase, Text};
 
 use super::strings;
 
@@ -16,9 +17,9 @@ impl Context {
     pub(super) fn of(report: &Report) -> Self {
         let method = method(&report.visibility).into_iter();
         Self {
-            notes: strings(&report.notes),
-            tested: strings(&report.tested),
-            not_tested: strings(&report.not_tested),
+            notes: sentences(&report.notes),
+            tested: sentences(&report.tested),
+            not_tested: sentences(&report.not_tested),
             tracing: method.chain(strings(&report.visibility.gaps)).collect(),
         }
     }
@@ -48,4 +49,11 @@ fn method(visibility: &Visibility) -> Option<String> {
         RuleTrace::None => "; rules are matched, not traced",
     };
     visibility.tracepoints.then(|| format!("{probes}{rules}."))
+}
+
+fn sentences(items: &[impl Phrase]) -> Vec<String> {
+    items
+        .iter()
+        .map(|item| Text::from(item).to_string())
+        .collect()
 }

@@ -1,6 +1,6 @@
 //! A finding, as labelled parts. A new field is one more entry in [`parts`].
 
-use tracer_diagnose::diagnose::Finding;
+use tracer_diagnose::finding::Finding;
 use tracer_diagnose::report::Report;
 use tracer_model::text::{count, list};
 

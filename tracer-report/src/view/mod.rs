@@ -20,8 +20,6 @@ use tracer_diagnose::report::Report;
 pub use tracer_diagnose::report::{HopKind, Status};
 use tracer_model::text::count;
 
-use crate::redact::NOTICE;
-
 pub struct View {
     pub is_verbose: bool,
     pub status: Status,
@@ -62,7 +60,7 @@ impl View {
             lead: findings.first().map(|first| first.summary.clone()),
             node: report.node.to_string(),
             started: started(report),
-            is_redacted: context.notes.iter().any(|note| note.ends_with(NOTICE)),
+            is_redacted: report.is_redacted(),
             findings,
             journeys: report.exchanges.iter().map(Journey::of).collect(),
             example: example(report),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tracer_diagnose::diagnose::Cause;
+use tracer_diagnose::finding::Cause;
 use tracer_diagnose::report::{NodeReport, Report, Status};
 use tracer_model::text::{count, list};
 
@@ -40,7 +40,7 @@ fn tally(report: &Report) -> String {
         let mut verdicts: Vec<_> = row
             .causes
             .iter()
-            .map(|cause| placed(*cause, row, report))
+            .map(|cause| placed(cause, row, report))
             .collect();
         if verdicts.is_empty() {
             let verdict = row.absence.as_ref().map_or("inconclusive", |_| "no report");
@@ -63,7 +63,7 @@ fn tally(report: &Report) -> String {
 }
 
 /// Says where the fault is, if that is not among the nodes whose clients meet it.
-fn placed(cause: Cause, row: &NodeReport, report: &Report) -> String {
+fn placed(cause: &Cause, row: &NodeReport, report: &Report) -> String {
     let met = report.findings.iter();
     let met = met.filter(|one| one.cause == cause && one.clients_on.contains(&row.name));
     let elsewhere = met.filter(|one| !one.clients_on.contains(&one.place.node));

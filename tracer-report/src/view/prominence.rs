@@ -1,6 +1,6 @@
 //! Which findings are told in full. The others get a line, or are folded.
 
-use tracer_diagnose::diagnose::Confidence;
+use tracer_diagnose::finding::Confidence;
 use tracer_diagnose::report::Report;
 
 pub fn is_prominent(report: &Report, rank: usize, verbose: bool) -> bool {
@@ -30,13 +30,13 @@ mod tests {
 
     fn faults() -> Sample {
         Sample::with_findings([
-            finding("firewall-drop", "proven"),
-            finding("firewall-drop", "proven"),
-            finding("forwarding-off", "proven"),
-            finding("route-missing", "likely"),
-            finding("route-missing", "likely"),
-            finding("hairpin-off", "possible"),
-            finding("unanswered-beyond-node", "proven"),
+            finding("firewall-drop", Confidence::Proven),
+            finding("firewall-drop", Confidence::Proven),
+            finding("forwarding-off", Confidence::Proven),
+            finding("route-missing", Confidence::Likely),
+            finding("route-missing", Confidence::Likely),
+            finding("hairpin-off", Confidence::Possible),
+            finding("unanswered-beyond-node", Confidence::Proven),
         ])
     }
 
@@ -61,7 +61,8 @@ mod tests {
 
     #[test]
     fn the_first_is_prominent_however_unsure() {
-        let guesses = ["hairpin-off", "route-missing"].map(|cause| finding(cause, "possible"));
+        let guesses =
+            ["hairpin-off", "route-missing"].map(|cause| finding(cause, Confidence::Possible));
         assert_eq!(
             prominent(Sample::with_findings(guesses).traced(), false),
             [0]

@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 use tracer_diagnose::analysis::join;
 use tracer_model::capture::Reader;
 use tracer_model::record::Record;
+use tracer_model::text::Text;
 use tracer_report::render;
 
-use super::{analyse, names, text};
+use super::{analyse, recorded, records, runs};
 
 /// Rounds for each recording. `NETTRACE_FUZZ_ROUNDS` asks for a longer search.
 fn rounds() -> u64 {
@@ -56,10 +57,10 @@ fn mutate(value: &mut Value, random: &mut Rng) {
     }
 }
 
-fn damaged(text: &str, random: &mut Rng) -> Vec<Record> {
+fn damaged(original: &[Record], random: &mut Rng) -> Vec<Record> {
     let mut records = Vec::new();
-    for line in text.lines().skip(1) {
-        let mut value: Value = serde_json::from_str(line).unwrap();
+    for record in original {
+        let mut value = json!(record);
         let is_node = value.get("node").is_some();
         for _ in 0..if is_node {
             12
@@ -83,41 +84,20 @@ fn damaged(text: &str, random: &mut Rng) -> Vec<Record> {
 
 #[test]
 fn wrong_values_never_cause_a_panic() {
-    for name in names(".capture.gz") {
-        let text = text(&format!("{name}.capture.gz"));
-        for seed in 0..rounds() {
-            println!("{name}, seed {seed}");
-            let report = analyse(damaged(&text, &mut Rng::with_seed(seed)));
-            assert!(!render(&report, true).contains("é\u{1b}"));
-        }
-    }
-}
-
-#[test]
-fn wrong_values_never_cause_a_panic_in_a_join() {
-    let directory = tempfile::tempdir().unwrap();
-    for name in names(".peer-capture.gz") {
+    for (name, files) in runs() {
+        let captures: Vec<_> = files.iter().map(records).collect();
         for seed in 0..rounds() {
             println!("{name}, seed {seed}");
             let mut random = Rng::with_seed(seed);
-            let files = ["capture", "peer-capture"].map(|side| {
-                let (text, path) = (
-                    text(&format!("{name}.{side}.gz")),
-                    directory.path().join(side),
-                );
-                let lines = damaged(&text, &mut random)
-                    .into_iter()
-                    .map(|record| json!(record).to_string());
-                let lines: Vec<_> = text
-                    .lines()
-                    .take(1)
-                    .map(str::to_owned)
-                    .chain(lines)
-                    .collect();
-                std::fs::write(&path, lines.join("\n")).unwrap();
-                path
-            });
-            assert!(!render(&join(&files).unwrap(), true).is_empty());
+            let captures: Vec<_> = captures
+                .iter()
+                .map(|one| damaged(one, &mut random))
+                .collect();
+            let alone = analyse(captures[0].clone());
+            let joined = (captures.len() > 1).then(|| join(&captures).ok());
+            for report in joined.flatten().into_iter().chain([alone]) {
+                assert!(!render(&report, true).contains("é\u{1b}"));
+            }
         }
     }
 }
@@ -126,12 +106,21 @@ fn read(bytes: &[u8]) -> anyhow::Result<Vec<Record>> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, bytes)?;
     let mut reader = Reader::open(file.path())?;
-    std::iter::from_fn(|| reader.next().transpose()).collect()
+    std::iter::from_fn(|| reader.next_record().transpose()).collect()
 }
 
 #[test]
 fn a_capture_cut_anywhere_keeps_its_whole_records_and_says_so() {
-    let text = text("bridge-netfilter-off.capture.gz");
+    let lines = recorded("bridge-netfilter-off")
+        .into_iter()
+        .map(|record| json!(record));
+    let header = json!({"format": "nettrace-capture", "version": 2});
+    let text = String::from_iter(
+        [header]
+            .into_iter()
+            .chain(lines)
+            .map(|line| format!("{line}\n")),
+    );
     let (header_len, mut random) = (text.find('\n').unwrap() + 1, Rng::with_seed(1));
     for _ in 0..40 {
         let kept = &text.as_bytes()[..random.usize(header_len..text.len() - 2)];
@@ -142,7 +131,7 @@ fn a_capture_cut_anywhere_keeps_its_whole_records_and_says_so() {
             analyse(records)
                 .notes
                 .iter()
-                .any(|note| note.contains("cut short"))
+                .any(|note| Text::from(note).to_string().contains("cut short"))
         );
     }
 }
@@ -153,7 +142,7 @@ fn what_is_no_capture_is_refused_with_the_reason() {
     let cases = [
         (String::new(), "not a nettrace capture"),
         ("x".repeat(1 << 20), "not a nettrace capture"),
-        (header.replace('1', "2"), "upgrade"),
+        (header.replace('1', "3"), "upgrade"),
         (
             format!("{header}\n{{\"note\":\"\"}}\n{{\"event\"\n"),
             "line 3 is damaged",

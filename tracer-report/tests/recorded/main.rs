@@ -1,54 +1,52 @@
-//! The pure layers, on captures that the lab recorded. Each is named after its first finding.
+//! The pure crates, on captures that the lab recorded. Each is named after its first finding.
 
 mod damage;
+mod formats;
 mod properties;
+mod redaction;
 mod snapshots;
 mod verdicts;
 
-use std::io::Read;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use flate2::read::GzDecoder;
-use tracer_diagnose::analysis::Analysis;
+use tracer_diagnose::analysis::{Analysis, join};
 use tracer_diagnose::report::Report;
+use tracer_model::capture::Recording;
 use tracer_model::record::Record;
 
-const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/captures/format-1");
+const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/captures");
 
-/// The recordings whose file names end so, without that ending.
-fn names(ending: &str) -> Vec<String> {
-    let files = std::fs::read_dir(DIRECTORY)
-        .unwrap()
-        .map(|file| file.unwrap().file_name());
-    let mut names: Vec<_> = files
-        .filter_map(|name| Some(name.to_str()?.strip_suffix(ending)?.to_owned()))
-        .collect();
-    names.sort();
-    assert!(!names.is_empty(), "no recording ends in {ending}");
-    names
+/// The files of each run, by its name: all that is before the first dot in theirs.
+fn runs_of_format(version: u32) -> BTreeMap<String, Vec<PathBuf>> {
+    let files = Path::new(DIRECTORY)
+        .join(format!("format-{version}"))
+        .read_dir()
+        .unwrap();
+    let mut files: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+    files.sort();
+    let mut runs = BTreeMap::<_, Vec<_>>::new();
+    for file in files {
+        let name = file.file_prefix().unwrap().to_str().unwrap().to_owned();
+        runs.entry(name).or_default().push(file);
+    }
+    assert!(!runs.is_empty(), "format {version} has no sample");
+    runs
 }
 
-fn text(file: &str) -> String {
-    let (file, mut text) = (
-        std::fs::File::open(Path::new(DIRECTORY).join(file)).unwrap(),
-        String::new(),
-    );
-    GzDecoder::new(file).read_to_string(&mut text).unwrap();
-    text
+fn runs() -> BTreeMap<String, Vec<PathBuf>> {
+    [1, 2].into_iter().flat_map(runs_of_format).collect()
 }
 
-fn records(name: &str) -> Vec<Record> {
-    let text = text(&format!("{name}.capture.gz"));
-    text.lines()
-        .skip(1)
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
+fn records(file: &PathBuf) -> Vec<Record> {
+    let mut records = Vec::new();
+    file.play(|record| records.push(record)).unwrap();
+    records
 }
 
-fn unpacked(file: &str, directory: &Path) -> PathBuf {
-    let path = directory.join(file);
-    std::fs::write(&path, text(file)).unwrap();
-    path
+/// The first capture of that run.
+fn recorded(name: &str) -> Vec<Record> {
+    records(&runs()[name][0])
 }
 
 fn analyse(records: impl IntoIterator<Item = Record>) -> Report {
@@ -59,9 +57,15 @@ fn analyse(records: impl IntoIterator<Item = Record>) -> Report {
     analysis.finish()
 }
 
+fn replay(captures: &[impl Recording]) -> Report {
+    let [lone] = captures else {
+        return join(captures).unwrap();
+    };
+    let mut analysis = Analysis::default();
+    lone.play(|record| drop(analysis.feed(record))).unwrap();
+    analysis.finish()
+}
+
 fn verdict(report: &Report) -> String {
-    report
-        .findings
-        .first()
-        .map_or(report.status.to_string(), |first| first.cause.to_string())
+    (report.findings.first()).map_or(report.status.to_string(), |first| first.cause.to_string())
 }

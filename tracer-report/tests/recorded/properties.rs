@@ -7,7 +7,7 @@ use tracer_diagnose::report::Report;
 use tracer_model::net::Protocol;
 use tracer_model::record::{Content, Event, Missed, Record};
 
-use super::{analyse, records, verdict};
+use super::{analyse, recorded, verdict};
 
 const SEEDS: u64 = 30;
 const EXCHANGES: u64 = 60;
@@ -21,7 +21,7 @@ struct Watch {
 impl Watch {
     fn recorded(name: &str) -> Self {
         let (mut preamble, mut exchange) = (Vec::new(), Vec::new());
-        for record in records(name) {
+        for record in recorded(name) {
             match record {
                 Record::Event(event) => {
                     exchange.extend((event.headers.protocol == Protocol::Udp).then_some(event))

@@ -2,10 +2,9 @@
 
 use anstream::adapter::strip_str;
 use serde_json::Value;
-use tracer_diagnose::analysis::join;
 use tracer_report::render;
 
-use super::{analyse, names, records, unpacked};
+use super::{replay, runs};
 
 /// One recording repeats its probe hundreds of times.
 const MAX_EXCHANGES: usize = 40;
@@ -32,19 +31,12 @@ fn laid_out(value: &Value, depth: usize) -> String {
 
 #[test]
 fn each_recording_reads_as_it_did() {
-    let (pairs, directory) = (names(".peer-capture.gz"), tempfile::tempdir().unwrap());
     let mut settings = insta::Settings::new();
     settings.set_omit_expression(true);
     settings.set_prepend_module_to_snapshot(false);
     let _settings = settings.bind_to_scope();
-    for name in names(".capture.gz") {
-        let mut report = if pairs.contains(&name) {
-            let files = ["capture", "peer-capture"]
-                .map(|side| unpacked(&format!("{name}.{side}.gz"), directory.path()));
-            join(&files).unwrap()
-        } else {
-            analyse(records(&name))
-        };
+    for (name, files) in runs() {
+        let mut report = replay(&files);
         let text = render(&report, false);
         report.exchanges.truncate(MAX_EXCHANGES);
         let json = serde_json::to_value(&report).unwrap();

@@ -13,11 +13,11 @@ use std::process::{Command, Stdio};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
+use image::Image;
 use xshell::{Shell, cmd};
 
 use crate::platform::Architecture;
 use crate::system;
-use image::Image;
 
 pub const PACKAGES: [&str; 3] = ["busybox-static", "kmod", "qemu-system-x86"];
 const ARM64_PACKAGES: [&str; 1] = ["qemu-system-arm"];

@@ -1,14 +1,14 @@
 //! What a fleet run finds.
 
-use std::process::Command;
+use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use lab::sandbox::NETTRACE;
 use serde_json::{Value, json};
 
-use crate::ask::{ask_with, expect_broken, expect_healthy};
+use crate::ask::{expect_broken, expect_healthy};
 use crate::cluster::{CLIENTS, Cluster};
-use crate::fleet::{expect_rows, expect_words};
+use crate::fleet::{CAPTURES, expect_rows, expect_words};
 use crate::setup::control_plane::PKI;
 use crate::setup::wait::until;
 use crate::setup::workloads::{self, NODE_PORT};
@@ -55,6 +55,21 @@ pub fn bridge_netfilter_off(cluster: &mut Cluster) -> Result<()> {
     expect_broken(&public, "bridge-netfilter-off")?;
     let (real, stand_in) = (report.get("endpoints.0"), public.get("endpoints.0"));
     ensure!(real["address"] != stand_in["address"], "{stand_in} is real");
+    let address = real["address"].as_str().and_then(|it| it.split(':').next());
+    let originals = [
+        "node-1",
+        "node-2",
+        "client-1",
+        address.context("no address")?,
+    ];
+    for file in fs::read_dir(CAPTURES)? {
+        let path = file?.path();
+        let saved = format!("{} {}", path.display(), fs::read_to_string(&path)?);
+        let words =
+            Vec::from_iter(saved.split(|c: char| !c.is_alphanumeric() && !"-.".contains(c)));
+        let leak = originals.iter().find(|name| words.contains(name));
+        ensure!(leak.is_none(), "{} has {leak:?}", path.display());
+    }
     Ok(())
 }
 
@@ -63,7 +78,7 @@ pub fn firewall_on_the_peer(cluster: &mut Cluster) -> Result<()> {
     let rule = format!("ip saddr {} udp dport 53 drop", cluster.nodes[1].pod_range);
     cluster.nodes[0].add_firewall("forward", &rule)?;
     cluster.confirm_dns_is_broken(CLIENTS[1])?;
-    let live = cluster.fleet("dns --write /run/lab/peer")?;
+    let live = cluster.fleet("dns")?;
     expect_broken(&live, "firewall-drop")?;
     live.finding_has(&[
         ("confidence", "proven"),
@@ -74,10 +89,6 @@ pub fn firewall_on_the_peer(cluster: &mut Cluster) -> Result<()> {
     ])?;
     expect_rows(&live, &["node-1 healthy", "node-2 broken"])?;
 
-    let mut replay = Command::new("sh");
-    replay.args(["-c", &format!("{NETTRACE} replay --json /run/lab/peer/*")]);
-    let replayed = ask_with(replay, "$ nettrace replay peer/*")?;
-    replayed.has("findings", live.get("findings").clone())?;
     let text = cluster.fleet_exits(1, "dns")?;
     expect_words(&text, &["node-2: firewall-drop (found on node-1)", &rule])
 }

@@ -66,7 +66,7 @@ pub fn bad_input(cluster: &mut Cluster) -> Result<()> {
         ("dns -l pool=none", "no Linux node matches"),
         ("dns --pod default/nobody", "no pod default/nobody"),
         ("dns --write /run/lab", "not empty"),
-        ("dns --write /run/new --redact", "nettrace replay --redact"),
+        ("dns --write /run/lab --redact", "not empty"),
         ("install -n nowhere --metrics-port 9000", "add --monitor"),
         ("service default/nothing", "no Service default/nothing"),
         ("service default/web:81", "it has 80/tcp"),

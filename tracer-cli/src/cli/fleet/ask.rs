@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
+use tracer_diagnose::analysis::join;
 
 use super::{ClusterOptions, NodeOptions};
 use crate::cli::output::Output;
-use crate::fleet::{Choices, DEFAULT_IMAGE, Inquiry, Installation, Limits, Mode, Plan};
+use crate::fleet::{Choices, DEFAULT_IMAGE, FleetRun, Installation, Limits, Plan, Request};
 use crate::interrupt::Interrupt;
 
 #[derive(clap::Args)]
@@ -33,35 +34,35 @@ pub struct AskOptions {
 impl AskOptions {
     pub(super) async fn ask(
         self,
-        mode: Mode,
+        request: Request,
         options: &ClusterOptions,
         output: &Output,
     ) -> Result<ExitCode> {
-        ensure!(
-            !output.redact || self.write.is_none(),
-            "a fleet's captures are saved as they come; leave --redact out, and make redacted \
-             copies with `nettrace replay --redact --write`"
-        );
         let limits = Limits {
             connections: self.max_connections,
             deadline: options.deadline,
         };
         let cluster = options.connect().await?;
-        let plan = Plan::make(&cluster, mode, &self.nodes.selection(), limits).await?;
-        let inquiry = Inquiry::new(plan, self.write.as_deref())?;
+        let plan = Plan::make(&cluster, request, &self.nodes.selection(), limits).await?;
+        let run = FleetRun::new(plan, self.write.as_deref(), output.redact)?;
         let (namespace, interrupt) = (options.namespace.as_deref(), Interrupt::on_signals()?);
+        let agents = match self.ephemeral {
+            true => Installation::ephemeral(namespace),
+            false => Installation::lasting(namespace),
+        };
+        let ask = async {
+            let captures = run.gather(&cluster, &agents, &interrupt).await?;
+            let saved = run.save(&captures);
+            output.report_and_check(&join(&captures)?, saved)
+        };
         if !self.ephemeral {
-            let agents = Installation::lasting(namespace);
-            return output.report(&inquiry.run(&cluster, &agents, &interrupt).await?);
+            return ask.await;
         }
-
-        let agents = Installation::ephemeral(namespace);
         let choices = Choices {
             image: Some(self.image),
-            placement: Some(inquiry.plan.placement()),
+            placement: Some(run.plan.placement()),
             ..Choices::default()
         };
-        let ask = async { output.report(&inquiry.run(&cluster, &agents, &interrupt).await?) };
         agents.around(&cluster, &choices, &interrupt, ask).await
     }
 }

@@ -3,14 +3,12 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tracer_diagnose::report::SCHEMA;
-use tracer_model::text::{count, list};
+use tracer_model::text::{Quote, count, list};
 use tracer_report::{json_line, printable};
 
 use super::{ClusterOptions, NodeOptions};
 use crate::cli::output::{Output, print};
-use crate::fleet::{
-    Choices, Installation, Placement, Removal, {self},
-};
+use crate::fleet::{self, Choices, Installation, Placement, Removal};
 use crate::interrupt::Interrupt;
 
 /// The exit status of a job that is partly done.
@@ -102,11 +100,11 @@ pub(super) async fn uninstall(options: &ClusterOptions, output: &Output) -> Resu
     let mut lines = vec![match (&removed[..], &remaining[..]) {
         ([], []) if kept.is_empty() => "There was nothing to remove.".to_owned(),
         ([], []) => "Nothing was removed.".to_owned(),
-        (_, []) => format!("Removed {}.", list(&removed)),
+        (_, []) => format!("Removed {}.", list(removed.iter().map(Quote::of))),
         _ => format!(
             "Kubernetes has yet to remove {}. A node that is down, or an API service that is \
              unavailable, holds that up until it is back.",
-            list(&remaining)
+            list(remaining.iter().map(Quote::of))
         ),
     }];
     let kept = Vec::from_iter(kept.iter().map(|(what, why)| format!("{what}: {why}")));

@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
+use tracer_model::record::{Method, Topic};
 
 use super::output::Output;
 use super::trace::duration;
-use crate::fleet::{Access, Cluster, Selection};
+use crate::fleet::{Access, Cluster, Request, Selection};
 
 const EXAMPLES: &str = "Examples:
   nettrace fleet install --image registry.example.com/nettrace:1
@@ -106,8 +107,8 @@ impl Fleet {
             Command::Dns(command) => command.run(cluster, output).await,
             Command::Service(command) => command.run(cluster, output).await,
             Command::Doctor(options) => {
-                let mode = crate::fleet::Mode::Doctor;
-                options.ask(mode, cluster, output).await
+                let request = Request::plain(Topic::Node, Method::default());
+                options.ask(request, cluster, output).await
             }
         }
     }

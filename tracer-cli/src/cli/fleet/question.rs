@@ -4,14 +4,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tracer_model::record::{Method, Origin, Topic};
 use tracer_node::probe::check_name;
 
 use super::ask::AskOptions;
 use super::{ClusterOptions, object_name};
 use crate::cli::output::Output;
-use crate::cli::trace::{DEFAULT_INTERVAL, PROBE_TIMEOUT, WATCH_TIMEOUT, duration};
-use crate::fleet::{Mode, Origin, Probing, Question, Tracing};
-use crate::live::Effort;
+use crate::cli::trace::{Manner, duration};
+use crate::fleet::{Request, Tracing};
+use crate::live::ServiceTarget;
 
 /// Resolve a name from every node, and trace it across them
 #[derive(clap::Args)]
@@ -90,11 +91,14 @@ impl Dns {
         if let Some(name) = &self.name {
             check_name(name).with_context(|| format!("cannot resolve '{name}'"))?;
         }
-        let mode = match self.recent {
-            true => Mode::Recall,
-            false => self.trace.mode(Question::Dns(self.name)),
+        let topic = Topic::Dns {
+            name: self.name.map(Into::into),
         };
-        self.ask.ask(mode, cluster, output).await
+        let request = match self.recent {
+            true => Request::plain(topic, Method::Recall),
+            false => self.trace.request(topic, None),
+        };
+        self.ask.ask(request, cluster, output).await
     }
 }
 
@@ -104,40 +108,35 @@ impl Service {
         let target = typed
             .parse()
             .with_context(|| format!("cannot use '{typed}'"))?;
-        let mode = self.trace.mode(Question::Service(target));
-        self.ask.ask(mode, cluster, output).await
+        let request = self.trace.request(Topic::default(), Some(target));
+        self.ask.ask(request, cluster, output).await
     }
 }
 
 impl TraceOptions {
-    fn mode(self, question: Question) -> Mode {
+    fn request(self, topic: Topic, target: Option<ServiceTarget>) -> Request {
         let origin = match self.pod {
-            Some(pod) => Origin::Pod(pod),
+            Some(pod) => Origin::Pod(pod.into()),
             None if self.host => Origin::Host,
             None => Origin::Anywhere,
         };
-        let usual = if self.watch {
-            WATCH_TIMEOUT
-        } else {
-            PROBE_TIMEOUT
+        let manner = Manner {
+            watch: self.watch,
+            all_endpoints: self.all_endpoints,
+            count: self.count,
+            interval: self.interval,
+            timeout: self.timeout,
         };
-        let tracing = Tracing {
-            deep: self.deep || !self.watch,
-            read_only: self.read_only,
-            timeout: self.timeout.unwrap_or(usual),
-        };
-        if self.watch {
-            return Mode::Watch(question, origin, tracing, self.duration);
-        }
-        let interval = self.interval.unwrap_or(DEFAULT_INTERVAL);
-        let probing = Probing {
-            effort: Effort {
-                all_endpoints: self.all_endpoints,
-                repeat: self.count.map(|count| (count, interval)),
+        Request {
+            question: manner.question(topic, origin),
+            target,
+            tracing: Tracing {
+                is_light: self.watch && !self.deep,
+                read_only: self.read_only,
             },
             max_probes: self.max_probes,
-        };
-        Mode::Probe(question, origin, tracing, probing)
+            duration: self.duration,
+        }
     }
 }
 

@@ -1,13 +1,9 @@
 //! A path to write a capture to, behind which another thread compresses it.
 
-use std::io::{
-    PipeWriter, Write, {self},
-};
+use std::io::{self, PipeWriter, Write};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::thread::{
-    JoinHandle, {self},
-};
+use std::thread::{self, JoinHandle};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;

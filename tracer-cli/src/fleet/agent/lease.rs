@@ -4,9 +4,7 @@
 use std::io::stdin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{
-    Receiver, Sender, {self},
-};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
@@ -14,7 +12,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::fleet::protocol::{Cue, LEASE, Order};
+use crate::fleet::protocol::{Control, LEASE, Order};
 
 pub struct Lease {
     first_line: Receiver<String>,
@@ -68,7 +66,7 @@ fn listen(
     let mut lines = std::iter::from_fn(|| lines.recv_timeout(lease).ok());
     let _ = lines.next().map(|first| order.send(first));
     for line in lines {
-        if let Ok(Cue::Stop) = serde_json::from_str(&line) {
+        if let Ok(Control::Stop) = serde_json::from_str(&line) {
             is_told_to_stop.store(true, Ordering::SeqCst);
             // A watch ends on this signal, with its capture complete.
             let _ = kill(Pid::this(), Signal::SIGTERM);

@@ -1,14 +1,9 @@
 //! The agent's messages to its client. They queue, so that a slow link does not stall the probes
 //! and pass for a slow server.
 
-use std::io::{
-    BufWriter, Write, {self},
-};
-use std::sync::mpsc::{
-    SyncSender, {self},
-};
+use std::io::{self, BufWriter, Write};
+use std::sync::mpsc::{self, SyncSender};
 use std::thread;
-use std::time::SystemTime;
 
 use crate::fleet::protocol::{Message, line};
 
@@ -38,8 +33,8 @@ impl Uplink {
     }
 
     /// Announces a capture, and returns the place for its gzipped bytes.
-    pub fn capture(&self, failed_at: Option<SystemTime>) -> BufWriter<Self> {
-        self.send(Message::Capture { failed_at });
+    pub fn capture(&self) -> BufWriter<Self> {
+        self.send(Message::Capture);
         BufWriter::with_capacity(CHUNK_LEN, self.clone())
     }
 }

@@ -6,19 +6,19 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Event, Pod, PodSpec};
 use kube::ResourceExt;
 use kube::api::ListParams;
+use tracer_model::text::{HostName, Quote, text};
 
 use super::cluster::Cluster;
 use super::nodes::ClusterNode;
 use super::readiness::Condition;
 use crate::fleet::absence::Absence;
-use crate::fleet::install::Installation;
-use crate::fleet::manifest::{AgentSet, INSTANCE_LABEL, NAME, NAME_LABEL};
+use crate::fleet::manifest::{AgentSet, INSTANCE_LABEL, Installation, NAME, NAME_LABEL};
 
 /// By node: the name of its running agent's pod, or why it has none.
-pub type Agents = BTreeMap<String, Result<String, Absence>>;
+pub type Agents = BTreeMap<HostName, Result<String, Absence>>;
 
 pub struct AgentPod {
-    pub node: String,
+    pub node: HostName,
     name: String,
     pub(super) uid: String,
     /// The UID of its DaemonSet.
@@ -48,7 +48,7 @@ impl AgentPod {
             uid: pod.uid().unwrap_or_default(),
             generation: pod.labels().get("pod-template-generation").cloned(),
             condition: Condition::of(&pod),
-            node: pod.spec.take().and_then(node_of).unwrap_or_default(),
+            node: pod.spec.take().and_then(node_of).unwrap_or_default().into(),
         }
     }
 
@@ -61,9 +61,9 @@ impl AgentPod {
         let warning = warning.filter(|_| self.condition == Condition::Starting);
         Err(
             match warning.map(|text| (missing_resolv_conf(text), text)) {
-                Some((Some(path), _)) => Absence::ResolvConfMissing(path.to_owned()),
-                Some((None, text)) => Absence::NotStarted(text.clone()),
-                None => Absence::NotStarted(format!("its pod is {}", self.condition)),
+                Some((Some(path), _)) => Absence::ResolvConfMissing(path.into()),
+                Some((None, text)) => Absence::NotStarted(text!("{}", Quote::of(text))),
+                None => Absence::NotStarted(text!("its pod is {}", self.condition)),
             },
         )
     }
@@ -108,7 +108,7 @@ impl Cluster {
     }
 
     /// Those that are up, and where one runs.
-    pub async fn nodes_with_an_agent(&self, of: &Installation) -> Result<Vec<String>> {
+    pub async fn nodes_with_an_agent(&self, of: &Installation) -> Result<Vec<HostName>> {
         let pods = self.agent_pods(&of.namespace, Some(&of.name)).await?;
         let agents = by_node(&pods, &Warnings::default(), &self.nodes().await?);
         let working = agents.into_iter().filter(|(_, agent)| agent.is_ok());

@@ -8,10 +8,10 @@ use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
 use kube::api::ListParams;
-use tracer_diagnose::report::Endpoint;
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::node::{DNS_NAMESPACES, DNS_SERVICES};
-use tracer_model::text::list;
+use tracer_model::record::{Endpoint, LocalPolicy};
+use tracer_model::text::{HostName, Quote, ServiceName, Text, list, text};
 
 use super::cluster::Cluster;
 use super::endpoints::{State, in_use};
@@ -20,34 +20,18 @@ use crate::live::{Host, ServiceTarget};
 
 #[derive(Default)]
 pub struct Destination {
-    /// `namespace/name`, if it is a Service.
-    pub service: Option<String>,
+    pub service: Option<ServiceName>,
     pub ports: Vec<(Protocol, SocketAddr)>,
     /// Those that get traffic.
     pub endpoints: Vec<Endpoint>,
     /// The node that holds the address, as with a NodePort.
-    pub entry_node: Option<String>,
-    /// Why there are no endpoints, if so.
-    pub vacancy: Vec<String>,
+    pub entry_node: Option<HostName>,
+    pub why_no_endpoints: Vec<Text>,
     pub local_policy: Option<LocalPolicy>,
 }
 
-/// A Service that has endpoints, and that each node forwards only to its own.
-#[derive(Clone)]
-pub struct LocalPolicy {
-    pub service: String,
-    /// The field of its spec that says so.
-    pub field: &'static str,
-    /// Those that it holds for.
-    pub addresses: Vec<IpAddr>,
-    /// The node whose endpoints count, if that is not the client's.
-    pub entry_node: Option<String>,
-    /// Those that have an endpoint.
-    pub nodes: BTreeSet<String>,
-}
-
 /// One way to dial one of a Service's ports.
-struct Door<'a> {
+struct Frontend<'a> {
     protocol: Protocol,
     address: SocketAddr,
     port: &'a ServicePort,
@@ -58,9 +42,9 @@ impl Cluster {
         for namespace in DNS_NAMESPACES {
             for name in DNS_SERVICES {
                 if let Some(service) = self.get(&self.within(namespace), name).await? {
-                    let mut doors = doors(&service, &cluster_ips(&service));
-                    doors.retain(|door| door.address.port() == DNS_PORT);
-                    return self.behind(&service, &doors).await;
+                    let mut frontends = frontends(&service, &cluster_ips(&service));
+                    frontends.retain(|frontend| frontend.address.port() == DNS_PORT);
+                    return self.behind(&service, &frontends).await;
                 }
             }
         }
@@ -85,7 +69,7 @@ impl Cluster {
             "Service {name} has no ClusterIP, being headless or an ExternalName; give one of its \
              addresses with a port, or try its name with `nettrace fleet dns`"
         );
-        self.through(&service, doors(&service, &addresses), target)
+        self.through(&service, frontends(&service, &addresses), target)
             .await
     }
 
@@ -97,17 +81,19 @@ impl Cluster {
     ) -> Result<Destination> {
         let node = nodes.iter().find(|node| node.addresses.contains(&address));
         let entry_node = node.map(|node| node.name.clone());
-        let doors_of = |service| doors_at(service, address, node.is_some());
+        let frontends_of = |service| frontends_at(service, address, node.is_some());
         let is_it = |service: Service| {
-            let doors = doors_at(&service, address, node.is_some());
-            let is_open = doors.iter().any(|door| door.is_meant_by(target));
+            let frontends = frontends_at(&service, address, node.is_some());
+            let is_open = frontends
+                .iter()
+                .any(|frontend| frontend.is_meant_by(target));
             // A node's address alone names no Service.
             (is_open && (node.is_none() || target.exact_port().is_some())).then_some(service)
         };
         let all = ListParams::default();
         let services = self.list(&self.all(), all, is_it).await?;
         if let Some(service) = services.iter().flatten().next() {
-            let mut found = self.through(service, doors_of(service), target).await?;
+            let mut found = self.through(service, frontends_of(service), target).await?;
             if let Some(policy) = &mut found.local_policy {
                 policy.entry_node.clone_from(&entry_node);
             }
@@ -140,8 +126,10 @@ impl Cluster {
         let keep = |pod: Pod| Endpoint {
             protocol,
             address,
-            pod: pod.namespace().map(|of| format!("{of}/{}", pod.name_any())),
-            node: pod.spec.and_then(|spec| spec.node_name),
+            pod: pod
+                .namespace()
+                .map(|of| format!("{of}/{}", pod.name_any()).into()),
+            node: pod.spec.and_then(|spec| spec.node_name).map(Into::into),
         };
         let filter = ListParams::default().fields(&filter);
         self.list(&self.all(), filter, keep).await
@@ -150,12 +138,14 @@ impl Cluster {
     async fn through(
         &self,
         service: &Service,
-        doors: Vec<Door<'_>>,
+        frontends: Vec<Frontend<'_>>,
         target: &ServiceTarget,
     ) -> Result<Destination> {
-        let (meant, others): (Vec<_>, Vec<_>) =
-            doors.into_iter().partition(|door| door.is_meant_by(target));
-        let spelled = |door: &Door| format!("{}/{}", door.address.port(), door.protocol);
+        let (meant, others): (Vec<_>, Vec<_>) = frontends
+            .into_iter()
+            .partition(|frontend| frontend.is_meant_by(target));
+        let spelled =
+            |frontend: &Frontend| text!("{}/{}", frontend.address.port(), frontend.protocol);
         ensure!(
             !meant.is_empty(),
             "that Service has no such TCP or UDP port; it has {}",
@@ -164,47 +154,56 @@ impl Cluster {
         self.behind(service, &meant).await
     }
 
-    async fn behind(&self, service: &Service, doors: &[Door<'_>]) -> Result<Destination> {
+    async fn behind(&self, service: &Service, frontends: &[Frontend<'_>]) -> Result<Destination> {
         let (namespace, name) = (service.namespace().unwrap_or_default(), service.name_any());
         let (slices, its_own) = (
             self.within::<EndpointSlice>(&namespace),
             ListParams::default().labels(&format!("kubernetes.io/service-name={name}")),
         );
         let slices = self.list(&slices, its_own, |slice| slice).await?;
-        let used_through = |door: &Door| {
-            let listed = Vec::from_iter(slices.iter().flat_map(|slice| door.endpoints(slice)));
-            in_use(&listed, door.local_policy(service).is_some())
+        let used_through = |frontend: &Frontend| {
+            let listed = Vec::from_iter(slices.iter().flat_map(|slice| frontend.endpoints(slice)));
+            in_use(&listed, frontend.local_policy(service).is_some())
         };
-        let mut endpoints = Vec::from_iter(doors.iter().flat_map(used_through));
+        let mut endpoints = Vec::from_iter(frontends.iter().flat_map(used_through));
         endpoints.sort_by_key(|one| (one.address, one.protocol));
         endpoints.dedup();
-        let vacancy = match endpoints.is_empty() {
+        let why_no_endpoints = match endpoints.is_empty() {
             true => self.why_no_endpoints(service).await,
             false => Ok(Vec::new()),
         };
         let nodes = BTreeSet::from_iter(endpoints.iter().filter_map(|one| one.node.clone()));
-        let field = doors.iter().find_map(|door| door.local_policy(service));
+        let field = frontends
+            .iter()
+            .find_map(|frontend| frontend.local_policy(service));
         let local_policy = field
             .filter(|_| !nodes.is_empty())
             .map(|field| LocalPolicy {
-                service: format!("{namespace}/{name}"),
-                field,
-                addresses: doors.iter().map(|door| door.address.ip()).collect(),
+                service: format!("{namespace}/{name}").into(),
+                field: field.into(),
+                addresses: frontends
+                    .iter()
+                    .map(|frontend| frontend.address.ip())
+                    .collect(),
                 entry_node: None,
                 nodes,
             });
         Ok(Destination {
-            service: Some(format!("{namespace}/{name}")),
+            service: Some(format!("{namespace}/{name}").into()),
             local_policy,
-            ports: doors.iter().map(|it| (it.protocol, it.address)).collect(),
+            ports: frontends
+                .iter()
+                .map(|it| (it.protocol, it.address))
+                .collect(),
             endpoints,
             entry_node: None,
-            vacancy: vacancy.unwrap_or_else(|error| vec![format!("Why is not known: {error:#}.")]),
+            why_no_endpoints: why_no_endpoints
+                .unwrap_or_else(|error| vec![text!("Why is not known: {}.", Quote::of(error))]),
         })
     }
 }
 
-impl<'a> Door<'a> {
+impl<'a> Frontend<'a> {
     /// SCTP is not probed.
     fn new(port: &'a ServicePort, address: IpAddr, number: i32) -> Option<Self> {
         let protocol = match port.protocol.as_deref().unwrap_or("TCP") {
@@ -252,8 +251,8 @@ impl<'a> Door<'a> {
             let endpoint = Endpoint {
                 protocol: self.protocol,
                 address: SocketAddr::new(address, port?.port?.try_into().ok()?),
-                pod: pod.and_then(|pod| Some(format!("{}/{}", pod.namespace?, pod.name?))),
-                node: listed.node_name.clone(),
+                pod: pod.and_then(|pod| Some(format!("{}/{}", pod.namespace?, pod.name?).into())),
+                node: listed.node_name.as_deref().map(Into::into),
             };
             (address.is_ipv4() == self.address.is_ipv4()).then_some((endpoint, state))
         };
@@ -270,12 +269,13 @@ fn ports(service: &Service) -> impl Iterator<Item = &ServicePort> {
     service.spec.iter().flat_map(|spec| &spec.ports).flatten()
 }
 
-fn doors<'a>(service: &'a Service, addresses: &[IpAddr]) -> Vec<Door<'a>> {
-    let at = |&address| ports(service).filter_map(move |port| Door::new(port, address, port.port));
+fn frontends<'a>(service: &'a Service, addresses: &[IpAddr]) -> Vec<Frontend<'a>> {
+    let at =
+        |&address| ports(service).filter_map(move |port| Frontend::new(port, address, port.port));
     addresses.iter().flat_map(at).collect()
 }
 
-fn doors_at(service: &Service, address: IpAddr, is_a_nodes: bool) -> Vec<Door<'_>> {
+fn frontends_at(service: &Service, address: IpAddr, is_a_nodes: bool) -> Vec<Frontend<'_>> {
     let external = service.spec.iter().flat_map(|spec| &spec.external_ips);
     let balancers = service.status.iter().flat_map(|it| &it.load_balancer);
     let ingress = balancers.flat_map(|it| &it.ingress).flatten();
@@ -285,6 +285,9 @@ fn doors_at(service: &Service, address: IpAddr, is_a_nodes: bool) -> Vec<Door<'_
     own.retain(|one| *one == address);
     own.dedup();
     let node_ports = ports(service).filter(|_| is_a_nodes);
-    let node_ports = node_ports.filter_map(|port| Door::new(port, address, port.node_port?));
-    doors(service, &own).into_iter().chain(node_ports).collect()
+    let node_ports = node_ports.filter_map(|port| Frontend::new(port, address, port.node_port?));
+    frontends(service, &own)
+        .into_iter()
+        .chain(node_ports)
+        .collect()
 }

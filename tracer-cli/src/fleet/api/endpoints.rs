@@ -1,7 +1,7 @@
 //! Which of a Service's endpoints kube-proxy sends traffic to.
 
 use k8s_openapi::api::discovery::v1::EndpointConditions;
-use tracer_diagnose::report::Endpoint;
+use tracer_model::record::Endpoint;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
@@ -38,16 +38,17 @@ pub fn in_use(all: &[(Endpoint, State)], is_local: bool) -> Vec<Endpoint> {
 mod tests {
     use serde_json::{Value, json};
     use tracer_model::net::Protocol;
+    use tracer_model::text::HostName;
 
     use super::*;
 
-    fn nodes_in_use(listed: &[(&str, &Value)], is_local: bool) -> Vec<String> {
+    fn nodes_in_use(listed: &[(&str, &Value)], is_local: bool) -> Vec<HostName> {
         let endpoint = |(node, conditions): &(&str, &Value)| {
             let endpoint = Endpoint {
                 protocol: Protocol::Tcp,
                 address: ([10, 244, 0, 2], 80).into(),
                 pod: None,
-                node: Some((*node).to_owned()),
+                node: Some((*node).into()),
             };
             let conditions = serde_json::from_value((*conditions).clone()).unwrap();
             Some((endpoint, State::of(Some(&conditions))?))

@@ -10,7 +10,7 @@ use super::cluster::{Cluster, reason};
 use crate::fleet::absence::Absence;
 use crate::fleet::manifest::CONTAINER;
 use crate::fleet::protocol::COMMAND;
-use crate::fleet::run::{Link, Transport};
+use crate::fleet::transport::{AgentStreams, Transport};
 
 const BUFFER_LEN: usize = 64 << 10;
 const MAX_COMPLAINT_LEN: u64 = 1024;
@@ -26,7 +26,7 @@ impl Exec {
 }
 
 impl Transport for Exec {
-    async fn open(&self, pod: &str) -> Result<Link, Absence> {
+    async fn open(&self, pod: &str) -> Result<AgentStreams, Absence> {
         let streams = AttachParams {
             container: Some(CONTAINER.to_owned()),
             stdin: true,
@@ -39,9 +39,9 @@ impl Transport for Exec {
         let (Some(input), Some(output), Some(errors)) =
             (process.stdin(), process.stdout(), process.stderr())
         else {
-            return Err(Absence::Unreachable("a stream is missing".to_owned()));
+            return Err(Absence::Unreachable("a stream is missing".into()));
         };
-        Ok(Link {
+        Ok(AgentStreams {
             input: Box::pin(input),
             output: Box::pin(output),
             last_words: Box::pin(last_words(process, errors)),
@@ -52,15 +52,15 @@ impl Transport for Exec {
 fn absence(error: &kube::Error) -> Absence {
     let why = reason(error);
     match error {
-        kube::Error::UpgradeConnection(_) => Absence::NoWebSocket(why),
+        kube::Error::UpgradeConnection(_) => Absence::NoWebSocket(why.into()),
         kube::Error::Api(status) if is_refusal_to_upgrade(status) => {
             let words: String = why.chars().take(MAX_QUOTE_LEN).collect();
             let words = Vec::from_iter(words.split_whitespace()).join(" ");
-            Absence::NoWebSocket(format!("HTTP {}: {words}", status.code))
+            Absence::NoWebSocket(format!("HTTP {}: {words}", status.code).into())
         }
         // A kubelet that refuses the API server is a 403 too, and no fault of the user's.
         kube::Error::Api(status) if status.is_forbidden() && why.contains("pods") => {
-            Absence::Forbidden(why)
+            Absence::Forbidden(why.into())
         }
         _ => Absence::before_greeting(why),
     }

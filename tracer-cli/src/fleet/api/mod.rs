@@ -14,7 +14,7 @@ mod selection;
 
 pub use agents::Agents;
 pub use cluster::{Access, Cluster};
-pub use destination::{Destination, LocalPolicy};
+pub use destination::Destination;
 pub use exec::Exec;
 pub use inventory::Kind;
 pub use nodes::ClusterNode;

@@ -7,16 +7,17 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use kube::api::ListParams;
+use tracer_model::text::{HostName, Quote};
 
 use super::cluster::Cluster;
 
 pub struct ClusterNode {
-    pub name: String,
+    pub name: HostName,
     pub is_linux: bool,
     pub addresses: Vec<IpAddr>,
     pub pod_ranges: Vec<IpNet>,
     /// Why the API has lost touch with its kubelet, if it has.
-    pub down: Option<String>,
+    pub down: Option<Quote>,
 }
 
 impl ClusterNode {
@@ -33,11 +34,15 @@ impl ClusterNode {
         let addresses = status.addresses.into_iter().flatten();
         let ranges = spec.pod_cidrs.into_iter().flatten();
         Self {
-            name,
+            name: name.into(),
             is_linux,
             addresses: addresses.flat_map(|one| one.address.parse()).collect(),
             pod_ranges: ranges.flat_map(|range| range.parse()).collect(),
-            down: silent.map(|one| one.message.unwrap_or("its state is unknown".to_owned())),
+            down: silent.map(|one| {
+                one.message
+                    .unwrap_or("its state is unknown".to_owned())
+                    .into()
+            }),
         }
     }
 }
@@ -51,12 +56,12 @@ impl Cluster {
     }
 
     /// `pod` is `namespace/name`.
-    pub async fn node_of_pod(&self, pod: &str) -> Result<String> {
+    pub async fn node_of_pod(&self, pod: &str) -> Result<HostName> {
         let (namespace, name) = pod.split_once('/').context("give NAMESPACE/NAME")?;
         let Some(found) = self.get(&self.within::<Pod>(namespace), name).await? else {
             bail!("there is no pod {pod}");
         };
-        let node = found.spec.and_then(|spec| spec.node_name);
+        let node = found.spec.and_then(|spec| spec.node_name).map(Into::into);
         node.with_context(|| format!("{pod} is not on a node yet, so nothing can be sent from it"))
     }
 }

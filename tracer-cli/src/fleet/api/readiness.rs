@@ -1,13 +1,14 @@
 //! Why a pod is not ready, and so why a Service has no endpoints.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, Service};
 use kube::ResourceExt;
 use kube::api::ListParams;
-use tracer_model::text::list;
+use tracer_model::text::{
+    HostName, Label, NamespaceName, Phrase, Quote, Term, Text, joined, list, text,
+};
 
 use super::cluster::Cluster;
 
@@ -17,13 +18,13 @@ pub enum Condition {
     /// Pending, with no obstacle on record.
     Starting,
     /// Pending, for this reason.
-    Pending(String),
+    Pending(Text),
     /// With how the container last ended.
-    Crashing(String),
+    Crashing(Text),
     Unready,
     Terminating,
     /// With its phase.
-    Ended(String),
+    Ended(Term),
 }
 
 impl Condition {
@@ -38,11 +39,14 @@ impl Condition {
         } else if condition("Ready").is_some_and(|ready| ready.status == "True") {
             Self::Ready
         } else if matches!(phase, "Succeeded" | "Failed") {
-            Self::Ended(status.reason.clone().unwrap_or(phase.to_owned()))
+            Self::Ended(status.reason.as_deref().unwrap_or(phase).into())
         } else if let Some(trouble) = containers.find_map(Self::of_container) {
             trouble
         } else if let Some(unplaced) = condition("PodScheduled").filter(|c| c.status == "False") {
-            Self::Pending(joined(&unplaced.reason, &unplaced.message))
+            Self::Pending(explained(
+                unplaced.reason.as_deref(),
+                unplaced.message.as_deref(),
+            ))
         } else if phase == "Pending" {
             Self::Starting
         } else {
@@ -57,7 +61,9 @@ impl Condition {
         let ending = match reason {
             Some("ContainerCreating" | "PodInitializing") => return None,
             Some("CrashLoopBackOff") => container.last_state.as_ref()?.terminated.as_ref()?,
-            Some(_) => return waiting.map(|why| Self::Pending(joined(&why.reason, &why.message))),
+            Some(_) => {
+                return waiting.map(|why| Self::Pending(explained(reason, why.message.as_deref())));
+            }
             // An init container that succeeded is terminated too, and counts as ready.
             None => state.terminated.as_ref().filter(|_| !container.ready)?,
         };
@@ -75,79 +81,86 @@ impl Condition {
 
     fn crashed(container: &ContainerStatus, ending: &ContainerStateTerminated) -> Self {
         let last_words = ending.message.as_deref().and_then(|all| all.lines().last());
-        Self::Crashing(format!(
+        Self::Crashing(text!(
             "container {} exited with status {}, {}",
-            container.name,
+            Label::from(container.name.as_str()),
             ending.exit_code,
-            joined(&ending.reason, &last_words.map(str::to_owned))
+            explained(ending.reason.as_deref(), last_words)
         ))
     }
 }
 
-fn joined(reason: &Option<String>, message: &Option<String>) -> String {
-    let parts: Vec<_> = reason.iter().chain(message).map(|it| it.trim()).collect();
-    parts.join(": ")
+/// A reason is a word of Kubernetes' own, while a message may hold anything.
+fn explained(reason: Option<&str>, message: Option<&str>) -> Text {
+    let reason = reason.map(|reason| text!("{}", Term::from(reason.trim())));
+    let message = message.map(|message| text!("{}", Quote::from(message.trim())));
+    joined(reason.into_iter().chain(message), ": ")
 }
 
-impl fmt::Display for Condition {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Ready => write!(out, "ready"),
-            Self::Starting => write!(out, "Pending"),
-            Self::Pending(why) => write!(out, "Pending ({why})"),
-            Self::Crashing(how) => write!(out, "crashing ({how})"),
-            Self::Unready => write!(out, "running but not ready"),
-            Self::Terminating => write!(out, "being deleted"),
-            Self::Ended(phase) => write!(out, "no longer running ({phase})"),
-        }
+impl Phrase for Condition {
+    fn add_to(&self, text: &mut Text) {
+        let state = match self {
+            Self::Ready => text!("ready"),
+            Self::Starting => text!("Pending"),
+            Self::Pending(why) => text!("Pending ({why})"),
+            Self::Crashing(how) => text!("crashing ({how})"),
+            Self::Unready => text!("running but not ready"),
+            Self::Terminating => text!("being deleted"),
+            Self::Ended(phase) => text!("no longer running ({phase})"),
+        };
+        state.add_to(text);
     }
 }
 
 impl Cluster {
     /// A sentence for each state that the Service's pods are in.
-    pub(super) async fn why_no_endpoints(&self, service: &Service) -> Result<Vec<String>> {
+    pub(super) async fn why_no_endpoints(&self, service: &Service) -> Result<Vec<Text>> {
         let namespace = service.namespace().unwrap_or_default();
         let selector = service
             .spec
             .iter()
             .flat_map(|spec| &spec.selector)
             .flatten();
-        let terms: Vec<_> = selector.map(|(key, is)| format!("{key}={is}")).collect();
+        let label = |part: &String| Label::from(part.as_str());
+        let terms: Vec<_> = selector
+            .map(|(key, is)| text!("{}={}", label(key), label(is)))
+            .collect();
         if terms.is_empty() {
             let why = "It has no selector, and none of its EndpointSlices lists a ready address.";
-            return Ok(vec![why.to_owned()]);
+            return Ok(vec![text!("{why}")]);
         }
-        let selector = terms.join(",");
+        let selector = joined(terms, ",");
         let (pods, selected) = (
             self.within::<Pod>(&namespace),
-            ListParams::default().labels(&selector),
+            ListParams::default().labels(&selector.to_string()),
         );
         let keep = |pod: Pod| (Condition::of(&pod), pod.name_any());
         let pods = self.list(&pods, selected, keep).await?;
         if pods.is_empty() {
-            return Ok(vec![format!(
-                "Its selector, {selector}, matches no pod in namespace {namespace}."
+            return Ok(vec![text!(
+                "Its selector, {selector}, matches no pod in namespace {}.",
+                NamespaceName::from(namespace)
             )]);
         }
         Ok(sentences(&namespace, pods))
     }
 }
 
-fn sentences(namespace: &str, pods: Vec<(Condition, String)>) -> Vec<String> {
+fn sentences(namespace: &str, pods: Vec<(Condition, String)>) -> Vec<Text> {
     let mut by_state = BTreeMap::<_, Vec<_>>::new();
     for (condition, name) in pods {
         let state = match condition {
-            Condition::Ready => "ready, yet not listed for this port: check the Service's \
-                                 targetPort and IP family"
-                .to_owned(),
-            other => other.to_string(),
+            Condition::Ready => text!(
+                "ready, yet not listed for this port: check the Service's targetPort and IP family"
+            ),
+            other => text!("{other}"),
         };
         let names = by_state.entry(state).or_default();
-        names.push(format!("{namespace}/{name}"));
+        names.push(HostName::from(format!("{namespace}/{name}")));
     }
-    let sentence = |(state, names): (String, Vec<String>)| match &names[..] {
-        [name] => format!("Its pod {name} is {state}."),
-        _ => format!("Its pods {} are {state}.", list(&names)),
+    let sentence = |(state, names): (Text, Vec<HostName>)| match &names[..] {
+        [name] => text!("Its pod {name} is {state}."),
+        _ => text!("Its pods {} are {state}.", list(&names)),
     };
     by_state.into_iter().map(sentence).collect()
 }
@@ -160,7 +173,7 @@ mod tests {
 
     fn condition(status: Value) -> String {
         let pod = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
-        Condition::of(&pod).to_string()
+        text!("{}", Condition::of(&pod)).to_string()
     }
 
     #[test]

@@ -3,12 +3,13 @@
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::ResourceExt;
+use tracer_model::text::{HostName, text};
 
 use super::agents::{AgentPod, by_node};
 use super::cluster::Cluster;
 use super::readiness::Condition;
 use crate::fleet::absence::Absence;
-use crate::fleet::install::Installation;
+use crate::fleet::manifest::Installation;
 
 /// How runc and crun say that they lack a capability which a container asks for.
 const CAPABILITY_REFUSALS: [&str; 2] = ["unable to apply caps", "capset"];
@@ -17,15 +18,15 @@ const CAPABILITY_REFUSALS: [&str; 2] = ["unable to apply caps", "capset"];
 pub struct Rollout {
     pub wanted: usize,
     /// Node and pod, for each agent that runs.
-    pub running: Vec<(String, String)>,
+    pub running: Vec<(HostName, String)>,
     /// Node and reason, for each agent that does not.
-    pub obstacles: Vec<(String, Absence)>,
+    pub obstacles: Vec<(HostName, Absence)>,
     /// The same for each that has ever ended, though it may run again.
-    pub crashes: Vec<(String, Absence)>,
+    pub crashes: Vec<(HostName, Absence)>,
     /// The nodes whose agent the scheduler has not placed.
-    pub unscheduled: Vec<String>,
+    pub unscheduled: Vec<HostName>,
     /// The nodes where an agent of an earlier template still runs.
-    pub outdated: Vec<String>,
+    pub outdated: Vec<HostName>,
     /// Waiting longer would change nothing.
     pub is_settled: bool,
     /// Why the DaemonSet could not make a pod.
@@ -92,7 +93,7 @@ impl Cluster {
         };
         let is_waiting = pods.iter().any(is_on_its_way);
         let crash = |pod: &AgentPod| {
-            let why = format!("its pod is {}", pod.last_crash.as_ref()?);
+            let why = text!("its pod is {}", pod.last_crash.as_ref()?);
             Some((pod.node.clone(), Absence::NotStarted(why)))
         };
         let mut rollout = Rollout {
@@ -114,7 +115,7 @@ impl Cluster {
     }
 }
 
-fn nodes_of(pods: &[AgentPod], is_meant: fn(&AgentPod) -> bool) -> Vec<String> {
+fn nodes_of(pods: &[AgentPod], is_meant: fn(&AgentPod) -> bool) -> Vec<HostName> {
     let meant = pods.iter().filter(|pod| is_meant(pod));
     meant.map(|pod| pod.node.clone()).collect()
 }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
 use kube::ResourceExt;
 use kube::api::ListParams;
-use tracer_model::text::list;
+use tracer_model::text::{HostName, list};
 
 use super::cluster::Cluster;
 use super::nodes::ClusterNode;
@@ -23,18 +23,21 @@ impl Selection {
     }
 
     /// The names of those of `nodes` that it selects: at least one.
-    pub async fn among(&self, cluster: &Cluster, nodes: &[ClusterNode]) -> Result<Vec<String>> {
+    pub async fn among(&self, cluster: &Cluster, nodes: &[ClusterNode]) -> Result<Vec<HostName>> {
         let mut names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
-        if let Some(unknown) = self.names.iter().find(|name| !names.contains(name)) {
+        let wanted: Vec<HostName> = self.names.iter().map(|name| name.as_str().into()).collect();
+        if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
             bail!(
                 "there is no Linux node {unknown}; the cluster has {}",
                 list(&names)
             );
         }
-        names.retain(|name| self.names.is_empty() || self.names.contains(name));
+        names.retain(|name| wanted.is_empty() || wanted.contains(name));
         if let Some(labels) = &self.labels {
             let (all, filter) = (cluster.all::<Node>(), ListParams::default().labels(labels));
-            let matching = cluster.list(&all, filter, |node| node.name_any()).await?;
+            let matching = cluster
+                .list(&all, filter, |node| node.name_any().into())
+                .await?;
             names.retain(|name| matching.contains(name));
             ensure!(!names.is_empty(), "no Linux node matches '{labels}'");
         }

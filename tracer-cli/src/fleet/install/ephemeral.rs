@@ -12,9 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::uninstall::Removal;
 use super::{Installation, POLL, namespace, unique_name};
 use crate::fleet::api::Cluster;
-use crate::fleet::manifest::{
-    AgentSet, Choices, EPHEMERAL_LABEL, NAME, {self},
-};
+use crate::fleet::manifest::{self, AgentSet, Choices, EPHEMERAL_LABEL, NAME};
 use crate::fleet::progress::say;
 use crate::interrupt::Interrupt;
 

@@ -4,9 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Installation, namespace};
 use crate::fleet::api::{Cluster, Rollout};
-use crate::fleet::manifest::{
-    AgentSet, Choices, NAME, Setting, {self},
-};
+use crate::fleet::manifest::{self, AgentSet, Choices, NAME, Setting};
 use crate::interrupt::Interrupt;
 
 impl Installation {

@@ -15,16 +15,10 @@ use tokio::time::{Instant, sleep};
 pub use uninstall::{Removal, uninstall};
 
 use super::api::{Cluster, Rollout};
-use super::manifest::{AgentSet, NAME, OPTIONAL_CAPABILITY};
+use super::manifest::{AgentSet, Installation, NAME, OPTIONAL_CAPABILITY};
 use super::progress::{Progress, say};
 
 const POLL: Duration = Duration::from_millis(500);
-
-/// One DaemonSet of agents, which need not exist yet.
-pub struct Installation {
-    pub namespace: String,
-    pub name: String,
-}
 
 impl Installation {
     fn api(&self, cluster: &Cluster) -> Api<AgentSet> {

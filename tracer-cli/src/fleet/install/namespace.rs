@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
-use tracer_model::text::list;
+use tracer_model::text::{Quote, list};
 
 use super::uninstall::Removal;
 use crate::fleet::api::{Cluster, Kind};
@@ -66,7 +66,10 @@ pub async fn remove(cluster: &Cluster, namespace: &Namespace, removal: &mut Remo
     let name = namespace.name_any();
     let objection = match contents(cluster, &name).await {
         Ok(contents) if contents.is_empty() => None,
-        Ok(contents) => Some(format!("it also holds {}", list(contents))),
+        Ok(contents) => Some(format!(
+            "it also holds {}",
+            list(contents.iter().map(Quote::of))
+        )),
         Err(error) => Some(format!("it may hold something else ({error:#})")),
     };
     if let Some(why) = objection {

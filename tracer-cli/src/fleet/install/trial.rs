@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
 use tokio::time::{Instant, sleep, timeout};
-use tracer_model::text::list;
+use tracer_model::text::{HostName, list};
 
 use super::{Installation, POLL, unique_name};
 use crate::fleet::absence::Absence;
@@ -80,7 +80,7 @@ impl Installation {
         &self,
         cluster: &Cluster,
         agents: &mut AgentSet,
-        working: &[String],
+        working: &[HostName],
     ) -> Result<()> {
         let started = self.settle(cluster, agents).await?;
         require_no_loss(&started, working)?;
@@ -102,7 +102,7 @@ impl Installation {
     }
 
     /// They hold the metrics port until they end.
-    async fn outlive_pods(&self, cluster: &Cluster, working: &[String]) -> Result<()> {
+    async fn outlive_pods(&self, cluster: &Cluster, working: &[HostName]) -> Result<()> {
         let deadline = Instant::now() + cluster.deadline;
         while Instant::now() < deadline {
             let pods = cluster
@@ -117,7 +117,7 @@ impl Installation {
     }
 }
 
-fn require_no_loss(trial: &Rollout, working: &[String]) -> Result<()> {
+fn require_no_loss(trial: &Rollout, working: &[HostName]) -> Result<()> {
     trial.require_pods()?;
     let failures = trial.obstacles.iter().chain(&trial.crashes);
     // A full node has room again once its old agent has gone.
@@ -141,13 +141,15 @@ fn require_no_loss(trial: &Rollout, working: &[String]) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use tracer_model::text::text;
+
     use super::*;
 
     fn passes(running: &[&str], failing: &str, is_unscheduled: bool) -> bool {
         let trial = Rollout {
             running: Vec::from_iter(running.iter().map(|&node| (node.into(), "pod".into()))),
-            obstacles: vec![(failing.into(), Absence::NotStarted("no".into()))],
-            unscheduled: Vec::from_iter(is_unscheduled.then(|| failing.to_owned())),
+            obstacles: vec![(failing.into(), Absence::NotStarted(text!("no")))],
+            unscheduled: Vec::from_iter(is_unscheduled.then(|| failing.into())),
             ..Rollout::default()
         };
         require_no_loss(&trial, &["one".into(), "two".into()]).is_ok()

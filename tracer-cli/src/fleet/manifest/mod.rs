@@ -25,6 +25,12 @@ pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 /// Marks a namespace or a DaemonSet that was made for one run.
 pub const EPHEMERAL_LABEL: &str = "nettrace/ephemeral";
 
+/// One DaemonSet of agents, which need not exist yet.
+pub struct Installation {
+    pub namespace: String,
+    pub name: String,
+}
+
 pub(super) fn namespace(name: &str) -> Result<Namespace> {
     let mut namespace: Namespace = document(0)?;
     namespace.metadata.name = Some(name.to_owned());

@@ -8,10 +8,12 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tracer_model::text::{Quote, text};
 
 use super::spool::{Incoming, Slot};
 use crate::fleet::absence::Absence;
-use crate::fleet::protocol::{Cue, GREETING, HEARTBEAT, Message, Order, VERSION, line};
+use crate::fleet::protocol::{Control, GREETING, HEARTBEAT, Message, Order, VERSION, line};
+use crate::fleet::transport::{AgentStreams, Transport};
 
 const MAX_LINE_LEN: u64 = 64 << 10;
 const MAX_CHUNK_LEN: u64 = 1 << 20;
@@ -20,20 +22,8 @@ const MAX_CAPTURES: usize = 64;
 pub const FULL_CAPTURE_LEN: u64 = 1 << 30;
 const LAST_WORDS_WAIT: Duration = Duration::from_secs(2);
 
-pub trait Transport {
-    fn open(&self, pod: &str) -> impl Future<Output = Result<Link, Absence>>;
-}
-
-/// The streams of a running agent. Dropping it closes the connection.
-pub struct Link {
-    pub input: Pin<Box<dyn AsyncWrite + Send>>,
-    pub output: Pin<Box<dyn AsyncRead + Send>>,
-    /// What is known of why it ended, once it has.
-    pub last_words: Pin<Box<dyn Future<Output = String> + Send>>,
-}
-
 #[derive(Default)]
-pub struct Testimony {
+pub struct Reply {
     pub captures: Vec<Incoming>,
     pub monitoring_since: Option<SystemTime>,
     /// The watch was stopped early, at [`FULL_CAPTURE_LEN`].
@@ -42,46 +32,52 @@ pub struct Testimony {
 
 /// Tells a watch to end and send the rest of its capture.
 #[derive(Clone)]
-pub struct Stopper(mpsc::Sender<Cue>);
+pub struct Stopper(mpsc::Sender<Control>);
 
 impl Stopper {
     pub fn stop(&self) {
-        let _ = self.0.try_send(Cue::Stop);
+        let _ = self.0.try_send(Control::Stop);
     }
 }
 
-/// An agent's side of a link.
-struct Voice {
+/// What an agent says.
+struct AgentOutput {
     output: BufReader<Pin<Box<dyn AsyncRead + Send>>>,
     last_words: Pin<Box<dyn Future<Output = String> + Send>>,
 }
 
 pub struct Conversation {
-    agent: Voice,
+    agent: AgentOutput,
     pub stopper: Stopper,
     slot: Slot,
-    testimony: Testimony,
+    reply: Reply,
     _heartbeat: JoinSet<io::Result<()>>,
 }
 
 /// Checks that an agent of this version answers, and hangs up.
 pub async fn greet(transport: &impl Transport, pod: &str) -> Result<(), Absence> {
-    Voice::greeted(transport.open(pod).await?).await.map(drop)
+    AgentOutput::greeted(transport.open(pod).await?)
+        .await
+        .map(drop)
 }
 
-impl Voice {
+impl AgentOutput {
     /// Also returns the way to speak to it.
-    async fn greeted(link: Link) -> Result<(Self, Pin<Box<dyn AsyncWrite + Send>>), Absence> {
+    async fn greeted(
+        streams: AgentStreams,
+    ) -> Result<(Self, Pin<Box<dyn AsyncWrite + Send>>), Absence> {
         let mut agent = Self {
-            output: BufReader::new(link.output),
-            last_words: link.last_words,
+            output: BufReader::new(streams.output),
+            last_words: streams.last_words,
         };
         let Some(greeting) = agent.next_line().await else {
             return Err(Absence::before_greeting(agent.last_words().await));
         };
         match greeting.trim_end().strip_prefix(GREETING) {
-            Some(VERSION) => Ok((agent, link.input)),
-            Some(other) => Err(Absence::OtherVersion(other.chars().take(40).collect())),
+            Some(VERSION) => Ok((agent, streams.input)),
+            Some(other) => Err(Absence::OtherVersion(
+                String::from_iter(other.chars().take(40)).into(),
+            )),
             None => Err(failed("what runs there is not nettrace")),
         }
     }
@@ -95,7 +91,7 @@ impl Voice {
     }
 
     async fn ended(&mut self) -> Absence {
-        failed(format!("it ended early ({})", self.last_words().await))
+        Absence::ended_early(self.last_words().await)
     }
 
     async fn last_words(&mut self) -> String {
@@ -107,15 +103,15 @@ impl Voice {
 
 impl Conversation {
     /// Gives the order only to an agent of this version.
-    pub async fn begin(link: Link, order: &Order, slot: Slot) -> Result<Self, Absence> {
-        let (agent, input) = Voice::greeted(link).await?;
-        let ((cues, waiting), mut heartbeat) = (mpsc::channel(1), JoinSet::new());
-        heartbeat.spawn(speak(input, line(order).map_err(failed)?, waiting));
+    pub async fn begin(streams: AgentStreams, order: &Order, slot: Slot) -> Result<Self, Absence> {
+        let (agent, input) = AgentOutput::greeted(streams).await?;
+        let ((controls, waiting), mut heartbeat) = (mpsc::channel(1), JoinSet::new());
+        heartbeat.spawn(speak(input, line(order).map_err(|_| garbled())?, waiting));
         Ok(Self {
             agent,
-            stopper: Stopper(cues),
+            stopper: Stopper(controls),
             slot,
-            testimony: Testimony::default(),
+            reply: Reply::default(),
             _heartbeat: heartbeat,
         })
     }
@@ -124,10 +120,10 @@ impl Conversation {
         self.read_until(Message::Armed).await.map(|()| self)
     }
 
-    pub async fn finish(mut self) -> Result<Testimony, Absence> {
+    pub async fn finish(mut self) -> Result<Reply, Absence> {
         self.read_until(Message::Done).await?;
         self.close_capture()?;
-        Ok(self.testimony)
+        Ok(self.reply)
     }
 
     async fn read_until(&mut self, awaited: Message) -> Result<(), Absence> {
@@ -137,28 +133,28 @@ impl Conversation {
             };
             match serde_json::from_str(&message).map_err(|_| garbled())? {
                 message if message == awaited => return Ok(()),
-                Message::Capture { failed_at } => self.open_capture(failed_at)?,
+                Message::Capture => self.open_capture()?,
                 Message::Data(length @ ..=MAX_CHUNK_LEN) => self.read_chunk(length).await?,
-                Message::MonitoringSince(time) => self.testimony.monitoring_since = Some(time),
-                Message::Failed(why) => return Err(Absence::Failed(why)),
+                Message::MonitoringSince(time) => self.reply.monitoring_since = Some(time),
+                Message::Failed(why) => return Err(Absence::Failed(text!("{}", Quote::from(why)))),
                 Message::Data(_) | Message::Armed | Message::Done => return Err(garbled()),
             }
         }
     }
 
-    fn open_capture(&mut self, failed_at: Option<SystemTime>) -> Result<(), Absence> {
+    fn open_capture(&mut self) -> Result<(), Absence> {
         self.close_capture()?;
-        let number = self.testimony.captures.len();
+        let number = self.reply.captures.len();
         if number >= MAX_CAPTURES {
             return Err(garbled());
         }
-        let capture = self.slot.create(number, failed_at).map_err(unsaved)?;
-        self.testimony.captures.push(capture);
+        let capture = self.slot.create(number).map_err(unsaved)?;
+        self.reply.captures.push(capture);
         Ok(())
     }
 
     fn close_capture(&mut self) -> Result<(), Absence> {
-        let last = self.testimony.captures.last_mut();
+        let last = self.reply.captures.last_mut();
         last.map_or(Ok(()), Incoming::close).map_err(unsaved)
     }
 
@@ -167,12 +163,12 @@ impl Conversation {
         if self.agent.output.read_exact(&mut chunk).await.is_err() {
             return Err(self.agent.ended().await);
         }
-        let capture = self.testimony.captures.last_mut().ok_or_else(garbled)?;
+        let capture = self.reply.captures.last_mut().ok_or_else(garbled)?;
         let saved = capture.append(&chunk).map_err(unsaved)?;
         if saved >= 2 * FULL_CAPTURE_LEN {
             return Err(failed("its capture is too large"));
         }
-        if saved >= FULL_CAPTURE_LEN && !std::mem::replace(&mut self.testimony.is_full, true) {
+        if saved >= FULL_CAPTURE_LEN && !std::mem::replace(&mut self.reply.is_full, true) {
             self.stopper.stop();
         }
         Ok(())
@@ -182,21 +178,21 @@ impl Conversation {
 async fn speak(
     mut input: Pin<Box<dyn AsyncWrite + Send>>,
     order: Vec<u8>,
-    mut cues: mpsc::Receiver<Cue>,
+    mut controls: mpsc::Receiver<Control>,
 ) -> io::Result<()> {
     input.write_all(&order).await?;
     loop {
-        let cue = match timeout(HEARTBEAT, cues.recv()).await {
-            Ok(Some(cue)) => cue,
+        let control = match timeout(HEARTBEAT, controls.recv()).await {
+            Ok(Some(control)) => control,
             Ok(None) => return Ok(()),
-            Err(_) => Cue::StillHere,
+            Err(_) => Control::StillHere,
         };
-        input.write_all(&line(&cue)?).await?;
+        input.write_all(&line(&control)?).await?;
     }
 }
 
-fn failed(why: impl ToString) -> Absence {
-    Absence::Failed(why.to_string())
+fn failed(why: &'static str) -> Absence {
+    Absence::Failed(text!("{why}"))
 }
 
 fn garbled() -> Absence {
@@ -204,5 +200,5 @@ fn garbled() -> Absence {
 }
 
 fn unsaved(error: io::Error) -> Absence {
-    Absence::Unsaved(error.to_string())
+    Absence::Unsaved(Quote::of(error))
 }

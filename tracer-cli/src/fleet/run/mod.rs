@@ -1,19 +1,18 @@
-//! One question put to the cluster, from the plan to the report.
+//! One question put to the cluster, from the plan to the captures that answer it.
 
-mod campaign;
-mod conclusion;
+mod absences;
+mod captures;
 mod conversation;
-mod history;
-mod inquiry;
-mod local_policy;
+mod dispatcher;
 mod orders;
 mod plan;
 mod scratch;
 mod spool;
+mod steps;
 #[cfg(test)]
 mod tests;
 
-pub use campaign::Limits;
-pub use conversation::{Link, Transport, greet};
-pub use inquiry::Inquiry;
-pub use plan::{Mode, Plan, Probing, Question};
+pub use conversation::greet;
+pub use dispatcher::Limits;
+pub use plan::{Plan, Request};
+pub use steps::FleetRun;

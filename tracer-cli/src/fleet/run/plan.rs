@@ -5,70 +5,79 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
-use tracer_model::text::{count, list};
+use tracer_model::record::{Method, Origin, Question, Topic};
+use tracer_model::text::{HostName, Quote, Text, count, list, text};
 
-use super::campaign::Limits;
+use super::dispatcher::Limits;
 use crate::fleet::api::{Cluster, ClusterNode, Destination, Selection};
 use crate::fleet::manifest::Placement;
-use crate::fleet::protocol::{Origin, Tracing};
-use crate::live::{Effort, ServiceTarget};
+use crate::fleet::protocol::Tracing;
+use crate::live::ServiceTarget;
 
 /// Enough for a search list, and for the control probes that follow a failure.
-const MIN_ALLOWANCE: usize = 20;
+const MIN_PROBES_PER_NODE: usize = 20;
 
-pub enum Question {
-    Dns(Option<String>),
-    Service(ServiceTarget),
-}
-
-#[derive(Clone, Copy)]
-pub struct Probing {
-    pub effort: Effort,
+/// The question, with the options that only a fleet has.
+#[derive(Default)]
+pub struct Request {
+    pub question: Question,
+    /// As typed. The API turns it into the question's topic.
+    pub target: Option<ServiceTarget>,
+    pub tracing: Tracing,
     /// From all nodes together.
     pub max_probes: usize,
+    /// Of a watch.
+    pub duration: Option<Duration>,
 }
 
-pub enum Mode {
-    Doctor,
-    Recall,
-    Probe(Question, Origin, Tracing, Probing),
-    Watch(Question, Origin, Tracing, Option<Duration>),
+impl Request {
+    /// For a command that sends nothing, and so has none of those options.
+    pub fn plain(topic: Topic, method: Method) -> Self {
+        Self {
+            question: Question {
+                topic,
+                method,
+                ..Question::default()
+            },
+            ..Self::default()
+        }
+    }
 }
 
 pub struct Plan {
-    pub(super) mode: Mode,
+    pub(super) request: Request,
     pub(super) limits: Limits,
     pub(super) nodes: Vec<ClusterNode>,
     /// The nodes that were asked about.
-    pub(super) clients: Vec<String>,
-    /// The nodes that the packets go to.
-    pub(super) witnesses: Vec<String>,
+    pub(super) clients: Vec<HostName>,
+    /// The nodes that the packets go to, which watch them arrive.
+    pub(super) receivers: Vec<HostName>,
     pub(super) destination: Destination,
-    pub(super) notes: Vec<String>,
+    pub(super) notes: Vec<Text>,
     is_for_every_node: bool,
     pub(super) pod_ranges: Vec<IpNet>,
-    pub(super) id: String,
 }
 
 impl Plan {
     pub async fn make(
         cluster: &Cluster,
-        mode: Mode,
+        mut request: Request,
         selection: &Selection,
         limits: Limits,
     ) -> Result<Self> {
         let (nodes, others): (Vec<_>, Vec<_>) =
             (cluster.nodes().await?.into_iter()).partition(|node| node.is_linux);
-        let (question, origin) = match &mode {
-            Mode::Probe(question, origin, ..) | Mode::Watch(question, origin, ..) => {
-                (Some(question), origin)
+        let (question, mut notes) = (&mut request.question, Vec::new());
+        let destination = match &request.target {
+            Some(target) => {
+                let found = cluster.destination(target, &nodes).await?;
+                let (name, ports) = (found.service.clone(), found.ports.clone());
+                question.topic = Topic::Service { name, ports };
+                found
             }
-            Mode::Doctor | Mode::Recall => (None, &Origin::Anywhere),
-        };
-        let mut notes = Vec::new();
-        let destination = match question {
+            None if question.method == Method::Recall => Destination::default(),
             // The one Service that a doctor judges. Without the API's word on it, the nodes' stands.
-            None if matches!(mode, Mode::Doctor) => Destination {
+            None if question.is_about_the_node() => Destination {
                 local_policy: cluster
                     .dns_destination()
                     .await
@@ -76,30 +85,35 @@ impl Plan {
                     .and_then(|it| it.local_policy),
                 ..Destination::default()
             },
-            None => Destination::default(),
-            Some(Question::Service(target)) => cluster.destination(target, &nodes).await?,
             // The nodes know their nameserver without the API.
-            Some(Question::Dns(_)) => cluster.dns_destination().await.unwrap_or_else(|error| {
-                notes.push(format!("The DNS servers' nodes are not known: {error:#}."));
+            None => cluster.dns_destination().await.unwrap_or_else(|error| {
+                notes.push(text!(
+                    "The DNS servers' nodes are not known: {}.",
+                    Quote::of(error)
+                ));
                 Destination::default()
             }),
         };
-        let clients = match origin {
-            Origin::Pod(pod) => vec![cluster.node_of_pod(pod).await?],
-            _ => selection.among(cluster, &nodes).await?,
+        // Watches alone start and end at different moments, so they promise nothing.
+        question.fleet_run =
+            (question.sends_probes()).then(|| format!("{:016x}", fastrand::u64(..)).into());
+        let (clients, is_for_every_node) = match &question.origin {
+            Origin::Pod(pod) => (vec![cluster.node_of_pod(pod).await?], false),
+            _ => (
+                selection.among(cluster, &nodes).await?,
+                selection.is_everything(),
+            ),
         };
-        let is_for_every_node = selection.is_everything() && !matches!(origin, Origin::Pod(_));
         if is_for_every_node && !others.is_empty() {
             let names = list(others.iter().map(|node| &node.name));
-            notes.push(format!("Left out for not running Linux: {names}."));
+            notes.push(text!("Left out for not running Linux: {names}."));
         }
         notes.extend(shared_pod_range(&nodes));
         let ranges = nodes.iter().flat_map(|node| node.pod_ranges.clone());
         let mut plan = Self {
             pod_ranges: IpNet::aggregate(&ranges.collect()),
-            id: format!("{:016x}", fastrand::u64(..)),
-            witnesses: Vec::new(),
-            mode,
+            receivers: Vec::new(),
+            request,
             limits,
             nodes,
             clients,
@@ -107,7 +121,7 @@ impl Plan {
             notes,
             is_for_every_node,
         };
-        plan.choose_witnesses();
+        plan.choose_receivers();
         plan.check_limits().map(|()| plan)
     }
 
@@ -115,17 +129,17 @@ impl Plan {
     pub fn placement(&self) -> Placement {
         let involved = self.involved().filter(|_| !self.is_for_every_node);
         Placement {
-            names: involved.cloned().collect(),
+            names: involved.map(HostName::to_string).collect(),
             labels: Vec::new(),
         }
     }
 
-    pub(super) fn involved(&self) -> impl Iterator<Item = &String> {
-        BTreeSet::from_iter(self.clients.iter().chain(&self.witnesses)).into_iter()
+    pub(super) fn involved(&self) -> impl Iterator<Item = &HostName> {
+        BTreeSet::from_iter(self.clients.iter().chain(&self.receivers)).into_iter()
     }
 
-    /// Witnesses hold their connections throughout, so they may have half.
-    fn choose_witnesses(&mut self) {
+    /// They hold their connections throughout, so they may have half.
+    fn choose_receivers(&mut self) {
         let mut backends = BTreeMap::<_, usize>::new();
         for node in self.destination.endpoints.iter().flat_map(|one| &one.node) {
             *backends.entry(node).or_default() += 1;
@@ -140,8 +154,8 @@ impl Plan {
         let mut ranked = Vec::from_iter(backends);
         ranked.sort_by_key(|(_, backends)| std::cmp::Reverse(*backends));
         let room = self.limits.connections / 2;
-        if ranked.len() > room && matches!(self.mode, Mode::Probe(..)) {
-            self.notes.push(format!(
+        if ranked.len() > room && self.request.question.sends_probes() {
+            self.notes.push(text!(
                 "The backends are on {} nodes, and {room} of those were watched, so a packet to \
                  another is followed only until it leaves its node. --max-connections {} takes all.",
                 ranked.len(),
@@ -149,36 +163,34 @@ impl Plan {
             ));
             ranked.truncate(room);
         }
-        self.witnesses = ranked.into_iter().map(|(name, _)| name.clone()).collect();
+        self.receivers = ranked.into_iter().map(|(name, _)| name.clone()).collect();
     }
 
     fn check_limits(&self) -> Result<()> {
         let (clients, involved) = (self.clients.len(), self.involved().count());
-        match self.mode {
-            Mode::Probe(.., probing) => ensure!(
-                self.allowance(probing) >= MIN_ALLOWANCE,
-                "{} need --max-probes {} or more; raise it, or choose nodes with --selector",
-                count(clients, "node"),
-                clients * MIN_ALLOWANCE
-            ),
-            Mode::Watch(..) => ensure!(
-                involved <= self.limits.connections,
-                "watching {involved} nodes takes a connection to the API server for each; allow \
-                 that with --max-connections {involved}, or choose nodes with --selector"
-            ),
-            Mode::Doctor | Mode::Recall => {}
-        }
+        let question = &self.request.question;
+        ensure!(
+            !question.sends_probes() || self.probes_per_node() >= MIN_PROBES_PER_NODE,
+            "{} need --max-probes {} or more; raise it, or choose nodes with --selector",
+            count(clients, "node"),
+            clients * MIN_PROBES_PER_NODE
+        );
+        ensure!(
+            !question.is_a_watch() || involved <= self.limits.connections,
+            "watching {involved} nodes takes a connection to the API server for each; allow \
+             that with --max-connections {involved}, or choose nodes with --selector"
+        );
         Ok(())
     }
 
     /// Were every probe to land on one backend, it would still get no more than the limit.
-    pub(super) fn allowance(&self, probing: Probing) -> usize {
-        probing.max_probes / self.clients.len().max(1)
+    pub(super) fn probes_per_node(&self) -> usize {
+        self.request.max_probes / self.clients.len().max(1)
     }
 }
 
 /// Only a note: some CNIs ignore these ranges.
-fn shared_pod_range(nodes: &[ClusterNode]) -> Option<String> {
+fn shared_pod_range(nodes: &[ClusterNode]) -> Option<Text> {
     let claims = nodes.iter().flat_map(|node| {
         let ranges = node.pod_ranges.iter();
         ranges.map(move |range| (range.trunc(), &node.name))
@@ -187,7 +199,7 @@ fn shared_pod_range(nodes: &[ClusterNode]) -> Option<String> {
     claims.sort();
     claims.windows(2).find_map(|pair| {
         let ((outer, one), (inner, other)) = (pair[0], pair[1]);
-        let note = || format!("The API gives the pod range {inner} to both {one} and {other}.");
+        let note = || text!("The API gives the pod range {inner} to both {one} and {other}.");
         outer.contains(&inner).then(note)
     })
 }

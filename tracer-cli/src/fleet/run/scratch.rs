@@ -71,7 +71,7 @@ impl Scratch {
     pub fn explain(&self, error: &io::Error) -> io::Error {
         io::Error::other(format!(
             "the captures do not fit in memory, and {} cannot take them ({}); set TMPDIR to a \
-             writable directory with room, or name one with --write",
+             writable directory with room",
             self.parent.display(),
             error.kind()
         ))

@@ -1,15 +1,10 @@
 //! Where the agents' captures land: the directory that `--write` names, or else scratch space.
 
-use std::fs::{
-    DirBuilder, File, {self},
-};
-use std::io::{
-    Write, {self},
-};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use flate2::write::GzDecoder;
@@ -29,9 +24,8 @@ pub struct Slot {
 }
 
 /// A capture on its way in. Unless it is kept, its file goes with it: a capture that was cut short
-/// would be a false witness.
+/// would pass for packets that were lost.
 pub struct Incoming {
-    pub failed_at: Option<SystemTime>,
     /// `None` once it is whole.
     unzipper: Option<GzDecoder<Vec<u8>>>,
     spool: Spool,
@@ -51,17 +45,7 @@ impl Spool {
             scratch.prepare_for(expected_captures)?;
             return Ok(Self::Scratch(Arc::new(scratch)));
         };
-        let make = || {
-            let mut builder = DirBuilder::new();
-            builder.recursive(true).mode(0o700).create(directory)?;
-            fs::read_dir(directory)
-        };
-        let shown = directory.display();
-        let mut entries = make().with_context(|| format!("cannot use {shown} as a directory"))?;
-        ensure!(
-            entries.next().is_none(),
-            "{shown} is not empty, and two runs' captures must not mix; name a new directory"
-        );
+        make_empty_directory(directory)?;
         Ok(Self::Kept(directory.to_owned()))
     }
 
@@ -98,8 +82,23 @@ impl Spool {
     }
 }
 
+pub fn make_empty_directory(directory: &Path) -> Result<()> {
+    let make = || {
+        let mut builder = DirBuilder::new();
+        builder.recursive(true).mode(0o700).create(directory)?;
+        fs::read_dir(directory)
+    };
+    let shown = directory.display();
+    let mut entries = make().with_context(|| format!("cannot use {shown} as a directory"))?;
+    ensure!(
+        entries.next().is_none(),
+        "{shown} is not empty, and two runs' captures must not mix; name a new directory"
+    );
+    Ok(())
+}
+
 impl Slot {
-    pub fn create(&self, number: usize, failed_at: Option<SystemTime>) -> io::Result<Incoming> {
+    pub fn create(&self, number: usize) -> io::Result<Incoming> {
         let name = match number {
             0 => format!("{}.capture", self.stem),
             _ => format!("{}-{number}.capture", self.stem),
@@ -108,7 +107,6 @@ impl Slot {
         let is_in_memory = in_memory.is_some();
         let (file, path) = in_memory.map_or_else(|| self.spool.on_disk(&name), Ok)?;
         Ok(Incoming {
-            failed_at,
             unzipper: Some(GzDecoder::new(Vec::new())),
             spool: self.spool.clone(),
             name,
@@ -146,10 +144,14 @@ impl Incoming {
         Ok(())
     }
 
-    /// Unless it is in the directory of `--write`, the path lasts only as long as this does.
-    pub fn keep(&mut self) -> PathBuf {
+    pub fn keep(mut self) -> Self {
         self.is_kept = true;
-        self.path.clone()
+        self
+    }
+
+    /// Unless it is kept in the directory of `--write`, the path lasts only as long as this does.
+    pub fn path(&self) -> &PathBuf {
+        &self.path
     }
 
     fn store(&mut self, plain: &[u8]) -> io::Result<()> {
@@ -194,10 +196,10 @@ mod tests {
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
         gzip.write_all(&plain)?;
         let spool = Spool::Scratch(Scratch::within(temporary.to_owned(), MEMORY).into());
-        let mut capture = spool.slot("node", "probe").create(0, None)?;
+        let mut capture = spool.slot("node", "probe").create(0)?;
         capture.append(&gzip.finish()?)?;
         capture.close()?;
-        assert!(fs::read(capture.keep())? == plain);
+        assert!(fs::read(capture.path())? == plain);
         Ok(())
     }
 

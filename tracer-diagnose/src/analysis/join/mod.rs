@@ -4,24 +4,30 @@
 //! thread. Each capture is first analysed alone. The watches are then read again, for their part
 //! of just the exchanges that left some other node.
 
-mod account;
-mod passage;
+mod arrivals;
+mod client;
+mod excerpt;
+mod node_analysis;
+mod paths;
+mod recalled;
 mod summary;
-mod trail;
-mod witness;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use account::Account;
 use anyhow::{Context, Result, ensure};
-pub(super) use passage::Sample;
+pub(super) use arrivals::Arrivals;
+pub use client::ClientCapture;
+pub(super) use excerpt::Sample;
+use node_analysis::{Analysed, NodeAnalysis};
+use paths::{NodeExcerpt, Paths, splice};
 use rayon::prelude::{IntoParallelRefIterator, ParallelIterator};
 use tracer_model::capture::Recording;
-use trail::{Sighting, Trails, splice};
-pub(super) use witness::Witness;
+use tracer_model::record::{ClusterFacts, Method};
 
-use crate::diagnose::{Atlas, Finding, explain_across, explain_duplicate};
+use crate::evidence::AddressOwners;
+use crate::finding::Finding;
+use crate::ranking::{explain_across, root_on_another_node, with_the_api};
 use crate::report::{ExchangeReport, Report};
 
 /// How many failed exchanges are followed, over all captures and at the least in each.
@@ -29,117 +35,154 @@ const SAMPLE: usize = 8192;
 const MIN_SAMPLE: usize = 16;
 
 /// A finding with the capture whose client met it, and the journey that shows it.
-struct Met {
-    account: usize,
+struct ClientFinding {
+    capture_index: usize,
     finding: Finding,
     journey: Option<ExchangeReport>,
 }
 
-/// Probes and checks are judged, and watches bear witness. With only watches, those are judged.
+/// Probes and checks are judged, and watches show what arrived. With only watches, those are judged.
 pub fn join(captures: &[impl Recording]) -> Result<Report> {
     ensure!(!captures.is_empty(), "there is no capture to join");
     let limit = (SAMPLE / captures.len()).max(MIN_SAMPLE);
-    let accounts: Vec<_> = captures
+    let read: Vec<_> = captures
         .par_iter()
-        .map(|capture| Ok((capture, Account::read(capture, limit)?)))
+        .map(|capture| Analysed::read(capture, limit))
         .collect();
-    let mut accounts = accounts.into_iter().collect::<Result<Vec<_>>>()?;
-    let mut seen = HashSet::new();
-    // The files of one watch can share their reading of the node, and differ only in their times.
-    accounts.retain(|(_, Account { station, .. })| {
-        let from_ns = station.watch.as_ref().map(|watch| watch.from_ns);
-        seen.insert((station.capture_id(), from_ns))
-    });
-    let (captures, mut accounts): (Vec<_>, Vec<_>) = accounts.into_iter().unzip();
-    let has_probes = accounts.iter().any(|one| !one.station.question.watch);
-    let judged: Vec<_> = (0..accounts.len())
-        .filter(|&index| accounts[index].station.question.watch != has_probes)
-        .collect();
-
-    let witnesses = hear_witnesses(&captures, &mut accounts, &judged)?;
-    let atlas = Atlas::new(accounts.iter().map(|account| &account.station));
-    let sighting = |account: usize, passage| Sighting {
-        account,
-        station: &accounts[account].station,
-        passage,
+    let (mut analyses, mut clients) = (Vec::new(), Vec::new());
+    for (capture, analysed) in captures.iter().zip(read) {
+        match analysed? {
+            Analysed::Node(analysis) => analyses.push((capture, *analysis)),
+            Analysed::Client(client) => clients.push(*client),
+        }
+    }
+    let Some(client) = clients.into_iter().reduce(ClientCapture::merge) else {
+        return of_nodes(analyses, &ClusterFacts::default());
     };
-    let witnessed = witnesses.iter().flat_map(|(account, witness)| {
-        witness
-            .passages
-            .iter()
-            .map(|passage| sighting(*account, passage))
+    // The run and a replay have them in different orders.
+    analyses.sort_by_cached_key(|(_, one)| {
+        (one.summary.question.is_a_watch(), one.summary.capture_id())
     });
-    let trails = Trails::new(witnessed);
-    let starts = judged.iter().flat_map(|&account| {
-        accounts[account]
-            .passages
-            .iter()
-            .map(move |passage| sighting(account, passage))
-    });
-    let trails: Vec<_> = starts.map(|start| trails.from(start, &atlas)).collect();
-
-    let met = meet(&accounts, &judged, &trails, &atlas);
-    let healthy = trails
-        .iter()
-        .filter(|trail| trail[0].passage.finding.is_none());
-    let example = healthy.min_by_key(|trail| std::cmp::Reverse(trail.len()));
-    let example = example.map(|trail| splice(trail, None));
-    Ok(summary::of(&accounts, &judged, met, example, &atlas))
+    let mut report = match client.question.method {
+        Method::Recall => recalled::report(
+            analyses.into_iter().map(|(_, one)| one).collect(),
+            &client.facts,
+        ),
+        _ if analyses.is_empty() => return Ok(client.alone()),
+        _ => of_nodes(analyses, &client.facts)?,
+    };
+    client.complete(&mut report);
+    Ok(report)
 }
 
-fn hear_witnesses(
+fn of_nodes(
+    mut analyses: Vec<(&impl Recording, NodeAnalysis)>,
+    facts: &ClusterFacts,
+) -> Result<Report> {
+    let mut seen = HashSet::new();
+    // The files of one watch can share their reading of the node, and differ only in their times.
+    analyses.retain(|(_, NodeAnalysis { summary, .. })| {
+        let from_ns = summary.watch.as_ref().map(|watch| watch.from_ns);
+        seen.insert((summary.capture_id(), from_ns))
+    });
+    let (captures, mut analyses): (Vec<_>, Vec<_>) = analyses.into_iter().unzip();
+    let has_probes = analyses
+        .iter()
+        .any(|one| !one.summary.question.is_a_watch());
+    let judged: Vec<_> = (0..analyses.len())
+        .filter(|&index| analyses[index].summary.question.is_a_watch() != has_probes)
+        .collect();
+
+    let arrivals = read_arrivals(&captures, &mut analyses, &judged)?;
+    let owners = AddressOwners::new(analyses.iter().map(|capture_index| &capture_index.summary));
+    let seen = |capture_index: usize, excerpt| NodeExcerpt {
+        capture_index,
+        summary: &analyses[capture_index].summary,
+        excerpt,
+    };
+    let arrived = arrivals.iter().flat_map(|(capture_index, arrivals)| {
+        arrivals
+            .excerpts
+            .iter()
+            .map(|excerpt| seen(*capture_index, excerpt))
+    });
+    let paths = Paths::new(arrived);
+    let starts = judged.iter().flat_map(|&capture_index| {
+        analyses[capture_index]
+            .excerpts
+            .iter()
+            .map(move |excerpt| seen(capture_index, excerpt))
+    });
+    let paths: Vec<_> = starts.map(|start| paths.from(start, &owners)).collect();
+
+    let mut met = meet(&analyses, &judged, &paths, &owners);
+    for one in &mut met {
+        let client = &analyses[one.capture_index].summary.name;
+        one.finding = with_the_api(one.finding.clone(), client, facts);
+    }
+    let healthy = paths
+        .iter()
+        .filter(|path| path[0].excerpt.finding.is_none());
+    let example = healthy.min_by_key(|path| std::cmp::Reverse(path.len()));
+    let example = example.map(|path| splice(path, None));
+    Ok(summary::of(
+        &analyses, &judged, met, example, &owners, facts,
+    ))
+}
+
+fn read_arrivals(
     captures: &[&impl Recording],
-    accounts: &mut [Account],
+    analyses: &mut [NodeAnalysis],
     judged: &[usize],
-) -> Result<Vec<(usize, Witness)>> {
-    let passages = judged.iter().flat_map(|&index| &accounts[index].passages);
+) -> Result<Vec<(usize, Arrivals)>> {
+    let excerpts = judged.iter().flat_map(|&index| &analyses[index].excerpts);
     let wanted: Arc<HashSet<_>> = Arc::new(
-        passages
-            .flat_map(|passage| passage.leg.onward_marks())
+        excerpts
+            .flat_map(|excerpt| excerpt.visit.onward_ids())
             .collect(),
     );
-    let watches: Vec<_> = (0..accounts.len())
-        .filter(|&index| accounts[index].station.watch.is_some() && !wanted.is_empty())
+    let watches: Vec<_> = (0..analyses.len())
+        .filter(|&index| analyses[index].summary.watch.is_some() && !wanted.is_empty())
         .collect();
     let read = |&index: &usize| {
         let capture = captures[index];
-        let witness = Witness::read(capture, wanted.clone());
+        let arrivals = Arrivals::read(capture, wanted.clone());
         Ok((
             index,
-            witness.with_context(|| format!("cannot read {} a second time", capture.name()))?,
+            arrivals.with_context(|| format!("cannot read {} a second time", capture.name()))?,
         ))
     };
-    let witnesses: Vec<_> = watches.par_iter().map(read).collect::<Result<_>>()?;
-    for (index, witness) in &witnesses {
-        if let Some(watch) = &mut accounts[*index].station.watch {
-            watch.has_lost_events |= witness.is_incomplete;
+    let arrivals: Vec<_> = watches.par_iter().map(read).collect::<Result<_>>()?;
+    for (index, arrivals) in &arrivals {
+        if let Some(watch) = &mut analyses[*index].summary.watch {
+            watch.has_lost_events |= arrivals.is_incomplete;
         }
     }
-    Ok(witnesses)
+    Ok(arrivals)
 }
 
 /// Each judged node's findings, with those that other nodes could complete replaced.
 fn meet(
-    accounts: &[Account],
+    analyses: &[NodeAnalysis],
     judged: &[usize],
-    trails: &[Vec<Sighting>],
-    atlas: &Atlas,
-) -> Vec<Met> {
-    let id = |one: &Sighting| {
+    paths: &[Vec<NodeExcerpt>],
+    owners: &AddressOwners,
+) -> Vec<ClientFinding> {
+    let id = |one: &NodeExcerpt| {
         (
-            one.account,
-            one.passage.leg.started_ns,
-            one.passage.leg.client,
+            one.capture_index,
+            one.excerpt.visit.started_ns,
+            one.excerpt.visit.client,
         )
     };
-    let continued: HashSet<_> = trails
+    let continued: HashSet<_> = paths
         .iter()
-        .flat_map(|trail| trail[1..].iter().map(id))
+        .flat_map(|path| path[1..].iter().map(id))
         .collect();
-    let mut left: Vec<Vec<_>> = accounts
+    let mut left: Vec<Vec<_>> = analyses
         .iter()
-        .map(|account| {
-            account
+        .map(|capture_index| {
+            capture_index
                 .report
                 .findings
                 .iter()
@@ -148,55 +191,55 @@ fn meet(
         })
         .collect();
     let mut met = Vec::new();
-    for trail in trails {
-        let (first, findings) = (trail[0], &accounts[trail[0].account].report.findings);
-        let Some((own, index)) = first.passage.finding.as_ref().and_then(|own| {
+    for path in paths {
+        let (first, findings) = (path[0], &analyses[path[0].capture_index].report.findings);
+        let Some((own, index)) = first.excerpt.finding.as_ref().and_then(|own| {
             let is_it =
                 |known: &Finding| (known.cause, &known.subject) == (own.cause, &own.subject);
             Some((own, findings.iter().position(is_it)?))
         }) else {
             continue;
         };
-        left[first.account][index] = left[first.account][index].saturating_sub(1);
+        left[first.capture_index][index] = left[first.capture_index][index].saturating_sub(1);
         // Its client's node tells the whole story.
         if continued.contains(&id(&first)) {
             continue;
         }
-        let stops: Vec<_> = trail.iter().map(Sighting::stop).collect();
+        let sightings: Vec<_> = path.iter().map(NodeExcerpt::sighting).collect();
         let finding = Finding {
             count: 1,
-            ..explain_across(own, &stops, atlas)
+            ..explain_across(own, &sightings, owners)
         };
         let fault = finding
             .place
             .direction
-            .map(|direction| (&*finding.place.node, direction));
-        let journey = Some(splice(trail, fault));
-        met.push(Met {
-            account: first.account,
+            .map(|direction| (&finding.place.node, direction));
+        let journey = Some(splice(path, fault));
+        met.push(ClientFinding {
+            capture_index: first.capture_index,
             finding,
             journey,
         });
     }
-    for &account in judged {
-        let Account {
-            report, station, ..
-        } = &accounts[account];
-        for (finding, &count) in report.findings.iter().zip(&left[account]) {
+    for &capture_index in judged {
+        let NodeAnalysis {
+            report, summary, ..
+        } = &analyses[capture_index];
+        for (finding, &count) in report.findings.iter().zip(&left[capture_index]) {
             if count > 0 || finding.count == 0 {
                 let journey = finding
                     .exchange
                     .and_then(|index| report.exchanges.get(index))
                     .cloned();
-                let behind = journey
-                    .as_ref()
-                    .and_then(|one| explain_duplicate(finding, station, one.backend.ip(), atlas));
+                let behind = journey.as_ref().and_then(|one| {
+                    root_on_another_node(finding, summary, one.backend.ip(), owners)
+                });
                 let finding = Finding {
                     count,
                     ..behind.unwrap_or_else(|| finding.clone())
                 };
-                met.push(Met {
-                    account,
+                met.push(ClientFinding {
+                    capture_index,
                     finding,
                     journey,
                 });

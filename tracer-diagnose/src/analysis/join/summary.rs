@@ -2,48 +2,50 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tracer_model::record::{Subject, Visibility};
-use tracer_model::text::{count, list};
+use tracer_model::record::{ClusterFacts, Note, Visibility};
+use tracer_model::text::{HostName, Text, list, text};
 
-use super::Met;
-use super::account::Account;
-use crate::analysis::coverage::OTHER_CLIENTS;
+use super::ClientFinding;
+use super::node_analysis::NodeAnalysis;
 use crate::analysis::headline;
-use crate::diagnose::{Atlas, Finding, Findings, duplicates};
-use crate::report::{ExchangeReport, NodeReport, Report, Status};
+use crate::evidence::AddressOwners;
+use crate::finding::Finding;
+use crate::ranking::{examine_together, rank};
+use crate::report::{Coverage, ExchangeReport, NodeReport, Report, Status};
 
 pub fn of(
-    accounts: &[Account],
+    analyses: &[NodeAnalysis],
     judged: &[usize],
-    mut met: Vec<Met>,
+    mut met: Vec<ClientFinding>,
     example: Option<ExchangeReport>,
-    atlas: &Atlas,
+    owners: &AddressOwners,
+    facts: &ClusterFacts,
 ) -> Report {
-    let own: Vec<_> = judged.iter().map(|&index| &accounts[index]).collect();
-    let lost = accounts.iter().map(|account| account.report.lost_events);
-    let names: BTreeSet<_> = own.iter().map(|account| &account.station.name).collect();
+    let own: Vec<_> = judged.iter().map(|&index| &analyses[index]).collect();
+    let lost = analyses.iter().map(|analysis| analysis.report.lost_events);
+    let names: BTreeSet<_> = own.iter().map(|analysis| &analysis.summary.name).collect();
     let mut report = Report::new(
-        &list(names),
-        weakest(accounts),
+        list(names),
+        weakest(analyses),
         lost.fold(0, u64::saturating_add),
     );
-    for duplicate in duplicates(atlas) {
+    for duplicate in examine_together(owners) {
         if own
             .iter()
-            .all(|account| account.station.question.subject == Subject::Doctor)
+            .all(|analysis| analysis.summary.question.is_about_the_node())
         {
-            let is_there = |index: &&usize| accounts[**index].station.name == duplicate.place.node;
-            let account = *judged.iter().find(is_there).unwrap_or(&judged[0]);
-            met.push(Met {
-                account,
+            let is_there = |index: &&usize| analyses[**index].summary.name == duplicate.place.node;
+            let capture_index = *judged.iter().find(is_there).unwrap_or(&judged[0]);
+            met.push(ClientFinding {
+                capture_index,
                 finding: duplicate,
                 journey: None,
             });
         } else if met.iter().all(|one| one.finding.cause != duplicate.cause) {
-            report.notes.push(duplicate.summary);
+            report.notes.push(duplicate.summary.into());
         }
     }
-    report.nodes = rows(accounts, judged, &met);
+    report.nodes = rows(analyses, judged, &met);
     for backend in report
         .nodes
         .iter()
@@ -52,7 +54,7 @@ pub fn of(
     {
         report.add_to_backend(backend);
     }
-    merge_findings(&mut report, accounts, met);
+    merge_findings(&mut report, analyses, met);
     if report.findings.is_empty() {
         let local = || {
             own.iter()
@@ -61,41 +63,48 @@ pub fn of(
         };
         report.exchanges.extend(example.or_else(local));
     }
-    report.notes.extend(notes(accounts));
+    report.notes.extend(notes(analyses));
     coverage(&mut report, &own);
-    headline::of_join(&mut report, &own[0].station.question, &own[0].report);
+    headline::of_join(
+        &mut report,
+        &own[0].summary.question,
+        &own[0].report,
+        facts.absent.is_empty(),
+    );
     report
 }
 
-fn weakest(accounts: &[Account]) -> Visibility {
-    let all = || accounts.iter().map(|account| &account.report.visibility);
+fn weakest(analyses: &[NodeAnalysis]) -> Visibility {
+    let all = || analyses.iter().map(|analysis| &analysis.report.visibility);
     let least = all().min_by_key(|one| (one.tracepoints, one.function_probes));
-    let gaps = attributed(accounts, |report| &report.visibility.gaps);
+    let gaps = attributed(analyses, |report| report.visibility.gaps.clone());
     Visibility {
         gaps,
         ..least.cloned().unwrap_or_default()
     }
 }
 
-fn rows(accounts: &[Account], judged: &[usize], met: &[Met]) -> Vec<NodeReport> {
+fn rows(analyses: &[NodeAnalysis], judged: &[usize], met: &[ClientFinding]) -> Vec<NodeReport> {
     let mut rows: BTreeMap<_, NodeReport> = BTreeMap::new();
-    for Account {
-        station, report, ..
-    } in judged.iter().map(|&index| &accounts[index])
+    for NodeAnalysis {
+        summary, report, ..
+    } in judged.iter().map(|&index| &analyses[index])
     {
-        let row = rows.entry(station.identity()).or_default();
-        row.name.clone_from(&station.name);
+        let row = rows.entry(summary.identity()).or_default();
+        row.name.clone_from(&summary.name);
         row.backends.extend(report.backends.iter().cloned());
         // A watch's failures may all turn out to be other nodes' clients'.
         if report.status == Status::Healthy || !report.findings.is_empty() {
             row.status = Status::Healthy;
         }
     }
-    for Met {
-        account, finding, ..
+    for ClientFinding {
+        capture_index,
+        finding,
+        ..
     } in met
     {
-        let Some(row) = rows.get_mut(&accounts[*account].station.identity()) else {
+        let Some(row) = rows.get_mut(&analyses[*capture_index].summary.identity()) else {
             continue;
         };
         row.status = match finding.is_decisive() || row.status == Status::Broken {
@@ -110,11 +119,11 @@ fn rows(accounts: &[Account], judged: &[usize], met: &[Met]) -> Vec<NodeReport> 
 }
 
 /// The same fault on many nodes is one finding, with the journey of the surest.
-fn merge_findings(report: &mut Report, accounts: &[Account], mut met: Vec<Met>) {
+fn merge_findings(report: &mut Report, analyses: &[NodeAnalysis], mut met: Vec<ClientFinding>) {
     struct Group<'a> {
-        first: Met,
-        clients_on: BTreeSet<&'a String>,
-        places: BTreeSet<String>,
+        first: ClientFinding,
+        clients_on: BTreeSet<&'a HostName>,
+        places: BTreeSet<HostName>,
     }
     met.sort_by_key(|one| (!one.finding.is_decisive(), one.finding.confidence));
     let (mut groups, mut positions) = (Vec::<Group>::new(), HashMap::new());
@@ -127,7 +136,7 @@ fn merge_findings(report: &mut Report, accounts: &[Account], mut met: Vec<Met>) 
             count,
             ..
         } = one.finding.clone();
-        let client = &accounts[one.account].station.name;
+        let client = &analyses[one.capture_index].summary.name;
         let key = (cause, rule.map(|rule| (rule.chain, rule.text)), subject);
         let position = *positions.entry(key).or_insert(groups.len());
         match groups.get_mut(position) {
@@ -151,7 +160,7 @@ fn merge_findings(report: &mut Report, accounts: &[Account], mut met: Vec<Met>) 
          }| {
             places.remove(&first.finding.place.node);
             let elsewhere =
-                (!places.is_empty()).then(|| format!("The same was found on {}.", list(places)));
+                (!places.is_empty()).then(|| text!("The same was found on {}.", list(places)));
             journeys.push(first.journey);
             Finding {
                 clients_on: clients_on.into_iter().cloned().collect(),
@@ -160,7 +169,7 @@ fn merge_findings(report: &mut Report, accounts: &[Account], mut met: Vec<Met>) 
             }
         },
     );
-    report.findings = Findings::distinct(findings.collect()).ranked();
+    report.findings = rank(findings.collect());
     for finding in &mut report.findings {
         let journey = finding.exchange.and_then(|index| journeys[index].take());
         finding.exchange = journey.is_some().then_some(report.exchanges.len());
@@ -168,42 +177,54 @@ fn merge_findings(report: &mut Report, accounts: &[Account], mut met: Vec<Met>) 
     }
 }
 
-fn notes(accounts: &[Account]) -> Vec<String> {
-    let mut notes = attributed(accounts, |report| &report.notes);
-    // Each journey names its pod, and a line for every node would bury the notes that matter.
-    notes.retain(|note| accounts.len() <= 2 || !note.ends_with(crate::analysis::PICKED_NOTE_END));
-    notes
+fn notes(analyses: &[NodeAnalysis]) -> impl Iterator<Item = Note> {
+    let is_redacted = analyses.iter().any(|one| one.report.is_redacted());
+    let is_wanted = |note: &&Note| match note {
+        Note::Redacted => false,
+        // Each journey names its pod, and a line for every node would bury the notes that matter.
+        Note::Picked(_) => analyses.len() <= 2,
+        _ => true,
+    };
+    let lines = attributed(analyses, |report| {
+        report
+            .notes
+            .iter()
+            .filter(is_wanted)
+            .map(Text::from)
+            .collect()
+    });
+    (is_redacted.then_some(Note::Redacted).into_iter()).chain(lines.into_iter().map(Note::from))
 }
 
 /// Each distinct line once, behind the nodes that it is from.
-fn attributed(accounts: &[Account], lines_of: impl Fn(&Report) -> &Vec<String>) -> Vec<String> {
+fn attributed(analyses: &[NodeAnalysis], lines_of: impl Fn(&Report) -> Vec<Text>) -> Vec<Text> {
     let mut sources: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for account in accounts {
-        for line in lines_of(&account.report) {
+    for analysis in analyses {
+        for line in lines_of(&analysis.report) {
             sources
                 .entry(line)
                 .or_default()
-                .insert(&account.station.name);
+                .insert(&analysis.summary.name);
         }
     }
     let mut lines: Vec<_> = sources.into_iter().collect();
     lines.sort_by_key(|(_, nodes)| std::cmp::Reverse(nodes.len()));
     lines
         .into_iter()
-        .map(|(line, nodes)| format!("{}: {line}", list(nodes)))
+        .map(|(line, nodes)| text!("{}: {line}", list(nodes)))
         .collect()
 }
 
-fn coverage(report: &mut Report, own: &[&Account]) {
+fn coverage(report: &mut Report, own: &[&NodeAnalysis]) {
     let first = &own[0].report;
     if own.len() == 1 {
         (report.tested, report.not_tested) = (first.tested.clone(), first.not_tested.clone());
         return;
     }
-    let on_every_node = |lines_of: fn(&Report) -> &Vec<String>| {
+    let on_every_node = |lines_of: fn(&Report) -> &Vec<Coverage>| {
         let lines = lines_of(first)
             .iter()
-            .filter(|line| !line.contains("this node") && *line != OTHER_CLIENTS);
+            .filter(|line| !line.speaks_for_one_node());
         let common = lines.filter(|line| {
             own.iter()
                 .all(|other| lines_of(&other.report).contains(line))
@@ -216,16 +237,19 @@ fn coverage(report: &mut Report, own: &[&Account]) {
         .filter(|one| one.answered > 0)
         .map(|one| one.address)
         .collect();
-    let nodes = count(report.nodes.len(), "node");
+    let nodes = report.nodes.len();
     report.tested = on_every_node(|report| &report.tested);
     report.not_tested = on_every_node(|report| &report.not_tested);
     if !reached.is_empty() {
         report.tested.insert(
             0,
-            format!("requests on {nodes}, reaching {}", list(reached)),
+            Coverage::RequestsOnNodes {
+                nodes,
+                backends: reached,
+            },
         );
         report
             .not_tested
-            .extend((!own[0].station.question.watch).then(|| "other pods as clients".to_owned()));
+            .extend((!own[0].summary.question.is_a_watch()).then_some(Coverage::OtherPods));
     }
 }

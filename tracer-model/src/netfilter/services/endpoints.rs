@@ -38,11 +38,13 @@ impl<'a> Endpoints<'a> {
                 Step::Dnat(targets) => found.extend(targets),
                 Step::OneOf(verdicts) => pending.extend(verdicts),
                 Step::VerdictMap(fields, set) | Step::If(Condition::InSet(fields, set))
-                    if visited.insert(("set", set)) =>
+                    if visited.insert(("set", set.as_str())) =>
                 {
                     pending.extend(self.values(fields, set, owner));
                 }
-                Step::Jump(chain) | Step::Goto(chain) if visited.insert(("chain", chain)) => {
+                Step::Jump(chain) | Step::Goto(chain)
+                    if visited.insert(("chain", chain.as_str())) =>
+                {
                     let rules = self.table.rules_of(chain).iter();
                     let rules = rules.filter(|entry| !is_for_another(entry, owner));
                     pending.extend(rules.flat_map(|entry| &entry.steps));

@@ -8,10 +8,11 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::reading::Key;
-use super::shape::Label;
+use super::shape::PortName;
 use super::{API_SERVICE, iptables, nftables};
 use crate::net::DNS_PORT;
 use crate::netfilter::table::{Step, Table};
+use crate::text::{ChainName, ServiceName};
 
 /// About 300 Services of five endpoints, which take a tenth of a second to read.
 const MAX_CHAINS_READ_BLINDLY: usize = 2000;
@@ -23,7 +24,7 @@ pub struct Interest {
     pub addresses: Vec<IpAddr>,
     pub node_ports: Vec<u16>,
     /// `namespace/name`
-    pub name: Option<String>,
+    pub name: Option<ServiceName>,
 }
 
 impl Interest {
@@ -40,7 +41,7 @@ impl Interest {
     }
 
     /// The chains that `table` lacks, though a packet of interest may be sent there.
-    pub fn missing_chains(&self, table: &Table) -> BTreeSet<String> {
+    pub fn missing_chains(&self, table: &Table) -> BTreeSet<ChainName> {
         let entries = table.chains.values().flat_map(|chain| &chain.rules);
         let in_rules = entries
             .filter(|entry| self.covers(iptables::key_or_port(entry), || iptables::label(entry)))
@@ -56,16 +57,16 @@ impl Interest {
         verdicts
             .filter_map(Step::target_chain)
             .filter(|chain| !table.chains.contains_key(*chain))
-            .map(str::to_owned)
+            .map(ChainName::from)
             .collect()
     }
 
     /// What names no Service port may concern any.
-    fn covers(&self, key: Option<Key>, label: impl FnOnce() -> Option<Label>) -> bool {
+    fn covers(&self, key: Option<Key>, label: impl FnOnce() -> Option<PortName>) -> bool {
         let Some((address, port, _)) = key else {
             return true;
         };
-        let is_named = |label: Label| label.name == API_SERVICE || self.name == Some(label.name);
+        let is_named = |label: PortName| label.name == API_SERVICE || self.name == Some(label.name);
         port == DNS_PORT
             || match address {
                 Some(address) => self.addresses.contains(&address),

@@ -1,10 +1,8 @@
 //! kube-proxy's rules in iptables mode, and the few that it writes in IPVS mode.
 
-use super::ProxyMode;
 use super::reading::{Key, Port, Reading};
-use super::shape::{
-    Label, NodePortScope, {self},
-};
+use super::shape::{NodePortScope, PortName};
+use super::{ProxyMode, shape};
 use crate::netfilter::condition::{Condition, Field, Pattern};
 use crate::netfilter::rule::Backend;
 use crate::netfilter::table::{Entry, Table};
@@ -123,8 +121,8 @@ fn add_refusals(reading: &mut Reading, filter: &Table) {
     }
 }
 
-pub fn label(entry: &Entry) -> Option<Label> {
-    Label::in_comment(entry.comment.as_deref())
+pub fn label(entry: &Entry) -> Option<PortName> {
+    PortName::in_comment(entry.comment.as_deref())
 }
 
 fn key(entry: &Entry) -> Option<Key> {

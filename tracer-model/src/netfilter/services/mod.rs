@@ -11,45 +11,36 @@ mod nftables;
 mod reading;
 mod shape;
 
-pub use interest::Interest;
-pub use interest::belongs_to_a_service;
 use std::net::SocketAddr;
 
+pub use interest::{Interest, belongs_to_a_service};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use self::reading::Reading;
 use super::ipvs::Ipvs;
-use super::is_default;
 use super::ruleset::Ruleset;
 use crate::net::{Family, Protocol, display_as_serialized};
+use crate::text::{Redact, ServiceName};
 
 pub const API_SERVICE: &str = "default/kubernetes";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Services {
     /// `None` if there are no Service rules at all.
-    #[serde(skip_serializing_if = "is_default")]
     pub mode: Option<ProxyMode>,
-    #[serde(skip_serializing_if = "is_default")]
     pub ports: Vec<ServicePort>,
-    #[serde(skip_serializing_if = "is_default")]
     pub node_ports: Vec<NodePort>,
     /// `None` for every local address.
-    #[serde(skip_serializing_if = "is_default")]
     pub node_port_addresses: Option<Vec<IpNet>>,
-    #[serde(skip_serializing_if = "is_default")]
     pub node_ports_on_loopback: bool,
     /// Only nftables mode records these.
-    #[serde(skip_serializing_if = "is_default")]
     pub service_ranges: Vec<IpNet>,
     /// The sources that kube-proxy does not masquerade.
-    #[serde(skip_serializing_if = "is_default")]
     pub pod_ranges: Vec<IpNet>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Redact)]
 #[serde(rename_all = "kebab-case")]
 pub enum ProxyMode {
     Nftables,
@@ -60,41 +51,33 @@ pub enum ProxyMode {
 
 display_as_serialized!(ProxyMode);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ServicePort {
     /// `namespace/name`
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub name: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<ServiceName>,
     pub port_name: Option<String>,
     pub protocol: Protocol,
     pub address: SocketAddr,
     /// Not an external or load balancer address, as far as the rules tell.
     pub is_cluster_ip: bool,
     /// Those that clients in the cluster reach.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub endpoints: Vec<SocketAddr>,
     /// Beside endpoints, it applies only to clients outside the cluster.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub refusal: Option<Refusal>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NodePort {
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub name: Option<String>,
+    pub name: Option<ServiceName>,
     pub protocol: Protocol,
     pub family: Family,
     pub port: u16,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub endpoints: Vec<SocketAddr>,
     /// Beside endpoints, it applies only to clients outside the cluster.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub refusal: Option<Refusal>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Refusal {
     NoEndpoints,
     NoLocalEndpoints,

@@ -2,12 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::ProxyMode;
 use super::endpoints::Endpoints;
 use super::reading::{Key, Port, Reading};
-use super::shape::{
-    Label, NodePortScope, {self},
-};
+use super::shape::{NodePortScope, PortName};
+use super::{ProxyMode, shape};
 use crate::netfilter::condition::{Field, Pattern};
 use crate::netfilter::table::{Element, Entry, Step, Table};
 
@@ -70,11 +68,11 @@ pub fn read(table: &Table) -> Option<Reading> {
     Some(reading)
 }
 
-pub fn label(element: &Element) -> Option<Label> {
+pub fn label(element: &Element) -> Option<PortName> {
     let chain = element.verdict.as_ref().and_then(Step::target_chain);
     chain
         .and_then(label_in_chain_name)
-        .or_else(|| Label::in_comment(element.comment.as_deref()))
+        .or_else(|| PortName::in_comment(element.comment.as_deref()))
 }
 
 pub fn key(element: &Element) -> Option<Key> {
@@ -86,13 +84,13 @@ pub fn key(element: &Element) -> Option<Key> {
 }
 
 /// From `KIND-HASH-namespace/name/protocol/port`.
-fn label_in_chain_name(chain: &str) -> Option<Label> {
+fn label_in_chain_name(chain: &str) -> Option<PortName> {
     let path = chain.splitn(3, '-').nth(2)?;
     match path.split('/').collect::<Vec<_>>()[..] {
         [namespace, name, _, port_name] => {
-            Some(Label::new(format!("{namespace}/{name}"), port_name))
+            Some(PortName::new(format!("{namespace}/{name}"), port_name))
         }
-        [namespace, name, _] => Some(Label::new(format!("{namespace}/{name}"), "")),
+        [namespace, name, _] => Some(PortName::new(format!("{namespace}/{name}"), "")),
         _ => None,
     }
 }

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::shape::{Label, NodePortScope};
+use super::shape::{NodePortScope, PortName};
 use super::{NodePort, ProxyMode, Refusal, ServicePort, Services};
 use crate::net::{Family, Protocol};
 use crate::netfilter::ipvs::Ipvs;
@@ -16,7 +16,7 @@ pub type Key = (Option<IpAddr>, u16, Protocol);
 
 #[derive(Default)]
 pub struct Port {
-    pub label: Option<Label>,
+    pub label: Option<PortName>,
     pub is_external: bool,
     pub endpoints: Vec<SocketAddr>,
     pub refusal: Option<Refusal>,

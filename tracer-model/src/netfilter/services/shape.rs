@@ -10,16 +10,17 @@ use super::reading::Key;
 use crate::net::{Family, Protocol};
 use crate::netfilter::condition::{Condition, Field, Pattern};
 use crate::netfilter::table::{Entry, Step, Table};
+use crate::text::ServiceName;
 
-pub struct Label {
-    pub name: String,
+pub struct PortName {
+    pub name: ServiceName,
     pub port_name: Option<String>,
 }
 
-impl Label {
+impl PortName {
     pub fn new(name: String, port_name: &str) -> Self {
         Self {
-            name,
+            name: name.into(),
             port_name: (!port_name.is_empty()).then(|| port_name.into()),
         }
     }

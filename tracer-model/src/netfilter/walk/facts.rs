@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::net::{Protocol, Tuple, display_as_serialized};
+use crate::text::{InterfaceName, Redact};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, Redact)]
 #[serde(rename_all = "lowercase")]
 pub enum ConntrackState {
     New,
@@ -31,16 +32,16 @@ impl ConntrackState {
 }
 
 /// `None` means unknown, except for a device at a hook that has no such device.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PacketFacts {
     pub protocol: Protocol,
     pub tuple: Tuple,
     pub tcp_flags: Option<u8>,
-    pub input: Option<String>,
-    pub output: Option<String>,
+    pub input: Option<InterfaceName>,
+    pub output: Option<InterfaceName>,
     /// The bridge port, where `input` is the bridge.
-    pub bridge_input: Option<String>,
-    pub bridge_output: Option<String>,
+    pub bridge_input: Option<InterfaceName>,
+    pub bridge_output: Option<InterfaceName>,
     /// The chains of the bridge family apply too.
     pub bridged: bool,
     pub mark: Option<u32>,

@@ -7,6 +7,7 @@ use super::facts::PacketFacts;
 use crate::net::{Family, Hook, Protocol};
 use crate::netfilter::condition::{Condition, Field, Pattern};
 use crate::netfilter::table::{Element, Table};
+use crate::text::InterfaceName;
 
 /// In this order, "and" is the minimum and "or" the maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -148,7 +149,7 @@ impl<'a> Judge<'a> {
                 .map(|port| number(port.into()))
         };
         // Rules see a missing device as one with an empty name.
-        let device = |name: &'a Option<String>, is_absent: bool| {
+        let device = |name: &'a Option<InterfaceName>, is_absent: bool| {
             name.as_deref().or(is_absent.then_some("")).map(Value::Name)
         };
         let is_arriving = matches!(self.hook, Hook::Ingress | Hook::Prerouting | Hook::Input);
@@ -215,10 +216,10 @@ fn fits(value: &Value, pattern: &Pattern) -> Truth {
             }
             _ => None,
         },
-        (Value::Name(name), Pattern::Name(_) | Pattern::NamePrefix(_)) => {
+        (Value::Name(name), Pattern::Keyword(_) | Pattern::Name(_) | Pattern::NamePrefix(_)) => {
             Some(pattern.fits_name(name))
         }
-        (Value::NameOtherThan(names), Pattern::Name(name)) => {
+        (Value::NameOtherThan(names), Pattern::Keyword(name)) => {
             names.contains(&name.as_str()).then_some(false)
         }
         _ => None,

@@ -12,12 +12,12 @@ mod order;
 mod walker;
 
 pub use facts::{ConntrackState, PacketFacts};
-use serde::{Deserialize, Serialize};
 pub use walker::walk;
 
 use super::rule::Rule;
+use crate::text::ChainName;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Walk {
     /// The jumps and verdict rules that certainly matched, in order.
     pub matched: Vec<Rule>,
@@ -25,11 +25,11 @@ pub struct Walk {
     pub stops: Vec<Stop>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stop {
     pub rule: Rule,
     /// The way to the rule, base chain first.
-    pub chains: Vec<String>,
+    pub chains: Vec<ChainName>,
     /// Nothing earlier could have let the packet out or stopped it, and this rule does match.
     pub certain: bool,
 }

@@ -7,7 +7,7 @@ use crate::net::{Family, Hook};
 use crate::netfilter::condition::Field;
 use crate::netfilter::table::{Base, Table};
 
-pub struct Station<'a> {
+pub struct BaseChain<'a> {
     pub judge: Judge<'a>,
     pub chain: &'a str,
     pub base: &'a Base,
@@ -15,13 +15,17 @@ pub struct Station<'a> {
     pub rank: (i32, i32, i32),
 }
 
-pub fn stations<'a>(tables: &'a [Table], hook: Hook, packet: &'a PacketFacts) -> Vec<Station<'a>> {
+pub fn base_chains<'a>(
+    tables: &'a [Table],
+    hook: Hook,
+    packet: &'a PacketFacts,
+) -> Vec<BaseChain<'a>> {
     let applies = |table: &&Table| match table.family {
         Family::Inet | Family::Netdev => true,
         Family::Bridge => packet.bridged,
         family => family == Family::of(packet.tuple.source.ip()),
     };
-    let mut stations = Vec::new();
+    let mut found = Vec::new();
     for table in tables.iter().filter(applies) {
         for (chain, base) in table.base_chains().filter(|(_, base)| base.hook == hook) {
             // NAT chains are all called from one place, whatever their own priority.
@@ -31,7 +35,7 @@ pub fn stations<'a>(tables: &'a [Table], hook: Hook, packet: &'a PacketFacts) ->
                 (true, _) => 100,
             };
             let rank = (layer(table.family, base), priority, base.priority);
-            stations.push(Station {
+            found.push(BaseChain {
                 judge: Judge {
                     packet,
                     table,
@@ -44,8 +48,8 @@ pub fn stations<'a>(tables: &'a [Table], hook: Hook, packet: &'a PacketFacts) ->
             });
         }
     }
-    stations.sort_by_key(|station| station.rank);
-    stations
+    found.sort_by_key(|chain| chain.rank);
+    found
 }
 
 /// Puts a bridge's chains before or after those of IP, which br_netfilter calls in their midst.
@@ -58,7 +62,7 @@ fn layer(family: Family, base: &Base) -> i32 {
     }
 }
 
-impl Station<'_> {
+impl BaseChain<'_> {
     pub fn is_entered(&self, course: &Course) -> Truth {
         match self.base.hook {
             Hook::Ingress => self

@@ -6,7 +6,7 @@ use std::mem::take;
 use super::course::{Course, merge};
 use super::facts::{ConntrackState, PacketFacts};
 use super::judge::{Judge, Truth};
-use super::order::{Station, stations};
+use super::order::{BaseChain, base_chains};
 use super::{Stop, Walk};
 use crate::net::Hook;
 use crate::netfilter::condition::{Condition, Field};
@@ -22,13 +22,13 @@ pub fn walk(tables: &[Table], hook: Hook, packet: &PacketFacts) -> Walk {
     let mut walk = Walk::default();
     let mut courses = vec![Course::of(packet)];
     let (mut work_left, mut is_in_doubt) = (MAX_WORK, false);
-    for peers in stations(tables, hook, packet).chunk_by(|one, other| one.rank == other.rank) {
+    for peers in base_chains(tables, hook, packet).chunk_by(|one, other| one.rank == other.rank) {
         let (first_stop, was_in_doubt) = (walk.stops.len(), is_in_doubt);
         let (mut stopping_peers, mut is_stopped) = (0, false);
-        for station in peers {
+        for base_chain in peers {
             let stops_before = walk.stops.len();
             let mut walker = Walker {
-                judge: station.judge,
+                judge: base_chain.judge,
                 walk: &mut walk,
                 work_left: &mut work_left,
                 path: Vec::new(),
@@ -36,7 +36,7 @@ pub fn walk(tables: &[Table], hook: Hook, packet: &PacketFacts) -> Walk {
                 stopped_at: HashSet::new(),
                 is_in_doubt: was_in_doubt,
             };
-            let survivors = walker.base_chain(station, &courses);
+            let survivors = walker.base_chain(base_chain, &courses);
             is_in_doubt |= walker.is_in_doubt;
             stopping_peers += usize::from(walk.stops.len() > stops_before);
             // A peer may have run first, so it is walked even if this chain stops everything.
@@ -85,21 +85,21 @@ struct Frame<'a> {
 }
 
 impl<'a> Walker<'a, '_> {
-    fn base_chain(&mut self, station: &Station<'a>, courses: &[Course]) -> Vec<Course> {
+    fn base_chain(&mut self, base_chain: &BaseChain<'a>, courses: &[Course]) -> Vec<Course> {
         let mut entering = courses.to_vec();
         sift(&mut entering, &mut self.accepted, |course| {
-            station.is_entered(course)
+            base_chain.is_entered(course)
         });
-        let undecided = self.chain(station.chain, entering, true);
-        if station.base.policy != Verdict::Drop {
+        let undecided = self.chain(base_chain.chain, entering, true);
+        if base_chain.base.policy != Verdict::Drop {
             merge(&mut self.accepted, undecided);
         } else if !undecided.is_empty()
-            && let Some(rule) = self.judge.table.policy(station.chain)
+            && let Some(rule) = self.judge.table.policy(base_chain.chain)
         {
             let certain = self.accepted.is_empty() && !self.is_in_doubt;
             self.walk.stops.push(Stop {
                 rule,
-                chains: vec![station.chain.into()],
+                chains: vec![base_chain.chain.into()],
                 certain,
             });
             self.is_in_doubt = true;

@@ -5,7 +5,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use serde::{Deserialize, Serialize};
+use crate::text::{DnsName, Redact, Text, text};
 
 const MAX_NAMESERVERS: usize = 3;
 const MAX_NDOTS: u8 = 15;
@@ -19,16 +19,16 @@ const MAX_DOMAINS: usize = 64;
 const MAX_REMARKS: usize = 8;
 const KEYWORDS: [&str; 4] = ["nameserver", "search", "domain", "options"];
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct ResolvConf {
     /// Those that are used. With none, C libraries ask 127.0.0.1.
     pub nameservers: Vec<IpAddr>,
     /// Without trailing dots.
-    pub search: Vec<String>,
+    pub search: Vec<DnsName>,
     pub ndots: u8,
     pub tcp_only: bool,
     /// Where a line is ignored, or glibc and musl disagree; a sentence each.
-    pub remarks: Vec<String>,
+    pub remarks: Vec<Text>,
 }
 
 impl ResolvConf {
@@ -43,16 +43,14 @@ impl ResolvConf {
             };
             if !KEYWORDS.contains(keyword) {
                 if !keyword.starts_with(['#', ';']) && *keyword != "sortlist" {
-                    conf.remark(format!(
-                        "Line {number} is ignored: it has no known keyword."
-                    ));
+                    conf.remark(text!("Line {number} is ignored: it has no known keyword."));
                 }
             } else if line.starts_with('\u{feff}') {
-                conf.remark(format!(
+                conf.remark(text!(
                     "Line {number} is ignored: it starts with a byte order mark."
                 ));
             } else if trimmed.len() < line.len() {
-                conf.remark(format!("Line {number} is ignored: it is indented."));
+                conf.remark(text!("Line {number} is ignored: it is indented."));
             } else {
                 conf.compare_libraries(number, line, keyword, values);
                 match (*keyword, values) {
@@ -76,7 +74,7 @@ impl ResolvConf {
                 ["search", domains @ ..] => conf.set_search(domains),
                 ["options", options @ ..] => conf.set_options(options),
                 [word, ..] if KEYWORDS.contains(&word.strip_prefix('\u{feff}').unwrap_or("")) => {
-                    conf.remark(format!(
+                    conf.remark(text!(
                         "Line {number} is ignored: it starts with a byte order mark."
                     ));
                 }
@@ -87,9 +85,9 @@ impl ResolvConf {
     }
 
     /// The absolute names that glibc tries, in order.
-    pub fn candidates(&self, name: &str) -> Vec<String> {
+    pub fn candidates(&self, name: &str) -> Vec<DnsName> {
         if name.ends_with('.') {
-            return vec![name.to_owned()];
+            return vec![name.into()];
         }
         let searched = self.search.iter().map(|domain| format!("{name}.{domain}."));
         let mut names: Vec<_> = searched.filter(|it| it.len() <= MAX_NAME_LEN + 1).collect();
@@ -98,7 +96,7 @@ impl ResolvConf {
             if is_tried_first { 0 } else { names.len() },
             format!("{name}."),
         );
-        names
+        names.into_iter().map(DnsName::from).collect()
     }
 
     pub fn cluster_domain(&self) -> Option<&str> {
@@ -115,7 +113,8 @@ impl ResolvConf {
             .array_windows()
             .find_map(|[own, services, domain]| {
                 let (namespace, rest) = own.split_once('.')?;
-                let matches = rest == services && services.strip_prefix("svc.")? == domain;
+                let matches =
+                    rest == services.as_str() && services.strip_prefix("svc.")? == domain.as_str();
                 matches.then_some((namespace, domain.as_str()))
             })
     }
@@ -129,17 +128,15 @@ impl ResolvConf {
             search: Vec::new(),
             ndots: 1,
             tcp_only: false,
-            remarks: Vec::from_iter(has_bare_cr.then(|| remark.to_owned())),
+            remarks: Vec::from_iter(has_bare_cr.then(|| text!("{remark}"))),
         }
     }
 
     fn add_nameserver(&mut self, line: u32, values: &[&str], parse: fn(&str) -> Option<IpAddr>) {
         match values.first().and_then(|value| parse(value)) {
-            None => self.remark(format!(
-                "Line {line} is ignored: it has no valid IP address."
-            )),
+            None => self.remark(text!("Line {line} is ignored: it has no valid IP address.")),
             Some(address) if self.nameservers.len() == MAX_NAMESERVERS => {
-                self.remark(format!(
+                self.remark(text!(
                     "Nameserver {address} is ignored: only the first three are used."
                 ));
             }
@@ -152,7 +149,7 @@ impl ResolvConf {
         let usable = domains.filter(|domain| {
             (1..=MAX_NAME_LEN).contains(&domain.len()) && !domain.contains(char::is_control)
         });
-        self.search = usable.take(MAX_DOMAINS).map(str::to_owned).collect();
+        self.search = usable.take(MAX_DOMAINS).map(DnsName::from).collect();
     }
 
     fn set_options(&mut self, options: &[&str]) {
@@ -167,28 +164,31 @@ impl ResolvConf {
 
     fn compare_libraries(&mut self, number: u32, line: &str, keyword: &str, values: &[&str]) {
         if line.ends_with('\r') && keyword != "options" {
-            self.remark("Lines end in CRLF: musl reads them, but glibc takes the CR as part of the last address or domain.");
+            self.remark(text!("Lines end in CRLF: musl reads them, but glibc takes the CR as part of the last address or domain."));
         }
         if line.len() > MUSL_MAX_LINE_LEN {
-            self.remark(format!(
+            self.remark(text!(
                 "Line {number} is longer than {MUSL_MAX_LINE_LEN} bytes, so musl ignores it."
             ));
         }
         if keyword == "search" && values.len() > OLD_GLIBC_MAX_DOMAINS {
-            self.remark("glibc before 2.26 uses only the first six search domains.");
+            self.remark(text!(
+                "glibc before 2.26 uses only the first six search domains."
+            ));
         }
         if keyword == "search" && values.iter().any(|value| value.starts_with(['#', ';'])) {
-            self.remark(format!(
+            self.remark(text!(
                 "The comment on line {number} is read as more search domains."
             ));
         }
         if keyword == "options" && values.contains(&"use-vc") {
-            self.remark("musl ignores the option use-vc, and asks over UDP first.");
+            self.remark(text!(
+                "musl ignores the option use-vc, and asks over UDP first."
+            ));
         }
     }
 
-    fn remark(&mut self, remark: impl Into<String>) {
-        let remark = remark.into();
+    fn remark(&mut self, remark: Text) {
         if self.remarks.len() < MAX_REMARKS && !self.remarks.contains(&remark) {
             self.remarks.push(remark);
         }

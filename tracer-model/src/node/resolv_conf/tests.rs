@@ -13,7 +13,7 @@ fn reads_a_pods_file() {
     assert_eq!(nameservers(&conf), ["10.96.0.10"]);
     assert_eq!(conf.cluster_domain(), Some("corp.test"));
     assert_eq!(conf.pod_namespace(), Some("shop"));
-    assert_eq!(conf.remarks, [""; 0]);
+    assert_eq!(conf.remarks, []);
     assert_eq!(conf, ResolvConf::parse_as_kubelet(POD));
     assert_eq!(
         ResolvConf::parse("search a.svc.b b c").cluster_domain(),
@@ -38,7 +38,7 @@ fn only_three_valid_nameservers_count() {
     );
     assert_eq!(nameservers(&conf), ["127.0.0.1", "fe80::1", "8.0.0.1"]);
     assert_eq!(conf.remarks.len(), 3);
-    assert!(conf.remarks[2].contains("10.0.0.4"));
+    assert!(conf.remarks[2].to_string().contains("10.0.0.4"));
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn c_libraries_ignore_lines_that_kubelet_reads() {
     let libc = ResolvConf::parse(text);
     assert_eq!(nameservers(&libc), ["10.0.0.3"]);
     for (remark, word) in libc.remarks.iter().zip(["byte order", "indented", "CRLF"]) {
-        assert!(remark.contains(word), "{remark}");
+        assert!(remark.to_string().contains(word), "{remark}");
     }
     assert_eq!(libc.remarks.len(), 3);
     let kubelet = ResolvConf::parse_as_kubelet(text);
@@ -60,7 +60,10 @@ fn remarks_on_what_musl_lacks() {
     assert!(conf.tcp_only);
     assert_eq!(conf.search.len(), 2);
     assert_eq!(
-        conf.remarks.iter().filter(|it| it.contains("musl")).count(),
+        conf.remarks
+            .iter()
+            .filter(|it| it.to_string().contains("musl"))
+            .count(),
         2
     );
 }
@@ -70,6 +73,6 @@ fn a_bare_carriage_return_ends_no_line() {
     for parse in [ResolvConf::parse, ResolvConf::parse_as_kubelet] {
         let conf = parse("nameserver 10.0.0.1\rnameserver 10.0.0.2\r");
         assert_eq!(nameservers(&conf), ["10.0.0.1"]);
-        assert!(conf.remarks[0].contains("bare CR"));
+        assert!(conf.remarks[0].to_string().contains("bare CR"));
     }
 }

@@ -13,7 +13,7 @@ fn parse(target: &str) -> Option<Forwarder> {
         Ok(address) => Some(Forwarder::Address(address)),
         Err(_) => target
             .starts_with('/')
-            .then(|| Forwarder::File(target.to_owned())),
+            .then(|| Forwarder::File(target.into())),
     }
 }
 

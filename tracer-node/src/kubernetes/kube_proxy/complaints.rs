@@ -5,6 +5,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use tracer_model::text::LogLine;
+
 use super::super::logs::{Line, quote};
 use super::metrics::{FAMILIES, Metrics};
 
@@ -60,7 +62,7 @@ pub fn find(
     metrics: Option<&Metrics>,
     running: bool,
     now: SystemTime,
-) -> Vec<String> {
+) -> Vec<LogLine> {
     let entries = entries(log);
     // What a dead one said last still holds, however long ago that was.
     let now = entries
@@ -125,7 +127,7 @@ fn message(text: &str) -> &str {
     }
 }
 
-fn shorten(entry: &str) -> String {
+fn shorten(entry: &str) -> LogLine {
     let lines: Vec<_> = message(entry).lines().collect();
     // nft quotes each refused rule and underlines the culprit. The first is enough.
     let is_underline =

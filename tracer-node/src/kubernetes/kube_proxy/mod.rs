@@ -4,13 +4,14 @@ mod complaints;
 mod http;
 pub(super) mod metrics;
 
-pub use metrics::Metrics;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::SystemTime;
 
 use ipnet::IpNet;
+pub use metrics::Metrics;
 use tracer_model::node::{KubeProxy, Socket};
+use tracer_model::text::Term;
 
 use super::flags::comma_separated;
 use super::logs::Line;
@@ -55,7 +56,7 @@ pub(super) fn read(
     Some(KubeProxy {
         running,
         pod: pod.map(PodDirectory::full_name),
-        mode: mode.map(str::to_owned),
+        mode: mode.map(Term::from),
         last_sync_seconds: metrics.map(Metrics::newest_sync),
         sync_failures: metrics.map(|metrics| metrics.sync_failures),
         uptime_seconds: uptime.map(|uptime| uptime.as_secs()),

@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use tracer_model::node::{HandedResolvConf, Kubelet, ResolvConf};
+use tracer_model::text::{FilePath, Text, text};
 
 use self::settings::{ResolvConfSetting, Settings};
 use super::flags::Flags;
@@ -59,7 +60,7 @@ pub(super) fn read(
         .map(|(path, set_by)| read_resolv_conf(root, path, set_by, &mut settings.problems));
     let kubelet = Kubelet {
         running,
-        config_path: settings.config_path.map(|path| path.display().to_string()),
+        config_path: settings.config_path.map(|path| path.as_path().into()),
         cluster_dns: settings.cluster_dns,
         cluster_domain: settings.cluster_domain,
         resolv_conf,
@@ -117,7 +118,7 @@ fn of_rancher(rancher: &Rancher) -> Settings {
     settings.resolv_conf = ResolvConfSetting::Unknown;
     settings.apply_flags(&rancher.flags, None);
     if let ResolvConfSetting::File { set_by, .. } = &mut settings.resolv_conf {
-        *set_by = format!("{}'s resolv-conf option", rancher.name);
+        *set_by = text!("{}'s resolv-conf option", rancher.name);
     }
     let generated = format!("00-{}-defaults.conf", rancher.name);
     for path in settings::drop_ins(&rancher.root, &rancher.kubelet_drop_ins()) {
@@ -137,8 +138,8 @@ fn of_rancher(rancher: &Rancher) -> Settings {
 fn read_resolv_conf(
     root: &Root,
     path: &Path,
-    set_by: &str,
-    problems: &mut Vec<String>,
+    set_by: Text,
+    problems: &mut Vec<Text>,
 ) -> HandedResolvConf {
     let text = root.read(path);
     // A process's root vanishes with it, which says nothing about the file.
@@ -149,14 +150,14 @@ fn read_resolv_conf(
         Ok(text) => Some(text),
         Err(_) if path == Path::new("/dev/null") => Some(String::new()),
         Err(error) if exists => {
-            problems.push(format!("{} could not be read: {error}", path.display()));
+            problems.push(text!("{} could not be read: {error}", FilePath::from(path)));
             None
         }
         Err(_) => None,
     };
     HandedResolvConf {
-        path: path.display().to_string(),
-        set_by: set_by.to_owned(),
+        path: path.into(),
+        set_by,
         exists,
         contents: text.as_deref().map(ResolvConf::parse_as_kubelet),
     }

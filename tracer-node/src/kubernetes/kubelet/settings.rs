@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tracer_model::node::Flaw;
+use tracer_model::text::{DnsName, FilePath, Quote, Text, text};
 
 use super::super::flags::{Flags, comma_separated};
 use super::super::yaml;
@@ -19,14 +20,14 @@ const START_UP: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub enum ResolvConfSetting {
     Default,
-    File { path: PathBuf, set_by: String },
+    File { path: PathBuf, set_by: Text },
     Nothing,
     Unknown,
 }
 
 impl ResolvConfSetting {
     /// `base` is what a relative path starts from, if that is known.
-    fn new(value: &str, base: Option<&Path>, set_by: String) -> Self {
+    fn new(value: &str, base: Option<&Path>, set_by: Text) -> Self {
         let path = base.unwrap_or(Path::new("")).join(value);
         match value {
             "" => Self::Nothing,
@@ -35,10 +36,10 @@ impl ResolvConfSetting {
         }
     }
 
-    pub fn file(&self) -> Option<(&Path, &str)> {
+    pub fn file(&self) -> Option<(&Path, Text)> {
         match self {
-            Self::Default => Some((Path::new("/etc/resolv.conf"), "kubelet's default")),
-            Self::File { path, set_by } => Some((path, set_by)),
+            Self::Default => Some((Path::new("/etc/resolv.conf"), text!("kubelet's default"))),
+            Self::File { path, set_by } => Some((path, set_by.clone())),
             Self::Nothing | Self::Unknown => None,
         }
     }
@@ -47,11 +48,11 @@ impl ResolvConfSetting {
 pub struct Settings {
     pub config_path: Option<PathBuf>,
     pub cluster_dns: Vec<IpAddr>,
-    pub cluster_domain: Option<String>,
+    pub cluster_domain: Option<DnsName>,
     pub resolv_conf: ResolvConfSetting,
     pub state_directory: Option<PathBuf>,
-    pub pod_logs_dir: Option<String>,
-    pub problems: Vec<String>,
+    pub pod_logs_dir: Option<FilePath>,
+    pub problems: Vec<Text>,
     pub flaw: Option<Flaw>,
     uptime: Option<Duration>,
 }
@@ -87,11 +88,11 @@ impl Settings {
             Ok(file) => file,
             Err(problem) => return self.fail_to_read(root, path, &problem),
         };
-        let name = path.display();
+        let name = FilePath::from(path);
         let is_main = self.config_path.as_deref() == Some(path);
         let kind = file.get("kind").and_then(Value::as_str);
         if is_main && kind != Some("KubeletConfiguration") {
-            let problem = format!("{name} lacks the line `kind: KubeletConfiguration`");
+            let problem = text!("{name} lacks the line `kind: KubeletConfiguration`");
             // One of the usual names is also given to kubeconfigs.
             if kind != Some("Config") {
                 self.note_flaw(root, path, &problem);
@@ -100,9 +101,9 @@ impl Settings {
         }
         if let Some(value) = file.get("clusterDNS") {
             if !value.is_array() && !value.is_null() {
-                self.note_flaw(root, path, &format!("clusterDNS in {name} is not a list"));
+                self.note_flaw(root, path, &text!("clusterDNS in {name} is not a list"));
             }
-            self.set_cluster_dns(&yaml::strings(value), &format!("clusterDNS in {name}"));
+            self.set_cluster_dns(&yaml::strings(value), &text!("clusterDNS in {name}"));
         }
         if let Some(value) = file.get("clusterDomain") {
             self.set_cluster_domain(value.as_str().unwrap_or_default());
@@ -114,14 +115,14 @@ impl Settings {
             None => {}
             Some(Value::Null) => self.resolv_conf = ResolvConfSetting::Default,
             Some(Value::String(value)) => {
-                let mut set_by = format!("resolvConf in {name}");
+                let mut set_by = text!("resolvConf in {name}");
                 if self.changed_since_start(root, path) {
-                    set_by.push_str(" (edited since kubelet started)");
+                    set_by = text!("{set_by} (edited since kubelet started)");
                 }
                 self.resolv_conf = ResolvConfSetting::new(value, base, set_by);
             }
             Some(_) => {
-                let problem = format!("resolvConf in {name} is not a path");
+                let problem = text!("resolvConf in {name} is not a path");
                 self.note_flaw(root, path, &problem);
                 self.give_up(problem);
             }
@@ -133,7 +134,7 @@ impl Settings {
         // Unlike the others, this flag adds to its earlier uses.
         let addresses: Vec<_> = flags.all("cluster-dns").collect();
         if !addresses.is_empty() {
-            self.set_cluster_dns(&addresses, "the --cluster-dns flag");
+            self.set_cluster_dns(&addresses, &text!("the --cluster-dns flag"));
         }
         if let Some(domain) = flags.get("cluster-domain").filter(|it| !is_variable(it)) {
             self.set_cluster_domain(domain);
@@ -142,7 +143,7 @@ impl Settings {
             self.resolv_conf = if is_variable(path) {
                 ResolvConfSetting::Unknown
             } else {
-                ResolvConfSetting::new(path, directory, "the --resolv-conf flag".to_owned())
+                ResolvConfSetting::new(path, directory, text!("the --resolv-conf flag"))
             };
         }
         if let Some(path) = flags.get("root-dir") {
@@ -150,22 +151,23 @@ impl Settings {
         }
     }
 
-    fn set_cluster_dns(&mut self, values: &[&str], source: &str) {
+    fn set_cluster_dns(&mut self, values: &[&str], source: &Text) {
         self.cluster_dns.clear();
         let items: Vec<String> = comma_separated(&values.join(","));
         for item in items.iter().filter(|it| !it.is_empty() && !is_variable(it)) {
             match item.parse() {
                 Ok(address) => self.cluster_dns.push(address),
-                Err(_) => {
-                    (self.problems).push(format!("{item:?} in {source} is not an IP address"))
-                }
+                Err(_) => (self.problems).push(text!(
+                    "\"{}\" in {source} is not an IP address",
+                    Quote::of(item)
+                )),
             }
         }
     }
 
     fn set_cluster_domain(&mut self, domain: &str) {
         let domain = domain.trim().trim_end_matches('.');
-        self.cluster_domain = (!domain.is_empty()).then(|| domain.to_owned());
+        self.cluster_domain = (!domain.is_empty()).then(|| domain.into());
     }
 
     pub fn fail_to_read(&mut self, root: &Root, path: &Path, problem: &yaml::Problem) {
@@ -176,19 +178,19 @@ impl Settings {
     }
 
     /// A file that kubelet started with is valid, whatever our parser makes of it.
-    fn note_flaw(&mut self, root: &Root, path: &Path, detail: &str) {
+    fn note_flaw(&mut self, root: &Root, path: &Path, detail: &Text) {
         if self.uptime.is_none_or(|uptime| uptime < START_UP)
             || self.changed_since_start(root, path)
         {
             self.flaw.get_or_insert_with(|| Flaw {
-                path: path.display().to_string(),
+                path: path.into(),
                 detail: detail.to_owned(),
             });
         }
     }
 
     /// The file might have overridden anything before it.
-    fn give_up(&mut self, problem: String) {
+    fn give_up(&mut self, problem: Text) {
         self.cluster_dns.clear();
         self.cluster_domain = None;
         self.resolv_conf = ResolvConfSetting::Unknown;

@@ -48,7 +48,7 @@ fn finds_a_stopped_kubelets_file_in_each_usual_place() {
         assert_eq!(kubelet.cluster_dns[0].to_string(), "10.96.0.10");
         assert_eq!(kubelet.cluster_domain.as_deref(), Some("corp.test"));
         let file = handed(kubelet);
-        assert_eq!(file.set_by, "kubelet's default");
+        assert_eq!(file.set_by.to_string(), "kubelet's default");
         assert!(file.contents.unwrap().nameservers[0].is_loopback());
     }
 }
@@ -83,7 +83,7 @@ fn says_when_a_running_kubelet_has_not_read_an_edit() {
     let files = node("/c.yaml", "resolvConf: /r");
     let set_by = handed(running(&files, "--config=/c.yaml")).set_by;
     assert_eq!(
-        set_by,
+        set_by.to_string(),
         "resolvConf in /c.yaml (edited since kubelet started)"
     );
 }
@@ -111,7 +111,7 @@ fn names_no_file_when_there_is_none_or_it_cannot_be_known() {
     for broken in ["resolvConf: [", "resolvConf: [/a]", "kind: Config"] {
         let kubelet = stopped(&node(CONFIG, broken));
         assert_eq!(kubelet.resolv_conf, None, "{broken}");
-        assert!(kubelet.problems[0].contains(CONFIG), "{broken}");
+        assert!(kubelet.problems[0].to_string().contains(CONFIG), "{broken}");
     }
     let pod = node(CONFIG, "resolvConf: /run/systemd/resolve/resolv.conf");
     pod.write("/etc/hosts", "# Kubernetes-managed hosts file.\n");

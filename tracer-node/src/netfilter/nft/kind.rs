@@ -100,7 +100,7 @@ impl Operand {
 
     /// The values from `first` to `last`, taking no account of a mask.
     pub fn pattern(&self, first: &[u8], last: &[u8], names: Names) -> Pattern {
-        let name = |name: Option<&str>| name.map(|name| Pattern::Name(name.into()));
+        let name = |name: Option<&str>| name.map(|name| Pattern::Keyword(name.into()));
         let pattern = || match self.kind {
             Kind::Address(len) => {
                 let whole = |start: &[u8], fill| address_from(&padded(start, len, fill));
@@ -111,7 +111,9 @@ impl Operand {
                 Some(Pattern::numbers(self.number(first)?, self.number(last)?))
             }
             _ if first != last => None,
-            Kind::InterfaceIndex => (names.interface)(self.number(first)?).map(Pattern::Name),
+            Kind::InterfaceIndex => {
+                (names.interface)(self.number(first)?).map(|name| Pattern::Name(name.into()))
+            }
             Kind::Family | Kind::EtherType => {
                 Some(Pattern::Number(match (self.kind, self.number(first)?) {
                     (Kind::Family, 2) | (Kind::EtherType, 0x800) => 4,
@@ -178,12 +180,12 @@ fn interface_pattern(first: &[u8], last: &[u8]) -> Option<Pattern> {
     let name = c_string(first);
     if first == last {
         return Some(if first.contains(&0) {
-            Pattern::Name(name)
+            Pattern::Name(name.into())
         } else {
-            Pattern::NamePrefix(name)
+            Pattern::NamePrefix(name.into())
         });
     }
-    (padded(name.as_bytes(), last.len(), 0xff) == last).then_some(Pattern::NamePrefix(name))
+    (padded(name.as_bytes(), last.len(), 0xff) == last).then_some(Pattern::NamePrefix(name.into()))
 }
 
 pub fn padded(bytes: &[u8], len: usize, fill: u8) -> Vec<u8> {

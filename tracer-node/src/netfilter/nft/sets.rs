@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use tracer_model::netfilter::{Element, Pattern, Step};
+use tracer_model::text::{Comment, SetName};
 
 use super::comment_in;
 use super::kind::Kind;
@@ -86,7 +87,7 @@ impl<'a> Sets<'a> {
         let elements = members.map(|member| Element {
             key: key(member),
             verdict: member.verdict.clone().map(|(_, step)| step),
-            comment: member.comment.clone(),
+            comment: member.comment.clone().map(Comment::from),
         });
         self.used.insert(name.into(), elements.collect());
         self.readings.insert(name.into(), reading);
@@ -104,8 +105,10 @@ impl<'a> Sets<'a> {
         }
     }
 
-    pub fn into_used(self) -> BTreeMap<String, Vec<Element>> {
-        self.used
+    pub fn into_used(self) -> BTreeMap<SetName, Vec<Element>> {
+        let used = self.used.into_iter();
+        used.map(|(name, elements)| (name.into(), elements))
+            .collect()
     }
 }
 

@@ -20,8 +20,8 @@ pub fn verdict(data: Attributes) -> Option<(String, Step)> {
         Verdict::Queue => Step::Queue,
         Verdict::Return => Step::Return,
         Verdict::Continue => Step::Continue,
-        Verdict::Jump => Step::Jump(data.string(VERDICT_CHAIN)?),
-        Verdict::Goto => Step::Goto(data.string(VERDICT_CHAIN)?),
+        Verdict::Jump => Step::Jump(data.string(VERDICT_CHAIN)?.into()),
+        Verdict::Goto => Step::Goto(data.string(VERDICT_CHAIN)?.into()),
         Verdict::Reject | Verdict::Stolen => Step::Unknown,
     };
     let text = step

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use bytes::Bytes;
 use tracer_model::net::{Family, Hook};
 use tracer_model::netfilter::{Backend, Base, Chain, Entry, Pattern, Table};
+use tracer_model::text::Comment;
 
 use super::machine::{Decoded, Machine};
 use super::sets::Sets;
@@ -40,12 +41,13 @@ pub fn decode(dump: &Dump, names: Names) -> Vec<Table> {
         }
         let [chains, rules, sets, elements] = [&chains, &rules, &sets, &elements]
             .map(|all| all.get(&key).map_or(&[][..], Vec::as_slice));
-        let mut table = Table::new(Backend::Nftables, key.0, key.1);
+        let mut table = Table::new(Backend::Nftables, key.0, key.1.into());
         table.dormant = flags & table::IS_DORMANT != 0;
         table.owned = flags & table::IS_OWNED != 0;
         table.chains = chains
             .iter()
             .filter_map(|chain| decode_chain(table.family, *chain))
+            .map(|(name, chain)| (name.into(), chain))
             .collect();
         add_rules(&mut table, rules, Sets::new(sets, elements), names);
         Some(table)
@@ -79,12 +81,16 @@ fn decode_chain(family: Family, message: Attributes) -> Option<(String, Chain)> 
 fn decode_base(family: Family, message: Attributes) -> Option<Base> {
     let attachment = message.nested(chain::HOOK);
     let listed = attributes(attachment.nested(hook::DEVICES).0).map(|(kind, name)| match kind {
-        hook::DEVICE_PREFIX => Pattern::NamePrefix(c_string(name)),
-        _ => Pattern::Name(c_string(name)),
+        hook::DEVICE_PREFIX => Pattern::NamePrefix(c_string(name).into()),
+        _ => Pattern::Name(c_string(name).into()),
     });
     let mut devices: Vec<_> = listed.collect();
     if devices.is_empty() {
-        devices.extend(attachment.string(hook::DEVICE).map(Pattern::Name));
+        devices.extend(
+            attachment
+                .string(hook::DEVICE)
+                .map(|name| Pattern::Name(name.into())),
+        );
     }
     Some(Base {
         hook: Hook::from_number(family, attachment.number(hook::NUMBER)?)?,
@@ -134,7 +140,7 @@ fn add_rules(table: &mut Table, messages: &[Attributes], mut sets: Sets, names: 
         }
     }
     for (name, rules) in decoded {
-        if let Some(chain) = table.chains.get_mut(&name) {
+        if let Some(chain) = table.chains.get_mut(name.as_str()) {
             let backend = chain.backend.unwrap_or(table.backend);
             chain.rules = rules
                 .into_iter()
@@ -174,8 +180,10 @@ fn entry(backend: Backend, chain: &str, message: Attributes, rule: Decoded) -> E
     };
     Entry {
         handle: message.long(rule::HANDLE),
-        text,
-        comment: comment.or_else(|| rule.pieces.iter().find_map(|piece| piece.comment.clone())),
+        text: text.into(),
+        comment: comment
+            .or_else(|| rule.pieces.iter().find_map(|piece| piece.comment.clone()))
+            .map(Comment::from),
         packets: rule.packets,
         steps: rule
             .pieces

@@ -15,7 +15,7 @@ fn missing(
     let has_expression = |name: &str| has_numgen.filter(|_| name == "numgen");
     judge(mode, Some(&options), has_expression, |_| is_loaded)
         .into_iter()
-        .map(|feature| feature.config)
+        .map(|feature| feature.config.to_string())
         .collect()
 }
 

@@ -9,7 +9,7 @@ fn services(recording: &str) -> Services {
 fn listing(services: &Services) -> Vec<String> {
     let ports = services.ports.iter().map(|port| {
         let [name, port_name] =
-            [&port.name, &port.port_name].map(|name| name.as_deref().unwrap_or("-"));
+            [port.name.as_deref(), port.port_name.as_deref()].map(|name| name.unwrap_or("-"));
         let kind = if port.is_cluster_ip {
             "cluster"
         } else {

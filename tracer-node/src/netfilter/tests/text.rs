@@ -43,7 +43,7 @@ fn rules_read_as_nft_and_iptables_save_print_them() {
             .iter()
             .flat_map(|table| table.chains.values())
             .flat_map(|chain| &chain.rules);
-        let decoded: Vec<_> = entries.map(|entry| entry.text.clone()).collect();
+        let decoded: Vec<_> = entries.map(|entry| entry.text.to_string()).collect();
         assert_eq!(decoded.len(), printed.len(), "{recording}");
         for (label, these, those) in [
             ("printed", &printed, &decoded),

@@ -54,7 +54,7 @@ impl<'a> Blob<'a> {
         let mask = self.bytes(mask_offset, libc::IFNAMSIZ)?;
         let covered = mask.iter().take_while(|byte| **byte != 0).count();
         Some(if covered > name.len() {
-            Pattern::Name(name)
+            Pattern::Name(name.into())
         } else {
             Pattern::NamePrefix(name.get(..covered)?.into())
         })

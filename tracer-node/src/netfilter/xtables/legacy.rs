@@ -12,6 +12,7 @@ use tracer_model::netfilter::{
     Backend, Base, Chain, Condition, Entry, Field, Interest, Pattern, Step, Table,
     belongs_to_a_service,
 };
+use tracer_model::text::Comment;
 
 use super::blob::Blob;
 use super::sockopt::INFO_LEN;
@@ -64,7 +65,7 @@ type RawExtension<'a> = (Cow<'a, str>, Blob<'a>);
 pub fn decode(family: Family, raw: &[u8], interest: &Interest, names: Names) -> Option<Table> {
     let (info, body) = raw.split_at_checked(INFO_LEN)?;
     let info = Blob(info);
-    let mut table = Table::new(Backend::IptablesLegacy, family, info.string(0, 32)?);
+    let mut table = Table::new(Backend::IptablesLegacy, family, info.string(0, 32)?.into());
     let entries = split_entries(family, body)?;
 
     let (mut chain_at, mut hooks) = (HashMap::new(), HashMap::new());
@@ -113,11 +114,11 @@ pub fn decode(family: Family, raw: &[u8], interest: &Interest, names: Names) -> 
                     packets: last.bytes.u64(last.layout.packets),
                 });
             }
-            table.chains.insert(name.clone(), chain);
+            table.chains.insert(name.clone().into(), chain);
         }
         let missing = interest.missing_chains(&table);
         next = later
-            .extract_if(.., |(name, _)| missing.contains(*name))
+            .extract_if(.., |(name, _)| missing.contains(name.as_str()))
             .collect();
     }
     Some(table)
@@ -190,8 +191,11 @@ impl RawEntry<'_> {
         });
         Some(Entry {
             handle: None,
-            text: rule_text(chain, &pieces, None),
-            comment: pieces.iter().find_map(|piece| piece.comment.clone()),
+            text: rule_text(chain, &pieces, None).into(),
+            comment: pieces
+                .iter()
+                .find_map(|piece| piece.comment.clone())
+                .map(Comment::from),
             packets: self.bytes.u64(self.layout.packets),
             steps: pieces.into_iter().flat_map(|piece| piece.steps).collect(),
         })
@@ -271,8 +275,8 @@ impl RawEntry<'_> {
             -5 => Step::Return,
             offset if offset as usize == self.end() => return Some(Piece::default()),
             offset => match chain_at.get(&(offset as usize)).cloned() {
-                Some(chain) if is_goto => Step::Goto(chain),
-                Some(chain) => Step::Jump(chain),
+                Some(chain) if is_goto => Step::Goto(chain.into()),
+                Some(chain) => Step::Jump(chain.into()),
                 None => return Some(Piece::new("verdict", [Step::Unknown])),
             },
         };

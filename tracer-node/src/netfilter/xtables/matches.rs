@@ -86,7 +86,7 @@ fn addrtype(data: Blob, flags: u32, options: &mut Options) -> Option<()> {
                 field,
                 types
                     .iter()
-                    .map(|name| Pattern::Name((*name).into()))
+                    .map(|name| Pattern::Keyword((*name).into()))
                     .collect(),
             )
         };
@@ -154,7 +154,7 @@ fn physdev(data: Blob, options: &mut Options) -> Option<()> {
         .into_iter()
         .enumerate()
     {
-        let is_none = Condition::is(field, Pattern::Name(String::new()));
+        let is_none = Condition::is(field, Pattern::Name("".into()));
         require(
             8 << index,
             format!("--physdev-is-{way}"),

@@ -15,12 +15,13 @@ pub use sockopt::ipset_name;
 pub use syntax::{nflog_text, rule_text};
 use tracer_model::net::Family;
 use tracer_model::netfilter::{Condition, Interest, Step, Table};
+use tracer_model::text::{TableName, Text, text};
 
 use self::blob::Blob;
 use super::piece::{Names, Piece};
 
 /// The legacy tables that exist. Asking for any other would create it.
-pub fn read_legacy_tables(interest: &Interest, names: Names) -> Vec<Result<Table, String>> {
+pub fn read_legacy_tables(interest: &Interest, names: Names) -> Vec<Result<Table, Text>> {
     let mut tables = Vec::new();
     for (family, program) in [
         (Family::Ip, "iptables-legacy"),
@@ -28,14 +29,18 @@ pub fn read_legacy_tables(interest: &Interest, names: Names) -> Vec<Result<Table
     ] {
         match sockopt::table_names(family) {
             Ok(listed) => tables.extend(listed.iter().map(|name| {
-                let problem =
-                    |why: String| format!("The {program} table {name} could not be read: {why}.");
-                let raw = sockopt::read_table(family, name)
-                    .map_err(|error| problem(error.to_string()))?;
+                let problem = |why: Text| {
+                    text!(
+                        "The {program} table {} could not be read: {why}.",
+                        TableName::from(&**name)
+                    )
+                };
+                let raw =
+                    sockopt::read_table(family, name).map_err(|error| problem(text!("{error}")))?;
                 legacy::decode(family, &raw, interest, names)
-                    .ok_or_else(|| problem("its layout is unknown".into()))
+                    .ok_or_else(|| problem(text!("its layout is unknown")))
             })),
-            Err(error) => tables.push(Err(format!(
+            Err(error) => tables.push(Err(text!(
                 "The {program} tables could not be listed: {error}."
             ))),
         }

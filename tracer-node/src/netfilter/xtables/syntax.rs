@@ -73,7 +73,7 @@ impl Printer {
                 let has = |state: &&str| {
                     patterns
                         .iter()
-                        .any(|pattern| pattern.is_name(&state.to_lowercase()))
+                        .any(|pattern| pattern.is_keyword(&state.to_lowercase()))
                 };
                 let order = ["INVALID", "NEW", "RELATED", "ESTABLISHED", "UNTRACKED"];
                 let states: Vec<_> = order.into_iter().filter(has).collect();
@@ -138,7 +138,7 @@ pub fn pattern_text(pattern: &Pattern) -> Option<String> {
         Pattern::Masked { address, mask } => format!("{address}/{mask}"),
         Pattern::Number(number) => number.to_string(),
         Pattern::Numbers(first, last) => format!("{first}:{last}"),
-        Pattern::Name(name) => name.clone(),
+        Pattern::Name(name) => name.to_string(),
         Pattern::NamePrefix(prefix) => format!("{prefix}+"),
         _ => return None,
     })

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use socket2::Socket;
+use tracer_model::net::Protocol;
 
 macro_rules! unsupported {
     ($(fn $name:ident($($parameter:ty),*) -> $result:ty;)+) => {$(
@@ -31,7 +32,7 @@ unsupported! {
     fn open_netlink(isize) -> NetlinkSocket;
     fn receive_icmp_errors(&Socket, IpAddr) -> ();
     fn since_boot() -> Duration;
-    fn sockets() -> Vec<Socket>;
+    fn sockets(Protocol) -> Vec<Socket>;
 }
 
 pub fn program_name(_: u32) -> Option<String> {

@@ -1,4 +1,4 @@
-//! Lists the TCP listeners and UDP sockets of the calling thread's namespace.
+//! Lists the TCP listeners or the UDP sockets of the calling thread's namespace.
 
 use std::io;
 use std::net::SocketAddr;
@@ -15,31 +15,29 @@ use tracer_model::node::Socket;
 
 use crate::platform::netlink::Connection;
 
-pub fn sockets() -> io::Result<Vec<Socket>> {
+pub fn sockets(protocol: Protocol) -> io::Result<Vec<Socket>> {
     let connection = Connection::open(NETLINK_SOCK_DIAG)?;
     let mut sockets = Vec::new();
-    for (protocol, states) in [
-        (Protocol::Tcp, StateFlags::LISTEN),
-        (Protocol::Udp, StateFlags::all()),
+    let states = match protocol {
+        Protocol::Tcp => StateFlags::LISTEN,
+        _ => StateFlags::all(),
+    };
+    for (family, socket_id) in [
+        (libc::AF_INET, SocketId::new_v4()),
+        (libc::AF_INET6, SocketId::new_v6()),
     ] {
-        for (family, socket_id) in [
-            (libc::AF_INET, SocketId::new_v4()),
-            (libc::AF_INET6, SocketId::new_v6()),
-        ] {
-            let request = InetRequest {
-                family: family as u8,
-                protocol: protocol.number([0; 4].into()),
-                extensions: ExtensionFlags::SKMEMINFO,
-                states: StateFlags::from_bits_retain(states.bits()),
-                socket_id,
-            };
-            let mut bytes = vec![0; request.buffer_len()];
-            request.emit(&mut bytes);
-            for message in connection.dump(SOCK_DIAG_BY_FAMILY, &bytes)? {
-                let response =
-                    InetResponse::parse(&message.payload[..]).map_err(io::Error::other)?;
-                sockets.push(from_response(protocol, &response));
-            }
+        let request = InetRequest {
+            family: family as u8,
+            protocol: protocol.number([0; 4].into()),
+            extensions: ExtensionFlags::SKMEMINFO,
+            states: StateFlags::from_bits_retain(states.bits()),
+            socket_id,
+        };
+        let mut bytes = vec![0; request.buffer_len()];
+        request.emit(&mut bytes);
+        for message in connection.dump(SOCK_DIAG_BY_FAMILY, &bytes)? {
+            let response = InetResponse::parse(&message.payload[..]).map_err(io::Error::other)?;
+            sockets.push(from_response(protocol, &response));
         }
     }
     Ok(sockets)

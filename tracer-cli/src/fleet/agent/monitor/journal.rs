@@ -2,21 +2,15 @@
 //! by exec can read.
 
 use std::collections::HashMap;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{
-    SyncSender, {self},
-};
+use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use tracer_diagnose::diagnose::Cause;
+use tracer_diagnose::finding::Cause;
 use tracer_model::capture::Writer;
 use tracer_model::record::Record;
-
-use crate::fleet::agent::gzip_pipe::GzipPipe;
 
 const DIRECTORY: &str = "/run/nettrace";
 /// As old as the monitor's latest start.
@@ -30,8 +24,8 @@ const MAX_BYTES: u64 = 32 << 20;
 const MIN_GAP_PER_CAUSE: Duration = Duration::from_secs(10);
 
 pub struct Journal {
-    queue: SyncSender<(Cause, Vec<Record>)>,
-    last_added: HashMap<Cause, Instant>,
+    queue: SyncSender<(&'static Cause, Vec<Record>)>,
+    last_added: HashMap<&'static Cause, Instant>,
 }
 
 /// A file named `MILLISECONDS.CAUSE.gz`.
@@ -44,7 +38,7 @@ struct Entry {
 impl Journal {
     pub fn start() -> Result<Self> {
         File::create(MARKER).with_context(|| format!("cannot write to {DIRECTORY}"))?;
-        let (queue, waiting) = mpsc::sync_channel::<(Cause, Vec<Record>)>(MAX_ENTRIES);
+        let (queue, waiting) = mpsc::sync_channel::<(&'static Cause, Vec<Record>)>(MAX_ENTRIES);
         std::thread::spawn(move || {
             for (cause, records) in waiting {
                 if let Err(error) = store(Path::new(DIRECTORY), cause, &records) {
@@ -58,7 +52,7 @@ impl Journal {
         })
     }
 
-    pub fn offer(&mut self, cause: Cause, records: impl FnOnce() -> Vec<Record>) {
+    pub fn offer(&mut self, cause: &'static Cause, records: impl FnOnce() -> Vec<Record>) {
         let last = self.last_added.get(&cause);
         if last.is_none_or(|last| last.elapsed() >= MIN_GAP_PER_CAUSE) {
             self.last_added.insert(cause, Instant::now());
@@ -73,21 +67,21 @@ impl Journal {
             .context("it is not in monitor mode, which `nettrace fleet install --monitor` turns on")
     }
 
-    /// When each failure was, and its gzipped capture.
-    pub fn entries() -> impl Iterator<Item = (SystemTime, Vec<u8>)> {
+    /// Their gzipped captures.
+    pub fn entries() -> impl Iterator<Item = Vec<u8>> {
         let entries = newest_first(Path::new(DIRECTORY)).into_iter();
-        entries.filter_map(|entry| Some((entry.time, fs::read(entry.path).ok()?)))
+        entries.filter_map(|entry| fs::read(entry.path).ok())
     }
 }
 
-fn store(directory: &Path, cause: Cause, records: &[Record]) -> Result<()> {
+fn store(directory: &Path, cause: &'static Cause, records: &[Record]) -> Result<()> {
     let name = format!("{}.{cause}.gz", UNIX_EPOCH.elapsed()?.as_millis());
-    let draft = directory.join("draft");
-    let pipe = GzipPipe::to(File::create(&draft)?)?;
-    let mut writer = Writer::create(&pipe.path())?;
+    let draft = directory.join("draft.gz");
+    // One may be left from a monitor that was killed.
+    File::create(&draft)?;
+    let mut writer = Writer::create(&draft)?;
     records.iter().try_for_each(|record| writer.write(record))?;
-    drop(writer);
-    pipe.finish()?;
+    writer.close()?;
     fs::rename(draft, directory.join(name))?;
     prune(directory)
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use clap::ValueEnum;
 use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
-use tracer_diagnose::diagnose::{Case, Cause};
+use tracer_diagnose::causes;
+use tracer_diagnose::evidence::Case;
+use tracer_diagnose::finding::Cause;
 use tracer_diagnose::journey::Outcome;
 use tracer_model::net::Direction;
 
@@ -66,15 +67,15 @@ impl Metrics {
             metrics.queries.with_label_values(&[side]);
             metrics.unanswered.with_label_values(&[side]);
         }
-        for cause in Cause::value_variants() {
-            metrics.failures.with_label_values(&[cause.to_string()]);
+        for cause in causes::ALL {
+            metrics.failures.with_label_values(&[cause.id]);
         }
         Ok(metrics)
     }
 
-    pub fn count(&self, case: &Case, cause: Option<Cause>) {
+    pub fn count(&self, case: &Case, cause: Option<&Cause>) {
         if let Some(cause) = cause {
-            self.failures.with_label_values(&[cause.to_string()]).inc();
+            self.failures.with_label_values(&[cause.id]).inc();
         }
         let exchange = case.exchange;
         if exchange.is_midstream {

@@ -13,14 +13,15 @@ use anyhow::{Context, Result};
 pub use journal::Journal;
 use metrics::Metrics;
 use tracer_diagnose::analysis::Observer;
-use tracer_diagnose::diagnose::{Case, Finding};
+use tracer_diagnose::evidence::Case;
+use tracer_diagnose::finding::Finding;
 use tracer_model::node::Node;
-use tracer_model::record::{Question, Record, Scope, Target, Visibility};
+use tracer_model::record::{Method, Question, Record, Scope, Target, Visibility};
 use tracer_node::kernel::{Depth, require_root};
-use tracer_node::survey::{Focus, Survey};
+use tracer_node::survey::Focus;
 
 use crate::fleet::progress::say;
-use crate::live::{Session, Settings, watch};
+use crate::live::{NodeRun, Settings, watch};
 
 /// As long as a resolver waits.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -35,20 +36,18 @@ pub async fn monitor(listen: SocketAddr, node_name: Option<String>) -> Result<()
     require_root()?;
     let metrics = Metrics::new()?;
     let focus = Focus {
-        node_name,
+        node_name: node_name.map(Into::into),
         ..Focus::default()
     };
     let settings = Settings {
-        limits: Default::default(),
         depth: Depth::Tracepoints,
         read_only: true,
-        write: None,
-        redact: false,
-        timeout: TIMEOUT,
+        ..Settings::default()
     };
     server::start(listen, metrics.registry.clone())
         .with_context(|| format!("cannot serve metrics on {listen}; try another --metrics-port"))?;
-    let mut session = Session::start(question(), Survey::take(&focus)?, focus, &settings)?;
+    let (mut session, scope) =
+        NodeRun::new(question(), focus)?.prepare_watch(&settings, Vec::new())?;
     let visibility = session.analysis.visibility().clone();
     session.analysis.observe(Monitor {
         metrics,
@@ -60,12 +59,12 @@ pub async fn monitor(listen: SocketAddr, node_name: Option<String>) -> Result<()
         say(&format!("{}: {}", finding.cause, finding.summary));
         true
     };
-    watch(&mut session, scope(), None, on_ready, on_finding).await
+    watch(&mut session, scope, None, on_ready, on_finding).await
 }
 
 fn question() -> Question {
     Question {
-        watch: true,
+        method: Method::Watch,
         timeout_ms: TIMEOUT.as_millis() as u64,
         ..Question::default()
     }

@@ -1,0 +1,78 @@
+//! One node's part of an exchange, kept after the node's snapshot is gone.
+
+use tracer_model::record::Headers;
+
+use crate::evidence::Case;
+use crate::finding::Finding;
+use crate::journey::Visit;
+use crate::report::ExchangeReport;
+
+pub struct Excerpt {
+    pub visit: Visit,
+    pub finding: Option<Finding>,
+    pub report: ExchangeReport,
+    /// Of each packet in the report, as first seen.
+    pub headers: Vec<Headers>,
+}
+
+impl Excerpt {
+    pub fn of(case: &Case, finding: Option<Finding>) -> Option<Self> {
+        let packets = case.exchange.packets.iter();
+        Some(Self {
+            visit: case.exchange.visit(case.node)?,
+            finding,
+            report: ExchangeReport::new(case),
+            headers: packets
+                .map(|packet| packet.first().headers.clone())
+                .collect(),
+        })
+    }
+}
+
+/// One exchange that worked, and a bounded number that failed. Those are spread over the whole
+/// capture, since another node's may cover only a part of it.
+pub struct Sample {
+    healthy: Option<Excerpt>,
+    failed: Vec<Excerpt>,
+    limit: usize,
+    offered: u64,
+    stride: u64,
+}
+
+impl Sample {
+    pub(super) fn new(limit: usize) -> Self {
+        Self {
+            healthy: None,
+            failed: Vec::new(),
+            limit,
+            offered: 0,
+            stride: 1,
+        }
+    }
+
+    pub fn offer(&mut self, case: &Case, finding: Option<&Finding>) {
+        let Some(finding) = finding else {
+            if self.healthy.is_none() {
+                self.healthy =
+                    Excerpt::of(case, None).filter(|one| one.visit.request_out.is_some());
+            }
+            return;
+        };
+        if self.offered.is_multiple_of(self.stride) {
+            self.failed.extend(Excerpt::of(case, Some(finding.clone())));
+        }
+        self.offered += 1;
+        if self.failed.len() > self.limit {
+            self.failed = std::mem::take(&mut self.failed)
+                .into_iter()
+                .step_by(2)
+                .collect();
+            self.stride *= 2;
+        }
+    }
+
+    pub(super) fn finish(mut self) -> Vec<Excerpt> {
+        self.failed.extend(self.healthy);
+        self.failed
+    }
+}

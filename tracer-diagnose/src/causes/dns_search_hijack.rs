@@ -1,0 +1,71 @@
+//! A search suffix turns an outside name into one that some other zone answers.
+
+use tracer_model::record::{Answer, Role};
+use tracer_model::text::{DnsName, count, list, text};
+
+use crate::evidence::Case;
+use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject};
+
+pub static CAUSE: Cause = Cause {
+    id: "dns-search-hijack",
+    manual: Manual {
+        section: Section::Dns,
+        symptom: "An outside name resolves to the wrong address, in pods only.",
+        evidence: "The name was answered with a search suffix appended, and the name as typed has \
+            other addresses.",
+        fix: "End the name with a dot or lower ndots. For every pod, take the suffix out of the \
+            node's search list, or remove that zone's wildcard.",
+    },
+    rank: Rank::Client,
+    traits: &[],
+    explains: &[],
+    checks: Checks {
+        control: Some((Role::AbsoluteName, control)),
+        ..Checks::NONE
+    },
+};
+
+/// `case` is the probe for the name as typed, sent because a search suffix got the answer.
+fn control(case: &Case) -> Option<Finding> {
+    let (name, _) = case.exchange.question()?;
+    let real = case.exchange.answer().filter(|answer| answer.resolves())?;
+    let tried = case
+        .with_role(Role::Main)
+        .filter(|probe| probe.origin == case.exchange.origin);
+    let (misses, hit) = tried
+        .enumerate()
+        .find(|(_, probe)| probe.answer().is_some_and(Answer::resolves))?;
+    let (taken, (longer, _)) = (hit.answer()?, hit.question()?);
+    if taken
+        .addresses
+        .iter()
+        .any(|address| real.addresses.contains(address))
+    {
+        return None;
+    }
+    let suffix = DnsName::from(longer.strip_prefix(name.as_str())?.trim_end_matches('.'));
+    let summary = text!(
+        "{} resolves to {} through the search suffix {suffix}, when it really is {}.",
+        name.bare(),
+        list(&taken.addresses),
+        list(&real.addresses)
+    );
+    let evidence = text!(
+        "The name has fewer dots than ndots, so {longer} was tried first, after {} that found nothing.",
+        count(misses, "lookup")
+    );
+    let fix = text!(
+        "End the name with a dot, or lower ndots in the pod's dnsConfig. For every pod, take {suffix} out \
+         of the search line that kubelet inherits from the node, or remove that zone's wildcard."
+    );
+    let finding = case
+        .of(hit)
+        .finding(&CAUSE, summary)
+        .about(Subject::SearchSuffix(suffix));
+    Some(
+        finding
+            .in_pod(case.client_pod())
+            .evidence([evidence])
+            .fix(fix),
+    )
+}

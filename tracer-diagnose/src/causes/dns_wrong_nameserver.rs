@@ -1,0 +1,97 @@
+//! A pod sends its queries somewhere other than to the cluster's DNS.
+
+use std::net::IpAddr;
+
+use tracer_model::net::{DNS_PORT, is_link_local};
+use tracer_model::node::Node;
+use tracer_model::record::{Answer, Role};
+use tracer_model::text::{Text, text};
+
+use crate::evidence::Case;
+use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject, Trait};
+
+pub static CAUSE: Cause = Cause {
+    id: "dns-wrong-nameserver",
+    manual: Manual {
+        section: Section::Dns,
+        symptom: "A pod resolves no cluster name, though the DNS Service is up.",
+        evidence: "The pod's nameserver is not the DNS Service, which answers the same query from \
+            the same pod.",
+        fix: "Correct kubelet's clusterDNS, or the pod's dnsPolicy, and recreate the pod.",
+    },
+    rank: Rank::Client,
+    traits: &[],
+    explains: &[],
+    checks: Checks {
+        behind: Some(behind),
+        node: Some(node),
+        ..Checks::NONE
+    },
+};
+
+fn behind(case: &Case, consequence: &Finding) -> Option<Finding> {
+    let (node, exchange, nameserver) = (case.node, case.exchange, case.exchange.server.ip());
+    let means_nobody_is_there =
+        (consequence.cause).is_any(&[Trait::NobodyThere, Trait::Symptom, Trait::Unexplained]);
+    let is_for_the_cluster = case.expects_cluster_dns()
+        || (exchange.role() == Some(Role::Main) && node.is_cluster_name(exchange.question()?.0));
+    if !means_nobody_is_there || !is_for_the_cluster || is_proper(node, nameserver) {
+        return None;
+    }
+    let control = case.with_role(Role::ClusterDns).find(|control| {
+        control.origin == exchange.origin
+            && control.server.ip() != nameserver
+            && control.answer().is_some_and(Answer::resolves)
+    })?;
+    let summary = text!(
+        "{} sends its queries to {nameserver}, but the cluster's DNS Service is {}.",
+        case.client_name(),
+        case.describe(control.server)
+    );
+    let finding = case
+        .finding(&CAUSE, summary)
+        .about(Subject::Address(nameserver))
+        .in_pod(case.client_pod())
+        .evidence([text!(
+            "From the same place, {} answers.",
+            control.server.ip()
+        )]);
+    Some(finding.fix(remedy(node, nameserver, control.server.ip())))
+}
+
+fn node(node: &Node) -> Option<Finding> {
+    let nameserver = *node.kubelet_dns().first()?;
+    let service = (node.dns_service().into_iter())
+        .find(|service| service.is_ipv4() == nameserver.is_ipv4())?;
+    let is_some_service = node
+        .service_ports_at(nameserver)
+        .any(|port| port.address.port() == DNS_PORT);
+    let summary = text!(
+        "kubelet gives pods the nameserver {nameserver}, but the cluster's DNS Service is {service}."
+    );
+    (!is_proper(node, nameserver) && !is_some_service)
+        .then(|| Finding::on_node(node, &CAUSE, summary).fix(remedy(node, nameserver, service)))
+}
+
+/// A node-local cache is a proper nameserver too, and when it is down it is the one at fault.
+fn is_proper(node: &Node, nameserver: IpAddr) -> bool {
+    let is_on_the_node = !nameserver.is_loopback() && node.host.owns(nameserver);
+    node.dns_service().contains(&nameserver) || is_on_the_node || is_link_local(nameserver)
+}
+
+fn remedy(node: &Node, wrong: IpAddr, right: IpAddr) -> Text {
+    match (node.kubernetes.kubelet.as_ref()).filter(|kubelet| kubelet.cluster_dns.contains(&wrong))
+    {
+        Some(kubelet) => text!(
+            "Set clusterDNS to {right} in {}, restart kubelet, and recreate the pods.",
+            kubelet
+                .config_path
+                .as_ref()
+                .map_or(text!("kubelet's flags"), Text::from)
+        ),
+        None => text!(
+            "Check the pod's dnsPolicy and dnsConfig (a host-network pod needs ClusterFirstWithHostNet), \
+             and that kubelet's clusterDNS is {right}. Then recreate the pod."
+        ),
+    }
+}

@@ -1,0 +1,109 @@
+//! A Service still sends requests to an address at which nobody is.
+
+use std::net::IpAddr;
+
+use tracer_model::net::Direction;
+use tracer_model::node::Namespace;
+use tracer_model::record::{IcmpError, LossKind, Point};
+use tracer_model::text::{Text, list, text};
+
+use crate::evidence::Case;
+use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject, Trait, advice};
+use crate::journey::Outcome;
+
+pub static CAUSE: Cause = Cause {
+    id: "endpoint-unreachable",
+    manual: Manual {
+        section: Section::OneNode,
+        symptom: "A share of the connections to a Service hang or fail with \"no route to host\".",
+        evidence: "The request was translated to an address whose neighbour look-up failed, or \
+            that was reported unreachable. The report counts answers for each backend.",
+        fix: "If the Service still lists the address, its pod or node is gone or cut off. If it \
+            does not, kube-proxy is behind: restart it.",
+    },
+    rank: Rank::Neighbour,
+    traits: &[Trait::MayBeAstray, Trait::MayBeDeliberate],
+    explains: &[],
+    checks: Checks {
+        failure: Some(failure),
+        ..Checks::NONE
+    },
+};
+
+fn failure(case: &Case) -> Option<Finding> {
+    let (node, backend) = (case.node, case.exchange.backend());
+    let service = (node.services().ports.iter()).find(|port| port.endpoints.contains(&backend));
+    let is_an_endpoint = case.exchange.is_translated() || service.is_some();
+    if !is_an_endpoint || case.direction() != Direction::Request {
+        return None;
+    }
+    let (why, was_seen) = why_it_is_gone(case, backend.ip())?;
+    let name = service.and_then(|port| port.name.as_ref());
+    let summary = text!(
+        "Endpoint {backend} of {} cannot be reached: {why}.",
+        name.map_or(text!("the Service"), Text::from)
+    );
+    let siblings = service
+        .map(|port| &port.endpoints)
+        .filter(|all| all.len() > 1);
+    let siblings = siblings.map(|all| {
+        text!(
+            "It is one of {}, so only some connections fail: {}.",
+            all.len(),
+            list(all)
+        )
+    });
+    let finding = case
+        .finding(&CAUSE, summary)
+        .likely_unless(was_seen)
+        .about(Subject::Address(backend.ip()))
+        .evidence(siblings);
+    Some(finding.fix(text!(
+        "If the Service still lists the address, its pod or node is gone or cut off. If not, kube-proxy \
+         is behind: restart it. Next: {}",
+        advice::endpoint_slices(name)
+    )))
+}
+
+/// With whether a packet showed that.
+fn why_it_is_gone(case: &Case, address: IpAddr) -> Option<(Text, bool)> {
+    let node = case.node;
+    let is_on_link = |here: &Namespace| {
+        here.route_to(address)
+            .is_some_and(|route| route.gateway.is_none())
+    };
+    // With the old neighbour entry still cached, the bridge floods the packet and nobody takes it.
+    let fell_off_the_bridge = case.lost_to(LossKind::OtherHost)
+        || (case.decision().is_none()
+            && (case
+                .exchange
+                .request()?
+                .seen_at(&Point::Transmit, node.host.id))
+            .next()
+            .is_some());
+    Some(match case.icmp_error() {
+        Some((error @ (IcmpError::HostUnreachable | IcmpError::NetworkUnreachable), from)) => {
+            (text!("{from} reports \"{error}\""), true)
+        }
+        _ if case.lost_to(LossKind::NeighbourFailed) && is_on_link(case.here()?) => {
+            (text!("nothing answers the neighbour look-up for it"), true)
+        }
+        _ if node.is_vacant(address)
+            && (fell_off_the_bridge || case.fate.outcome == Outcome::Vanished) =>
+        {
+            (text!("no pod on this node has that address"), false)
+        }
+        _ if case.is_on_the_node()
+            && node.is_pod_address(address)
+            && node.host.route_to(address)?.discards =>
+        {
+            (
+                text!(
+                    "this node's route for it discards packets, as it does for a pod that is gone"
+                ),
+                false,
+            )
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,222 @@
+//! A rule or a chain's policy dropped or rejected the packet.
+
+use tracer_model::net::{Direction, Hook, Tuple};
+use tracer_model::netfilter::{Backend, ProxyMode, Rule, Verdict};
+use tracer_model::node::Namespace;
+use tracer_model::record::IcmpError;
+use tracer_model::text::{Text, text};
+
+use crate::evidence::{Case, Decision, Owner, controller};
+use crate::finding::accept_rule::accept;
+use crate::finding::{
+    Cause, Checks, Confidence, DecidingRule, Finding, Isolation, Manual, Rank, Section, Trait,
+};
+
+pub static CAUSE: Cause = Cause {
+    id: "firewall-drop",
+    manual: Manual {
+        section: Section::OneNode,
+        symptom: "Traffic times out or is refused, often since Docker or a firewall was \
+            installed.",
+        evidence: "A rule, or a chain's policy, dropped or rejected the packet. The finding gives \
+            the rule, its hook and its likely owner. A rule that was matched against the packet \
+            rather than traced is marked as inferred.",
+        fix: "Change the rule where it is defined. nettrace prints a command that accepts this \
+            traffic only if no rule under the same base chain shows a controller's hand: a mark, \
+            a set of addresses, a queue, a pod's address or link, a generated name, or a chain \
+            that denies whatever it did not allow.",
+    },
+    rank: Rank::Firewall,
+    traits: &[Trait::ByARule, Trait::MayBeDeliberate],
+    explains: &[],
+    checks: Checks {
+        failure: Some(failure),
+        refusal: Some(refusal),
+        untraced: Some(untraced),
+        open_connection: Some(open_connection),
+        isolation: Some(isolation),
+        ..Checks::NONE
+    },
+};
+
+fn failure(case: &Case) -> Option<Finding> {
+    let decision = case.decision().filter(|decision| !decision.has_no_rule())?;
+    Some(by_decision(case, case.here()?, decision, case.direction()))
+}
+
+fn refusal(case: &Case) -> Option<Finding> {
+    let (_, from) = case
+        .icmp_error()
+        .filter(|(error, _)| *error == IcmpError::Prohibited)?;
+    let summary = text!(
+        "A firewall on {from} rejected the request for {} as administratively prohibited.",
+        case.exchange.backend()
+    );
+    Some(case.finding(&CAUSE, summary))
+}
+
+pub(super) fn untraced(case: &Case, request: Tuple) -> Option<Finding> {
+    let (direction, decision) = Decision::predict(case, request)?;
+    Some(by_decision(case, &case.node.host, &decision, direction).going(direction))
+}
+
+fn open_connection(case: &Case) -> Option<Finding> {
+    case.was_cut_by_a_rule().then(|| failure(case))?
+}
+
+fn isolation(case: &Case, finding: &Finding) -> Option<Isolation> {
+    if finding.place.pod.as_ref() == Some(&case.client_pod()?.name) {
+        return Some(Isolation::Declared);
+    }
+    let sign = controller::sign(case.node, case.here()?, case.dropping_rule()?)?;
+    sign.singles_out_pods.then_some(Isolation::SingledOut)
+}
+
+fn by_decision(
+    case: &Case,
+    here: &Namespace,
+    decision: &Decision,
+    direction: Direction,
+) -> Finding {
+    let (packet, is_on_the_node) = (
+        what_was_dropped(case, direction),
+        here.id == case.node.host.id,
+    );
+    let at_hook = decision.hook.map(|hook| text!(" at the {hook} hook"));
+    let inside = (!is_on_the_node).then(|| text!(" inside {}", here.name));
+    let Some(rule) = &decision.rule else {
+        let summary =
+            text!("A firewall rule{inside} dropped {packet}{at_hook}, but which one is not known.");
+        let suspects = decision.suspects.iter().take(4);
+        let suspects = suspects.map(|rule| {
+            text!(
+                "It may be `{}` in {} {}.",
+                rule.text,
+                rule.table,
+                rule.chain
+            )
+        });
+        let finding = case
+            .finding(&CAUSE, summary)
+            .at_most(Confidence::Likely)
+            .evidence(suspects);
+        return finding.fix(
+            "Run this again with rule tracing: without --read-only, and with --deep when watching.",
+        );
+    };
+
+    let is_policy = rule.position.is_none();
+    let in_chain = Owner::of_chain(&rule.table, &rule.chain);
+    let owner = in_chain.or_else(|| Owner::of_policy(here, rule).filter(|_| is_policy));
+    let verb = match rule.verdict {
+        Some(Verdict::Reject) => "rejected",
+        Some(Verdict::Queue) => "queued for a program that dropped",
+        _ => "dropped",
+    };
+    let subject = if is_policy {
+        "The policy of"
+    } else {
+        "A rule in"
+    };
+    let whose = owner.map(|owner| text!(", probably {}'s,", owner.name()));
+    let summary = text!(
+        "{subject} chain {}{inside}{whose} {verb} {packet}{at_hook}.",
+        rule.chain
+    );
+    let mut finding = case
+        .finding(&CAUSE, summary)
+        .likely_unless(decision.is_certain)
+        .evidence(in_the_other_backend(case, rule));
+    (finding.rule, finding.place.hook) = (DecidingRule::of(decision), decision.hook);
+
+    // A pod's own rules, and a controller's, are not ours to edit.
+    let lasting = lasting_remedy(case, owner, decision.hook);
+    if !is_on_the_node || in_chain.is_some() || owner == Some(Owner::Ufw) {
+        return finding.fix(lasting);
+    }
+    if let Some(sign) = controller::sign(case.node, here, rule) {
+        return finding.evidence([sign.sentence]).fix(match sign.is_direct {
+            true => text!(
+                "Software such as a NetworkPolicy engine probably decided this, so no command is offered. \
+                 Find what writes the chain, and allow the traffic there. Next: `kubectl get networkpolicies -A`"
+            ),
+            false => text!(
+                "No command is offered, as it could overrule a NetworkPolicy engine or other software \
+                 that has rules beside this one. {lasting}"
+            ),
+        });
+    }
+    let finding = finding.changes(accept(case, decision));
+    match finding.fix.commands.is_empty() {
+        true => finding.fix(lasting),
+        false => finding
+            .fix(text!(
+                "The commands accept this traffic until the rules are next loaded. {lasting}"
+            ))
+            .risk((!is_policy).then_some("Someone may have blocked this traffic on purpose.")),
+    }
+}
+
+fn what_was_dropped(case: &Case, direction: Direction) -> Text {
+    match case.last() {
+        Some(event) if event.tunnel.is_some() => {
+            text!(
+                "the tunnel packet carrying the {direction} ({})",
+                event.outermost()
+            )
+        }
+        Some(event) => text!(
+            "the {direction} ({} {})",
+            case.exchange.protocol,
+            event.headers.tuple
+        ),
+        None => text!("the {direction}"),
+    }
+}
+
+fn in_the_other_backend(case: &Case, rule: &Rule) -> Option<Text> {
+    let mode = case.node.services().mode?;
+    let is_other = match rule.backend {
+        Backend::IptablesLegacy => matches!(mode, ProxyMode::IptablesNft | ProxyMode::Nftables),
+        Backend::IptablesNft => mode == ProxyMode::IptablesLegacy,
+        Backend::Nftables => false,
+    };
+    is_other.then(|| {
+        text!("The rule is in {} while kube-proxy uses {mode}, so it may be a leftover that `iptables -S` does not show.", rule.backend)
+    })
+}
+
+fn lasting_remedy(case: &Case, owner: Option<Owner>, hook: Option<Hook>) -> Text {
+    const NO_DROP: &str = "Docker 28 or later also takes `\"ip-forward-no-drop\": true` in \
+        /etc/docker/daemon.json; an older one will not start with it.";
+    let is_ipv6 = case.exchange.client.is_ipv6();
+    let pods = case
+        .node
+        .pod_ranges()
+        .find(|range| range.addr().is_ipv6() == is_ipv6);
+    let pods = pods.as_ref().map_or(text!("POD_RANGE"), Text::from);
+    match owner {
+        Some(Owner::Docker) if is_ipv6 => text!(
+            "Docker sets this policy when it starts: remove Docker from the node, or turn its \
+             ip6tables option off. {NO_DROP}"
+        ),
+        Some(Owner::Docker) => text!(
+            "Docker sets this policy if it has to turn forwarding on as it starts: put \
+             `net.ipv4.ip_forward = 1` in /etc/sysctl.d/k8s.conf, or remove Docker from the node. {NO_DROP}"
+        ),
+        Some(Owner::Ufw) if hook == Some(Hook::Forward) => text!(
+            "Allow the pods through ufw: `ufw route allow from {pods}` and `ufw route allow to {pods}`."
+        ),
+        Some(Owner::Ufw) => text!("Allow this traffic in ufw; for pods, `ufw allow from {pods}`."),
+        Some(Owner::Firewalld) => text!(
+            "Allow this traffic in firewalld; for pods, `firewall-cmd --permanent --zone=trusted \
+             --add-source={pods}` and `firewall-cmd --reload`."
+        ),
+        Some(Owner::Controller(name)) => text!(
+            "The chain belongs to {name}, which would undo an edit: change its configuration instead."
+        ),
+        None => text!(
+            "Change the rule where it is defined, such as /etc/nftables.conf or /etc/iptables, or it will be back."
+        ),
+    }
+}

@@ -1,0 +1,68 @@
+//! The registry of causes, each of which is one file. The manual, the schema and the test that
+//! each has a scenario follow from it.
+
+use crate::finding::Cause;
+
+/// rustfmt does not follow modules through a macro, so `cargo xtask fmt` names their files.
+macro_rules! register {
+    ($($cause:ident,)+) => {
+        $(pub mod $cause;)+
+
+        /// In the manual's order, which also settles ties within a rank.
+        pub static ALL: &[&Cause] = &[$(&$cause::CAUSE),+];
+    };
+}
+
+register! {
+    bridge_netfilter_off,
+    kernel_feature_missing,
+    kube_proxy_not_syncing,
+    no_endpoints,
+    no_local_endpoints,
+    service_port_undefined,
+    nodeport_wrong_address,
+    service_rules_missing,
+    no_listener,
+    listener_wrong_address,
+    accept_queue_full,
+    udp_buffer_full,
+    firewall_drop,
+    network_policy_drop,
+    bpf_program_drop,
+    intercepted_by_proxy,
+    hairpin_off,
+    forwarding_off,
+    rp_filter_drop,
+    route_missing,
+    masquerade_missing,
+    cidr_overlap,
+    mtu_blackhole,
+    conntrack_stale,
+    ipvs_stale_destination,
+    conntrack_full,
+    conntrack_insert_failed,
+    conntrack_invalid,
+    neighbour_table_full,
+    endpoint_unreachable,
+    resolv_conf_missing,
+    dns_loop,
+    kubelet_config_invalid,
+    dns_wrong_nameserver,
+    dns_upstream_unreachable,
+    dns_server_error,
+    dns_server_silent,
+    dns_search_hijack,
+    underlay_loss,
+    tunnel_stale_mac,
+    tunnel_bad_checksum,
+    tunnel_wrong_peer,
+    pod_cidr_duplicate,
+    asymmetric_return,
+    pod_ended,
+    packet_dropped,
+    unanswered_beyond_node,
+}
+
+pub fn with_id(id: &str) -> Option<&'static Cause> {
+    ALL.iter().copied().find(|cause| cause.id == id)
+}

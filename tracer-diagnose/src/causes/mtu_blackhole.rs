@@ -1,0 +1,73 @@
+//! Small packets pass and full-size ones vanish.
+
+use tracer_model::errno::EMSGSIZE;
+use tracer_model::node::Link;
+use tracer_model::record::{LossKind, Role};
+use tracer_model::text::text;
+
+use crate::evidence::Case;
+use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject};
+use crate::journey::Exchange;
+
+pub static CAUSE: Cause = Cause {
+    id: "mtu-blackhole",
+    manual: Manual {
+        section: Section::OneNode,
+        symptom: "Connections open, then hang on the first large message.",
+        evidence: "Small echoes to an endpoint pass, and full-size ones vanish with no ICMP \
+            error. The finding gives the largest size that passes.",
+        fix: "Lower the pods' MTU in the CNI's configuration to that size, or raise the MTU of \
+            the link that is too small.",
+    },
+    rank: Rank::Inference,
+    traits: &[],
+    explains: &[],
+    checks: Checks {
+        control: Some((Role::Size, control)),
+        ..Checks::NONE
+    },
+};
+
+/// `case` is an echo. It counts if a smaller one passed, and none as large did.
+fn control(case: &Case) -> Option<Finding> {
+    let (exchange, size) = (case.exchange, case.exchange.echo_size()?);
+    let is_same_path =
+        |echo: &&Exchange| (echo.origin, echo.server) == (exchange.origin, exchange.server);
+    let echoes = || case.with_role(Role::Size).filter(is_same_path);
+    let passes = echoes()
+        .filter(|echo| case.succeeded(echo))
+        .filter_map(Exchange::echo_size)
+        .max()?;
+    // Told "too big", a sender adapts: that is path MTU discovery working.
+    let was_told = echoes().any(|echo| case.of(echo).errno() == Some(EMSGSIZE));
+    let was_repeated = echoes()
+        .filter(|echo| echo.echo_size() == Some(size))
+        .count()
+        > 1;
+    let is_the_largest = echoes().all(|echo| echo.echo_size() <= Some(size));
+    // A rule about pings says nothing about other large packets.
+    let met_a_rule = case.lost_to(LossKind::Netfilter);
+    if passes >= size || was_told || !was_repeated || met_a_rule || !is_the_largest {
+        return None;
+    }
+    let (server, direction) = (exchange.server.ip(), case.direction());
+    let summary = text!(
+        "Packets between {} and {server} pass up to {passes} bytes and vanish at full size ({size}), with no ICMP error.",
+        case.client_name()
+    );
+    let place = case.link().map(|Link { name, mtu, .. }| match case.loss() {
+        Some(loss) => {
+            text!("The large {direction} was dropped on {name}, whose MTU is {mtu} ({loss}).")
+        }
+        None => text!("The large {direction} was last seen on {name}."),
+    });
+    let finding = case
+        .finding(&CAUSE, summary)
+        .likely_unless(case.loss().is_some())
+        .about(Subject::Address(server))
+        .evidence(place);
+    Some(finding.fix(text!(
+        "Connections open and then stall. Raise the MTU of the narrow link, or set the CNI's pod MTU to \
+         {passes} or less and recreate the pods."
+    )))
+}

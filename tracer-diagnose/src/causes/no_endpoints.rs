@@ -1,0 +1,145 @@
+//! kube-proxy rejects a Service that has no ready endpoint.
+
+use tracer_model::net::{DNS_PORT, Protocol};
+use tracer_model::netfilter::{ProxyMode, Refusal};
+use tracer_model::node::Node;
+use tracer_model::record::{ClusterFacts, LossKind, Role};
+use tracer_model::text::{HostName, ServiceName, Text, text};
+
+use crate::evidence::{Case, controller};
+use crate::finding::{Cause, Checks, Confidence, Finding, Manual, Rank, Section, Subject, advice};
+use crate::journey::Outcome;
+
+pub static CAUSE: Cause = Cause {
+    id: "no-endpoints",
+    manual: Manual {
+        section: Section::OneNode,
+        symptom: "Connections to a Service are refused at once.",
+        evidence: "kube-proxy's own rule rejected the request, because the Service has no ready \
+            endpoint. For the DNS Service, nettrace looks for the reason on this node first. IPVS \
+            holds the same for a Local traffic policy with no pod on this node, so there one node \
+            names both.",
+        fix: "The network is not at fault. Look at the Service's EndpointSlices: its pods are \
+            missing or unready, or its selector matches none.",
+    },
+    rank: Rank::Service,
+    traits: &[],
+    explains: &[],
+    checks: Checks {
+        failure: Some(failure),
+        behind: Some(behind),
+        node: Some(node),
+        api: Some(api),
+        ..Checks::NONE
+    },
+};
+
+fn failure(case: &Case) -> Option<Finding> {
+    refusal(case).filter(|refusal| *refusal == Refusal::NoEndpoints)?;
+    let (node, server) = (case.node, case.exchange.server);
+    let name = node.service_name(case.exchange.protocol, server);
+    let start = |summary| refused(case, &CAUSE, summary);
+    Some(without_endpoints(node, case.describe(server), name, start))
+}
+
+/// No deeper cause was found, but the DNS server's pod is here and has something to say.
+fn behind(case: &Case, consequence: &Finding) -> Option<Finding> {
+    let mut servers = case.node.kubernetes.dns_servers.iter();
+    let server = servers.find(|server| !server.node_local)?;
+    if consequence.cause != &CAUSE || !case.is_for_cluster_dns() {
+        return None;
+    }
+    let line = server.last_line.as_ref().or(server.api_line.as_ref());
+    let unanswered = case
+        .with_role(Role::ApiServer)
+        .find(|probe| !case.succeeded(probe));
+    let unanswered = unanswered.map(|probe| {
+        text!(
+            "Its connection to the API server at {} got no answer.",
+            probe.backend()
+        )
+    });
+    let state = match server.running {
+        true => "is running but not ready",
+        false => "is not running",
+    };
+    let summary = text!("The DNS Service has no endpoints: {} {state}.", server.pod);
+    let finding = case
+        .finding_by_rule(&CAUSE, summary)
+        .about(Subject::Address(case.exchange.server.ip()))
+        .evidence(line.map(|line| text!("Its log: {line}")))
+        .evidence(unanswered);
+    Some(finding.fix(text!("Next: {}", advice::describe_pod(&server.pod))))
+}
+
+/// Of all Services, a node's state speaks only against that of DNS.
+fn node(node: &Node) -> Option<Finding> {
+    let address = node.dns_service().into_iter().next()?;
+    let port = node.service_port(Protocol::Udp, (address, DNS_PORT).into())?;
+    let name = port.name.as_ref();
+    let shown = text!("{address}{}", name.map(|name| text!(" ({name})")));
+    (port.refusal == Some(Refusal::NoEndpoints)).then(|| {
+        without_endpoints(node, shown, name, |summary| {
+            Finding::on_node(node, &CAUSE, summary)
+        })
+    })
+}
+
+/// The nodes see only that the Service is empty. The API knows why.
+fn api(seen: &Finding, _: &HostName, facts: &ClusterFacts) -> Option<Finding> {
+    (seen.cause == &CAUSE && !facts.why_no_endpoints.is_empty()).then(|| Finding {
+        evidence: [&facts.why_no_endpoints[..], &seen.evidence].concat(),
+        ..seen.clone()
+    })
+}
+
+/// Why kube-proxy's rules stopped the request, if they did.
+pub(super) fn refusal(case: &Case) -> Option<Refusal> {
+    let (node, protocol, server) = (case.node, case.exchange.protocol, case.exchange.server);
+    // The external traffic policy leaves the endpoints that pods reach, so only its rule shows it.
+    let is_external_drop = case.dropping_rule().is_some_and(|rule| {
+        controller::is_kube_proxys(rule)
+            && (rule.text.contains("has no local endpoints") || rule.text.contains("@no-endpoint-"))
+    });
+    // A node-local DNS cache answers on the Service's address whatever kube-proxy thinks.
+    let was_stopped = case.lost_to(LossKind::Netfilter) || case.fate.outcome == Outcome::Unseen;
+    (node
+        .service_port(protocol, server)
+        .and_then(|port| port.refusal))
+    .or_else(|| node.node_port(protocol, server)?.refusal)
+    .filter(|_| case.exchange.origin.is_none() || node.endpoints(protocol, server).is_empty())
+    .or(is_external_drop.then_some(Refusal::NoLocalEndpoints))
+    .filter(|_| was_stopped && case.passed_untranslated())
+}
+
+pub(super) fn refused(case: &Case, cause: &'static Cause, summary: Text) -> Finding {
+    case.finding_by_kube_proxy(cause, summary)
+        .about(Subject::Address(case.exchange.server.ip()))
+        .likely_unless(case.dropping_rule().is_none_or(controller::is_kube_proxys))
+}
+
+fn without_endpoints(
+    node: &Node,
+    shown: Text,
+    name: Option<&ServiceName>,
+    start: impl FnOnce(Text) -> Finding,
+) -> Finding {
+    if node.services().mode == Some(ProxyMode::Ipvs) {
+        let summary = text!(
+            "IPVS has no endpoint for Service {shown}: either none is ready, or its traffic policy is \
+             Local and none is on this node."
+        );
+        return start(summary).at_most(Confidence::Likely).fix(
+            "If the Service has ready endpoints, run one of its pods on this node, or set its traffic \
+             policy to Cluster. If it has none, find out why its pods are not ready. Next: \
+             `kubectl get services,endpointslices -A -o wide`",
+        );
+    }
+    let next = match name {
+        Some(_) => advice::endpoint_slices(name),
+        None => text!("`kubectl get endpointslices -A`"),
+    };
+    start(text!("Service {shown} has no ready endpoints, so kube-proxy rejects it.")).fix(text!(
+        "The network is not at fault: its pods are missing or not ready, or its selector matches none. Next: {next}"
+    ))
+}

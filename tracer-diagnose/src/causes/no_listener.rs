@@ -1,0 +1,175 @@
+//! The request reached its server, where no socket has the port.
+
+use std::net::SocketAddr;
+
+use tracer_model::net::{Direction, Tuple};
+use tracer_model::node::Namespace;
+use tracer_model::record::{IcmpError, LossKind};
+use tracer_model::text::{list, sorted_set, text};
+
+use crate::evidence::Case;
+use crate::finding::{
+    Cause, Checks, DecidingRule, Finding, Isolation, Manual, Rank, Section, Subject, Trait, advice,
+};
+use crate::journey::Outcome;
+
+pub static CAUSE: Cause = Cause {
+    id: "no-listener",
+    manual: Manual {
+        section: Section::OneNode,
+        symptom: "Connections are refused.",
+        evidence: "The request reached the pod, and no socket has that port. The open ports are \
+            listed. A refusal from another machine is only likely to be this, since a firewall's \
+            reject looks the same. If a rule in the pod redirected the request to a proxy, the \
+            port is the proxy's.",
+        fix: "Make the Service's targetPort match the server's port, or find out why the server \
+            or the proxy is down.",
+    },
+    rank: Rank::Socket,
+    traits: &[Trait::NobodyThere, Trait::MayBeAstray],
+    explains: &[],
+    checks: Checks {
+        failure: Some(failure),
+        refusal: Some(refusal),
+        untraced: Some(untraced),
+        isolation: Some(isolation),
+        ..Checks::NONE
+    },
+};
+
+fn failure(case: &Case) -> Option<Finding> {
+    let (here, server, is_sure) = turned_away(case)?;
+    nothing_listens(case, here, server).map(|finding| finding.likely_unless(is_sure))
+}
+
+fn refusal(case: &Case) -> Option<Finding> {
+    let (exchange, backend) = (case.exchange, case.exchange.backend());
+    let is_a_closed_port = case.icmp_error().is_none_or(|(error, from)| {
+        error == IcmpError::PortUnreachable && [backend.ip(), exchange.server.ip()].contains(&from)
+    });
+    let summary = text!(
+        "{} refused the request: nothing listens there on port {}/{}.",
+        backend.ip(),
+        backend.port(),
+        exchange.protocol
+    );
+    let doubt = text!(
+        "A firewall that rejects with a reset or \"port unreachable\" looks the same from here."
+    );
+    is_a_closed_port.then(|| case.finding(&CAUSE, summary).evidence([doubt]))
+}
+
+fn untraced(case: &Case, request: Tuple) -> Option<Finding> {
+    nothing_listens(case, closed_pod(case, request)?, request.destination)
+}
+
+/// A reject elsewhere looks like a closed port.
+fn isolation(case: &Case, _: &Finding) -> Option<Isolation> {
+    (case.fate.outcome == Outcome::Refused).then_some(Isolation::Conceivable)
+}
+
+/// Where the request found no socket, the address that it had by then, and whether that is certain.
+pub(super) fn turned_away<'a>(case: &Case<'a>) -> Option<(&'a Namespace, SocketAddr, bool)> {
+    let (here, last) = (case.here()?, case.last()?);
+    if !case.lost_to(LossKind::NoSocket)
+        || case.direction() != Direction::Request
+        || last.tunnel.is_some()
+    {
+        return None;
+    }
+    // With no reason given, the function alone also covers a bad checksum and the like.
+    let (server, is_explicit) = (
+        last.headers.tuple.destination,
+        case.loss()?.reason.is_some(),
+    );
+    let is_closed = is_explicit || here.socket_for(case.exchange.protocol, server).is_none();
+    is_closed.then_some((here, server, is_explicit || here.sockets.is_some()))
+}
+
+/// The pod that the request is for, if it has no socket to take it.
+pub(super) fn closed_pod<'a>(case: &Case<'a>, request: Tuple) -> Option<&'a Namespace> {
+    case.node.pod_at(request.destination.ip()).filter(|pod| {
+        pod.sockets.is_some()
+            && pod
+                .socket_for(case.exchange.protocol, request.destination)
+                .is_none()
+    })
+}
+
+fn nothing_listens(case: &Case, here: &Namespace, server: SocketAddr) -> Option<Finding> {
+    let (protocol, port) = (case.exchange.protocol, server.port());
+    if here
+        .sockets_on(protocol, port)
+        .any(|socket| !socket.takes(server.ip()))
+    {
+        return None;
+    }
+    let open = here.sockets.as_ref().map(|sockets| {
+        let servers = sockets.iter().filter(|socket| socket.peer.is_none());
+        let ports = sorted_set(servers.map(|socket| (socket.local.port(), socket.protocol)));
+        text!(
+            "Ports open there: {}.",
+            list(
+                ports
+                    .iter()
+                    .map(|(port, protocol)| text!("{port}/{protocol}"))
+            )
+        )
+    });
+    if let Some(finding) = proxy_is_down(case, here, server) {
+        return Some(finding.evidence(open));
+    }
+    let summary = text!(
+        "The request reached {}, where nothing listens on port {port}/{protocol}.",
+        here.name
+    );
+    let service = case
+        .node
+        .service_name(protocol, case.exchange.server)
+        .filter(|_| case.exchange.server != server);
+    let fix = match (service, case.node.pod(here.id)) {
+        (Some(_), _) => text!(
+            "Make the Service's targetPort match a port that the pod listens on, or find out why its \
+             server is down. Next: {}",
+            advice::describe_service(service)
+        ),
+        (None, Some(pod)) => text!(
+            "Check the port, or find out why the server is down. Next: {}",
+            advice::logs(&pod.name)
+        ),
+        (None, None) => text!("Check the port, or start the server on the node."),
+    };
+    Some(
+        case.finding(&CAUSE, summary)
+            .about(Subject::Port(server))
+            .evidence(open)
+            .fix(fix),
+    )
+}
+
+/// A rule in the pod sent the request to `proxy`, so the Service and its ports are not at fault.
+fn proxy_is_down(case: &Case, here: &Namespace, proxy: SocketAddr) -> Option<Finding> {
+    let (pod, first) = (
+        case.node.pod(here.id)?,
+        case.fate.packet?.last_visit().first()?,
+    );
+    let wanted = (first.translation())
+        .map_or(first.headers.tuple, |(original, _)| original)
+        .destination;
+    if wanted.port() == proxy.port() {
+        return None;
+    }
+    let summary = text!(
+        "A rule in {} redirects the request for {} to port {}/{}, where nothing listens.",
+        pod.name,
+        case.describe(wanted),
+        proxy.port(),
+        case.exchange.protocol
+    );
+    let mut finding = case.finding(&CAUSE, summary).about(Subject::Port(proxy));
+    finding.rule = (pod.rules.redirects()).map(|rule| DecidingRule::new(&rule, true));
+    Some(finding.fix(text!(
+        "The pod's proxy, such as a mesh sidecar, is down or has not started. Next: {}",
+        advice::describe_pod(&pod.name)
+    )))
+}

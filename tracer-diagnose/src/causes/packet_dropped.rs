@@ -1,0 +1,256 @@
+//! What can be said when no other cause fits: the last place, the direction, and the kernel's words.
+
+use tracer_model::errno::describe_errno;
+use tracer_model::record::{Loss, Point};
+use tracer_model::text::{Text, text};
+
+use super::{bpf_program_drop, unanswered_beyond_node};
+use crate::evidence::{Case, Transit};
+use crate::finding::{Cause, Checks, Confidence, Finding, Manual, Place, Rank, Section, Trait};
+use crate::journey::Outcome;
+
+pub static CAUSE: Cause = Cause {
+    id: "packet-dropped",
+    manual: Manual {
+        section: Section::NothingElseFits,
+        symptom: "Anything that no other cause explains.",
+        evidence: "The last place where the packet was seen, its direction, and the kernel's drop \
+            reason and function. It is proven only if the kernel reported a drop.",
+        fix: "Start from that place. -v shows every hop, and --write saves the capture for a bug \
+            report.",
+    },
+    rank: Rank::LastSighting,
+    traits: &[Trait::Symptom, Trait::Unexplained],
+    explains: &[],
+    checks: Checks {
+        failure: Some(failure),
+        refusal: Some(refusal),
+        transit: Some(transit),
+        ..Checks::NONE
+    },
+};
+
+/// A netkit pair with no program, whose policy is then to drop.
+fn failure(case: &Case) -> Option<Finding> {
+    let (here, link, stage, end) = bpf_program_drop::netkit_end(case)?;
+    if !end.programs.as_ref()?.is_empty() || !end.drops_by_default {
+        return None;
+    }
+    let summary = text!(
+        "{} dropped the {}: it has no {stage} program, and its policy is to drop without one.",
+        link.name,
+        case.direction()
+    );
+    let finding = case
+        .finding(&CAUSE, summary)
+        .in_pod(case.node.pod(here.id))
+        .on_interface(&link.name);
+    Some(finding.fix(
+        "The CNI's agent attaches that program. See whether it runs on this node, and what its log says of this pod.",
+    ))
+}
+
+fn refusal(case: &Case) -> Option<Finding> {
+    let ((error, from), backend) = (case.icmp_error()?, case.exchange.backend());
+    let summary =
+        text!("{from} could not deliver the request for {backend}, and sent ICMP \"{error}\".");
+    Some(case.finding(&CAUSE, summary))
+}
+
+fn transit(transit: &Transit) -> Option<Finding> {
+    let (port, name) = (
+        transit.lost_outside().and(transit.port_with_no_tunnel())?,
+        &transit.to.name,
+    );
+    let summary = text!(
+        "{} tunnels to UDP port {port}, and {name} has no tunnel on that port.",
+        transit.from.name
+    );
+    let mut finding = transit.finding(&CAUSE, summary).at_most(Confidence::Likely);
+    (finding.place.node, finding.place.interface) = (name.clone(), None);
+    Some(finding.fix(text!(
+        "Check that the CNI's agent runs on {name}, with the same port."
+    )))
+}
+
+/// It fits any failure, so it is asked last.
+pub(crate) fn last_seen(case: &Case) -> Finding {
+    let (exchange, direction) = (case.exchange, case.direction());
+    let Place {
+        node,
+        pod,
+        interface,
+        ..
+    } = case.finding(&CAUSE, Text::default()).place;
+    let place = text!(
+        "{}in {}",
+        interface.map(|name| text!("at {name} ")),
+        pod.unwrap_or(node)
+    );
+    let (summary, confidence) = match (case.fate.outcome, case.loss(), case.errno()) {
+        (Outcome::Left, ..) => return reply_left(case),
+        (Outcome::Misaddressed, ..) => return misaddressed(case),
+        (Outcome::Unanswered, ..) => (
+            text!("The request arrived {place}, and nothing was sent back."),
+            Confidence::Likely,
+        ),
+        (Outcome::Unseen, _, errno) => {
+            let (what, confidence) = match errno {
+                Some(errno) => (
+                    text!("failed with \"{}\"", describe_errno(errno)),
+                    Confidence::Likely,
+                ),
+                None => (text!("got no answer"), Confidence::Possible),
+            };
+            let server = case.describe(exchange.server);
+            (
+                text!("The probe to {server} {what}, and its packets were not seen."),
+                confidence,
+            )
+        }
+        (_, Some(loss), _) => {
+            let meaning = meaning(loss).map(|meaning| text!(": {meaning}"));
+            (
+                text!("The kernel dropped the {direction} {place}{meaning} ({loss})."),
+                Confidence::Proven,
+            )
+        }
+        (_, None, _) => (
+            text!("The {direction} was last seen {place}, and the kernel reported no drop."),
+            Confidence::Likely,
+        ),
+    };
+    case.finding(&CAUSE, summary).at_most(confidence).evidence(surroundings(case)).fix(
+        "No known cause fits. Start from that place; -v shows every hop, and --write saves it all for a bug report.",
+    )
+}
+
+fn reply_left(case: &Case) -> Finding {
+    let summary = text!(
+        "The reply left on {} instead of returning to {}.",
+        unanswered_beyond_node::exit(case),
+        case.client_name()
+    );
+    let finding = case.finding(&CAUSE, summary).at_most(Confidence::Likely);
+    unanswered_beyond_node::to_follow_there(case, finding)
+}
+
+fn misaddressed(case: &Case) -> Finding {
+    let source = case
+        .last()
+        .map_or(case.exchange.backend(), |event| event.headers.tuple.source);
+    let summary = text!(
+        "The reply reached {} from {source} instead of {}, so it was thrown away.",
+        case.client_name(),
+        case.exchange.expected_source()
+    );
+    case.finding(&CAUSE, summary).fix(
+        "Its address was not translated back. Look for a notrack rule, a conntrack zone, or a route that \
+         takes the reply around this node's conntrack.",
+    )
+}
+
+/// Facts about the place that often turn out to be the cause.
+fn surroundings(case: &Case) -> Vec<Text> {
+    let (Some(here), Some(event)) = (case.here(), case.last()) else {
+        return Vec::new();
+    };
+    let destination = event.outermost().destination.ip();
+    let onward = case
+        .node
+        .pod_at(destination)
+        .and_then(|pod| case.node.port_of(pod.id))
+        .filter(|_| case.is_on_the_node());
+    let down = case
+        .link()
+        .into_iter()
+        .chain(onward)
+        .find(|link| !link.up)
+        .map(|link| text!("{} is down.", link.name));
+    let discarding = here.route_to(destination).filter(|route| route.discards);
+    let discarding = discarding.map(|route| {
+        text!(
+            "The route for {} is a blackhole, unreachable or prohibit route.",
+            route.destination
+        )
+    });
+    let queued =
+        (event.point == Point::Queue).then(|| text!("It was queued for a program in user space."));
+    [down, discarding, queued].into_iter().flatten().collect()
+}
+
+fn meaning(loss: &Loss) -> Option<&'static str> {
+    let of_reason = MEANINGS
+        .iter()
+        .find(|(reason, _)| loss.reason.as_deref() == Some(reason));
+    of_reason.map(|(_, meaning)| *meaning).or_else(|| {
+        let function = loss.function.as_deref()?;
+        function
+            .starts_with("br_")
+            .then_some("the bridge did not forward it")
+    })
+}
+
+const MEANINGS: [(&str, &str); 28] = [
+    (
+        "NETFILTER_DROP",
+        "netfilter dropped it, though by no rule that could be found",
+    ),
+    ("NO_SOCKET", "no socket was waiting for it"),
+    (
+        "OTHERHOST",
+        "it was addressed to another MAC address, as after a stale neighbour entry",
+    ),
+    (
+        "NEIGH_FAILED",
+        "the next hop did not answer the neighbour look-up",
+    ),
+    (
+        "NEIGH_QUEUEFULL",
+        "too many packets were waiting for the next hop's address",
+    ),
+    (
+        "IP_INHDR",
+        "its header was refused, as when its TTL runs out",
+    ),
+    ("IP_INADDRERRORS", "routing refused its destination"),
+    ("IP_INNOROUTES", "the route for it discards packets"),
+    ("IP_CSUM", "its IP checksum was wrong"),
+    ("UDP_CSUM", "its UDP checksum was wrong"),
+    ("TCP_CSUM", "its TCP checksum was wrong"),
+    ("PKT_TOO_BIG", "it was larger than the MTU"),
+    (
+        "QDISC_DROP",
+        "the device's queueing discipline had no room for it",
+    ),
+    ("CPU_BACKLOG", "the CPU's receive queue was full"),
+    ("TC_INGRESS", "a tc ingress filter dropped it"),
+    ("TC_EGRESS", "a tc egress filter dropped it"),
+    (
+        "SOCKET_FILTER",
+        "a filter on the socket or its cgroup dropped it",
+    ),
+    ("BPF_CGROUP_EGRESS", "a cgroup's eBPF program dropped it"),
+    ("XFRM_POLICY", "an IPsec policy refused it"),
+    (
+        "BRIDGE_INGRESS_STP_STATE",
+        "the bridge port is not forwarding",
+    ),
+    (
+        "NO_TX_TARGET",
+        "there was no port or tunnel peer to send it to",
+    ),
+    ("DEV_READY", "the device was not ready"),
+    ("QDISC_DROP_OVERLIMIT", "the device's queue was full"),
+    ("OVS_DROP_EXPLICIT", "an Open vSwitch flow says to drop it"),
+    (
+        "OVS_DROP_LAST_ACTION",
+        "its Open vSwitch flow sends it nowhere",
+    ),
+    ("OVS_DROP_METER", "it was over an Open vSwitch meter's rate"),
+    (
+        "OVS_DROP_CONNTRACK",
+        "Open vSwitch's conntrack action failed",
+    ),
+    ("OVS_DROP_IP_TTL", "its TTL ran out in Open vSwitch"),
+];

@@ -1,0 +1,78 @@
+//! A packet came in on another interface than its reply would leave by.
+
+use std::net::IpAddr;
+
+use tracer_model::record::LossKind;
+use tracer_model::text::text;
+
+use crate::evidence::Case;
+use crate::finding::shell::{Change, sysctl_name};
+use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Trait};
+
+pub static CAUSE: Cause = Cause {
+    id: "rp-filter-drop",
+    manual: Manual {
+        section: Section::OneNode,
+        symptom: "Traffic fails in one direction on a node with several interfaces.",
+        evidence: "The reverse-path filter dropped the packet. The finding gives the interface \
+            that it came in on and the one that was expected. The larger of `all` and the \
+            interface's own value applies.",
+        fix: "Make the routes symmetric, or set rp_filter to 2 on that interface.",
+    },
+    rank: Rank::Routing,
+    traits: &[Trait::MayBeAstray],
+    explains: &[],
+    checks: Checks {
+        failure: Some(failure),
+        ..Checks::NONE
+    },
+};
+
+fn failure(case: &Case) -> Option<Finding> {
+    let (here, event, loss) = (case.here()?, case.last()?, case.loss()?);
+    let source = Some(event.outermost().source.ip()).filter(IpAddr::is_ipv4)?;
+    let link = here.routing_link(event.input_device)?;
+    let own = here.sysctls.of_link(&link.name, "rp_filter")?;
+    let mode = own.max(here.sysctls.get("net/ipv4/conf/all/rp_filter")?);
+    let way_back = here.route_to(source).filter(|route| !route.discards);
+    let fails_the_test =
+        mode != 0 && way_back.is_none_or(|route| mode == 1 && !route.devices.contains(&link.index));
+    let is_at_routing = loss.reason.is_none()
+        && (loss.function.as_deref()).is_some_and(|name| name.starts_with("ip_rcv_finish"));
+    if !(case.lost_to(LossKind::ReversePath) || is_at_routing && fails_the_test) {
+        return None;
+    }
+    let expected = way_back.and_then(|route| here.link(*route.devices.first()?));
+    let why = match (expected.filter(|other| other.index != link.index), way_back) {
+        (Some(expected), _) => text!("the route back to {source} is through {}", expected.name),
+        (None, Some(_)) => text!("policy routing sends {source} another way"),
+        (None, None) => text!("there is no route back to {source}"),
+    };
+    let summary = text!(
+        "The reverse-path filter dropped the {}: it came in on {}, but {why}.",
+        case.direction(),
+        link.name
+    );
+    let evidence =
+        text!("rp_filter is {mode} there: the larger of the interface's value and that of `all`.");
+    let finding = case
+        .finding(&CAUSE, summary)
+        .likely_unless(loss.reason.is_some())
+        .on_interface(&link.name)
+        .evidence([evidence]);
+    if mode != 1 || way_back.is_none() || !case.is_on_the_node() {
+        return Some(finding.fix(text!("Add a route to {source} through {}.", link.name)));
+    }
+    let path = format!("net/ipv4/conf/{}/rp_filter", link.name);
+    let fix = text!(
+        "Make the routes symmetric, or loosen the filter on that interface and keep `{} = 2` in /etc/sysctl.d.",
+        sysctl_name(&path)
+    );
+    let risk = "A loose filter accepts any routable source address on that interface.";
+    Some(
+        finding
+            .fix(fix)
+            .changes([Change::sysctl(&path, 2, own)])
+            .risk(Some(risk)),
+    )
+}

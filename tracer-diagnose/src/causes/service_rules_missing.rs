@@ -1,0 +1,168 @@
+//! No rule on this node translates a Service's address.
+
+use std::net::IpAddr;
+
+use tracer_model::net::is_link_local;
+use tracer_model::netfilter::ProxyMode;
+use tracer_model::node::Node;
+use tracer_model::text::{Text, text};
+
+use super::no_endpoints;
+use crate::evidence::Case;
+use crate::finding::{
+    Cause, Checks, Confidence, Finding, Manual, Rank, Section, Subject, Trait, advice,
+};
+use crate::journey::Outcome;
+
+pub static CAUSE: Cause = Cause {
+    id: "service-rules-missing",
+    manual: Manual {
+        section: Section::OneNode,
+        symptom: "One Service, or all of them, time out on this node.",
+        evidence: "The request passed the node untranslated, and no rule names its address. It is \
+            proven only when the Service range is known. kube-proxy's iptables mode does not \
+            record that range, so there an unknown address is only a suspect.",
+        fix: "Check that the Service exists, then read kube-proxy's log on this node.",
+    },
+    rank: Rank::Service,
+    traits: &[Trait::NobodyThere],
+    explains: &[&no_endpoints::CAUSE],
+    checks: Checks {
+        failure: Some(failure),
+        node: Some(node),
+        ..Checks::NONE
+    },
+};
+
+fn failure(case: &Case) -> Option<Finding> {
+    let (node, server) = (case.node, case.exchange.server);
+    let (address, has_rules) = (server.ip(), node.services().mode.is_some());
+    let is_real = node.host.owns(address) || node.is_pod_address(address) || is_link_local(address);
+    if is_real
+        || node.host.rules_incomplete
+        || node.service_ports_at(address).next().is_some()
+        || !case.passed_untranslated()
+    {
+        return None;
+    }
+    // An eBPF datapath needs no rules, so only a packet that left untranslated speaks against it.
+    let port = case.exchange.origin.and_then(|pod| node.port_of(pod));
+    let has_programs = port.is_some_and(|port| !port.programs.is_empty());
+    let has_datapath = !has_rules && (node.kubernetes.datapath.is_some() || has_programs);
+    if has_datapath && case.fate.outcome != Outcome::Left {
+        return None;
+    }
+    let (confidence, why) = why_a_service_address(case, address)?;
+    let summary = match has_rules {
+        false => text!(
+            "This node has no Service rules at all, so {server} was never translated to a pod."
+        ),
+        true if confidence == Confidence::Possible => text!(
+            "{server} may be a Service that this node has no rules for; it was not translated, and nothing answered."
+        ),
+        true => text!(
+            "This node has rules for other Services but none for {address}, so it was never translated to a pod."
+        ),
+    };
+    let subject = match has_rules {
+        true => Subject::Address(address),
+        false => Subject::WholeNode,
+    };
+    let left_by = case.link().filter(|_| case.fate.outcome == Outcome::Left);
+    let finding = case
+        .finding_by_kube_proxy(&CAUSE, summary)
+        .at_most(confidence)
+        .likely_unless(!has_datapath)
+        .about(subject)
+        .evidence([why])
+        .evidence(left_by.map(|link| {
+            text!(
+                "The request left on {} with that address unchanged.",
+                link.name
+            )
+        }));
+    Some(finding.fix(remedy(node, Some(address))))
+}
+
+fn node(node: &Node) -> Option<Finding> {
+    let has_programs = node.host.links.iter().any(|link| !link.programs.is_empty());
+    // Only a running kube-proxy says that this node is meant to have rules.
+    let is_missing = node.kubernetes.kube_proxy.is_some()
+        && node.services().mode.is_none()
+        && node.kubernetes.datapath.is_none()
+        && !has_programs
+        && !node.host.rules_incomplete;
+    let summary = text!("This node has kube-proxy but no Service rules at all.");
+    is_missing.then(|| Finding::on_node(node, &CAUSE, summary).fix(remedy(node, None)))
+}
+
+fn remedy(node: &Node, address: Option<IpAddr>) -> Text {
+    let pod = node
+        .kubernetes
+        .kube_proxy
+        .as_ref()
+        .and_then(|proxy| proxy.pod.as_ref());
+    let logs = pod.map_or(
+        text!("`kubectl -n kube-system logs -l k8s-app=kube-proxy`"),
+        advice::logs,
+    );
+    match (node.services().mode, address, &node.kubernetes.datapath) {
+        (None, _, Some(datapath)) => {
+            text!(
+                "Check that {datapath}, or else kube-proxy, is set up to handle Services on this node."
+            )
+        }
+        (Some(_), Some(address), _) => text!(
+            "Check that a Service has this address: `kubectl get services -A | grep -wF {address}`. If \
+             one does, kube-proxy is behind: {logs}"
+        ),
+        _ => text!(
+            "kube-proxy has not written its rules here. Check that it runs on this node, and why its syncs fail: {logs}"
+        ),
+    }
+}
+
+fn why_a_service_address(case: &Case, address: IpAddr) -> Option<(Confidence, Text)> {
+    let node = case.node;
+    if let Some(range) = node.service_ranges().find(|range| range.contains(&address)) {
+        return Some((
+            Confidence::Proven,
+            text!("{address} is in the Service range {range}."),
+        ));
+    }
+    // From here on it is guesswork, which a route or a reply from a real host overrules.
+    let has_own_route = node
+        .host
+        .route_to(address)
+        .is_some_and(|route| !route.is_default());
+    if has_own_route || case.was_refused_by(address) {
+        return None;
+    }
+    if node.kubelet_dns().contains(&address) {
+        let why = text!("kubelet gives {address} to pods as the cluster's DNS Service.");
+        return Some((Confidence::Likely, why));
+    }
+    if case.exchange.is_dns() && case.expects_cluster_dns() {
+        let why = text!("{address} is the nameserver of a pod with the cluster's search list.");
+        return Some((Confidence::Likely, why));
+    }
+    let is_beyond_sight = matches!(
+        case.fate.outcome,
+        Outcome::Left | Outcome::Refused | Outcome::Unseen
+    );
+    let range = node
+        .apparent_service_range(address)
+        .filter(|_| is_beyond_sight)?;
+    let (confidence, doubt) = match node.services().mode {
+        None => (Confidence::Likely, ""),
+        Some(ProxyMode::Nftables) if node.service_ranges().next().is_some() => return None,
+        Some(_) => (
+            Confidence::Possible,
+            ", though these rules do not record the Service range",
+        ),
+    };
+    Some((
+        confidence,
+        text!("{address} is in {range}, among this cluster's Service addresses{doubt}."),
+    ))
+}

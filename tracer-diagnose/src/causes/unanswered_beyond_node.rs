@@ -1,0 +1,106 @@
+//! The request left the node as it should, and nothing came back.
+
+use tracer_model::net::{Direction, Protocol};
+use tracer_model::text::{Text, joined, text};
+
+use crate::evidence::Case;
+use crate::finding::{
+    Cause, Checks, Confidence, Finding, Manual, Rank, Section, Subject, Trait, advice,
+};
+use crate::journey::Outcome;
+
+pub static CAUSE: Cause = Cause {
+    id: "unanswered-beyond-node",
+    manual: Manual {
+        section: Section::NothingElseFits,
+        symptom: "A request to another machine times out.",
+        evidence: "It left this node properly and nothing came back. One node cannot say more, so \
+            the result is inconclusive.",
+        fix: "Run the printed --watch command on the other node, and repeat the probe. With \
+            --write on both, `nettrace replay` joins the two. `nettrace fleet` does all of that.",
+    },
+    rank: Rank::LastSighting,
+    traits: &[Trait::Inconclusive, Trait::Unexplained],
+    explains: &[],
+    checks: Checks {
+        failure: Some(failure),
+        ..Checks::NONE
+    },
+};
+
+fn failure(case: &Case) -> Option<Finding> {
+    if case.fate.outcome != Outcome::Left || case.direction() != Direction::Request {
+        return None;
+    }
+    let backend = case.exchange.backend();
+    let summary = text!(
+        "The request for {} left on {}, and nothing came back.",
+        case.describe(backend),
+        exit(case)
+    );
+    let finding = case.finding(&CAUSE, summary).at_most(Confidence::Possible);
+    let Some(host) = case.way_back() else {
+        let doubt = text!(
+            "One node cannot tell these apart: {}.",
+            joined(candidates(case), "; ")
+        );
+        return Some(to_follow_there(case, finding.evidence([doubt])));
+    };
+    let routed = text!(
+        "It left with the pod's own address, {}, which {host} does answer, so this network routes to pods.",
+        case.exchange.client.ip()
+    );
+    let finding = finding
+        .about(Subject::Address(backend.ip()))
+        .evidence(from_the_node(case))
+        .evidence([routed]);
+    Some(finding.fix(text!(
+        "See whether {}, or a firewall on the way to it, admits the pods' addresses on port {}, and \
+         whether it has a route to them.",
+        backend.ip(), backend.port()
+    )))
+}
+
+pub(super) fn exit(case: &Case) -> Text {
+    case.link()
+        .map_or(text!("an interface"), |link| Text::from(&link.name))
+}
+
+pub(super) fn to_follow_there(case: &Case, finding: Finding) -> Finding {
+    let backend = case.exchange.backend().ip();
+    let peer = match case.last().and_then(|event| event.tunnel) {
+        Some(outer) => text!("the node at {}", outer.destination.ip()),
+        None => text!("the node that holds {backend}"),
+    };
+    finding.about(Subject::Address(backend)).evidence(from_the_node(case)).fix(text!(
+        "Run {} on {peer}, and repeat this command meanwhile. With --write on both, `nettrace replay` \
+         joins them; `nettrace fleet` does all of that.",
+        advice::watch_there(case.exchange)
+    ))
+}
+
+fn candidates(case: &Case) -> Vec<Text> {
+    let on_the_way = match case
+        .last()
+        .and_then(|event| event.tunnel)
+        .map(|outer| outer.destination.port())
+    {
+        Some(port @ 1..) => {
+            text!("a firewall or security group that blocks UDP port {port} between the nodes")
+        }
+        _ => text!("a firewall or security group on the way, or no route back"),
+    };
+    let mut candidates = vec![on_the_way, text!("a fault on the far machine")];
+    if case.exchange.protocol == Protocol::Udp && !case.exchange.is_dns() {
+        candidates.push(text!("a server that simply does not answer this datagram"));
+    }
+    candidates
+}
+
+fn from_the_node(case: &Case) -> Option<Text> {
+    let outcome = match case.answers_the_node(case.exchange.backend())? {
+        true => "answered",
+        false => "not answered either",
+    };
+    Some(text!("The same probe from the node itself is {outcome}."))
+}

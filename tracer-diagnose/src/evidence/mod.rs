@@ -1,0 +1,19 @@
+//! What the packets and the snapshots show, before any cause is named.
+
+mod address_owners;
+mod case;
+pub(crate) mod controller;
+mod decision;
+mod dns;
+pub mod flows;
+mod node_summary;
+mod rule_owner;
+mod transit;
+mod way_out;
+
+pub use address_owners::AddressOwners;
+pub use case::{Case, ProbeRun};
+pub use decision::{Decision, rule_of};
+pub use node_summary::{NodeSummary, WatchProof, WatchSpan};
+pub use rule_owner::Owner;
+pub use transit::{Arrival, Transit};

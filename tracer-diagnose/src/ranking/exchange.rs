@@ -1,0 +1,87 @@
+//! Names the cause of one exchange's failure.
+
+use tracer_model::net::Tuple;
+use tracer_model::text::text;
+
+use super::{by_rank, dependencies, first};
+use crate::causes::packet_dropped;
+use crate::evidence::Case;
+use crate::finding::{Cause, Confidence, Finding, Subject, advice};
+use crate::journey::Outcome;
+
+impl Case<'_> {
+    /// Why the exchange failed, or `None` if it did not.
+    pub fn diagnose(&self) -> Option<Finding> {
+        let finding = explain(self)?;
+        let rests_on_absence = !self.fate.outcome.is_final();
+        if self.exchange.is_lossy && rests_on_absence {
+            let doubt = text!(
+                "Events were lost meanwhile, so the packet may have gone further than was seen."
+            );
+            return Some(finding.at_most(Confidence::Possible).evidence([doubt]));
+        }
+        let was_seen = self.fate.outcome != Outcome::Unseen || self.exchange.response.is_none();
+        Some(finding.likely_unless(was_seen))
+    }
+}
+
+fn explain(case: &Case) -> Option<Finding> {
+    if case.exchange.is_midstream {
+        return first(|checks| checks.open_connection?(case));
+    }
+    let finding = match case.fate.outcome.is_success() {
+        true => first(|checks| checks.reply?(case))?,
+        false => first(|checks| checks.failure?(case))
+            .or_else(|| refused_elsewhere(case))
+            .or_else(|| predicted(case))
+            .unwrap_or_else(|| packet_dropped::last_seen(case)),
+    };
+    Some(match root_of(case, &finding) {
+        Some(root) => root.behind(finding),
+        None => finding,
+    })
+}
+
+fn refused_elsewhere(case: &Case) -> Option<Finding> {
+    let is_refused = case.fate.outcome == Outcome::Refused;
+    let finding = is_refused.then(|| first(|checks| checks.refusal?(case)))??;
+    let backend = case.exchange.backend();
+    let finding = finding
+        .at_most(Confidence::Likely)
+        .about(Subject::Port(backend));
+    Some(finding.fix(text!(
+        "To see why, run {} on the machine that holds {}.",
+        advice::watch_there(case.exchange),
+        backend.ip()
+    )))
+}
+
+/// Without eBPF there is only the probe's result and the node's state.
+fn predicted(case: &Case) -> Option<Finding> {
+    let exchange = Some(case.exchange).filter(|_| case.fate.outcome == Outcome::Unseen)?;
+    let backends = match case.node.endpoints(exchange.protocol, exchange.server) {
+        [] => &[exchange.server],
+        endpoints => endpoints,
+    };
+    let finding = backends.iter().find_map(|&destination| {
+        let request = Tuple {
+            source: exchange.client,
+            destination,
+        };
+        first(|checks| checks.untraced?(case, request))
+    })?;
+    Some(finding.evidence([text!(
+        "The probe to {} failed; its packets could not be traced.",
+        case.describe(exchange.server)
+    )]))
+}
+
+/// Another cause, or a failure of something that the server needs. Where there is neither, the
+/// finding's own cause may have more to say.
+fn root_of(case: &Case, finding: &Finding) -> Option<Finding> {
+    let behind = |cause: &Cause| cause.checks.behind?(case, finding);
+    let mut others = by_rank().filter(|cause| *cause != finding.cause);
+    (others.find_map(behind))
+        .or_else(|| dependencies::at_fault(case, finding))
+        .or_else(|| behind(finding.cause))
+}

@@ -1,0 +1,266 @@
+//! The snapshot of a node, but for its rules.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+
+use super::{is_default, sentences};
+use crate::net::Protocol;
+use crate::netfilter::{Conntrack, Ipvs, IpvsService, Pin, Ruleset};
+use crate::node::{
+    Attachment, Cache, DnsServer, Flaw, Forwarder, HandedResolvConf, KubeProxy, Kubelet,
+    Kubernetes, Link, MissingFeature, Namespace, NeighbourTable, Netkit, NetkitEnd, NetkitProgram,
+    NetnsId, Node, Program, ResolvConf, Route, Socket, Sysctls, Tunnel, TunnelKind,
+};
+use crate::text::{
+    DnsName, FilePath, HostName, Id, InterfaceName, KernelRelease, LogLine, Mac, ProgramName, Term,
+    Text,
+};
+
+encoded_as! {
+    struct Pin {
+        client: SocketAddr,
+        service: SocketAddr,
+        backend: SocketAddr,
+    }
+
+    #[serde(default)]
+    struct Conntrack {
+        count: u64,
+        max: u64,
+        insert_failed: u64,
+        dropped: u64,
+        #[serde(skip_serializing_if = "is_default")]
+        udp: Vec<Pin>,
+    }
+
+    #[serde(default)]
+    struct Ipvs {
+        #[serde(skip_serializing_if = "is_default")]
+        services: Vec<IpvsService>,
+        #[serde(skip_serializing_if = "is_default")]
+        connections: Vec<Pin>,
+    }
+
+    struct IpvsService {
+        protocol: Protocol,
+        address: SocketAddr,
+        #[serde(default, skip_serializing_if = "is_default")]
+        active: Vec<SocketAddr>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        drained: Vec<SocketAddr>,
+    }
+
+    struct MissingFeature {
+        name: Term,
+        module: Term,
+        config: Term,
+        #[serde(with = "sentences")]
+        evidence: Text,
+    }
+
+    struct Kubernetes {
+        kubelet: Option<Kubelet>,
+        kube_proxy: Option<KubeProxy>,
+        dns_servers: Vec<DnsServer>,
+        service_ranges: Vec<IpNet>,
+        datapath: Option<Term>,
+    }
+
+    struct Kubelet {
+        running: bool,
+        config_path: Option<FilePath>,
+        cluster_dns: Vec<IpAddr>,
+        cluster_domain: Option<DnsName>,
+        resolv_conf: Option<HandedResolvConf>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pod_logs_dir: Option<FilePath>,
+        #[serde(with = "sentences")]
+        problems: Vec<Text>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        flaw: Option<Flaw>,
+    }
+
+    struct Flaw {
+        path: FilePath,
+        #[serde(with = "sentences")]
+        detail: Text,
+    }
+
+    struct HandedResolvConf {
+        path: FilePath,
+        #[serde(with = "sentences")]
+        set_by: Text,
+        exists: bool,
+        contents: Option<ResolvConf>,
+    }
+
+    struct KubeProxy {
+        running: bool,
+        pod: Option<HostName>,
+        mode: Option<Term>,
+        last_sync_seconds: Option<f64>,
+        sync_failures: Option<u64>,
+        uptime_seconds: Option<u64>,
+        complaints: Vec<LogLine>,
+        pod_ranges: Vec<IpNet>,
+    }
+
+    struct DnsServer {
+        pod: HostName,
+        uid: Id,
+        running: bool,
+        node_local: bool,
+        forwarders: Option<Vec<Forwarder>>,
+        loop_line: Option<LogLine>,
+        api_line: Option<LogLine>,
+        upstream_line: Option<LogLine>,
+        last_line: Option<LogLine>,
+    }
+
+    enum Forwarder {
+        File(FilePath),
+        Address(SocketAddr),
+    }
+
+    #[serde(default)]
+    struct Link {
+        index: u32,
+        name: InterfaceName,
+        kind: Term,
+        mtu: u32,
+        up: bool,
+        loopback: bool,
+        promiscuous: bool,
+        addresses: Vec<IpNet>,
+        master: Option<u32>,
+        pod: Option<NetnsId>,
+        peer: Option<u32>,
+        #[serde(skip)]
+        peer_namespace: Option<i32>,
+        hairpin: bool,
+        calls_iptables: bool,
+        calls_ip6tables: bool,
+        tunnel: Option<Tunnel>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        mac: Option<Mac>,
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        peer_macs: BTreeMap<IpAddr, Mac>,
+        programs: Vec<Program>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        netkit: Option<Netkit>,
+    }
+
+    struct Tunnel {
+        kind: TunnelKind,
+        port: u16,
+    }
+
+    #[serde(rename_all = "lowercase")]
+    enum TunnelKind {
+        Vxlan,
+        Geneve,
+    }
+
+    #[serde(default)]
+    struct Namespace {
+        id: NetnsId,
+        name: HostName,
+        pod_uid: Option<Id>,
+        sandbox: Option<Term>,
+        resolv_conf: Option<ResolvConf>,
+        links: Vec<Link>,
+        routes: Vec<Route>,
+        sockets: Option<Vec<Socket>>,
+        sysctls: Sysctls,
+        rules: Ruleset,
+        rules_incomplete: bool,
+    }
+
+    #[serde(default)]
+    struct Netkit {
+        primary: NetkitEnd,
+        peer: NetkitEnd,
+    }
+
+    #[serde(default)]
+    struct NetkitEnd {
+        programs: Option<Vec<NetkitProgram>>,
+        drops_by_default: bool,
+    }
+
+    struct NetkitProgram {
+        id: u32,
+        name: Option<ProgramName>,
+    }
+
+    struct Program {
+        attachment: Attachment,
+        id: Option<u32>,
+        name: Option<ProgramName>,
+    }
+
+    #[serde(rename_all = "kebab-case")]
+    enum Attachment {
+        Xdp,
+        TcIngress,
+        TcEgress,
+    }
+
+    struct ResolvConf {
+        nameservers: Vec<IpAddr>,
+        search: Vec<DnsName>,
+        ndots: u8,
+        tcp_only: bool,
+        #[serde(with = "sentences")]
+        remarks: Vec<Text>,
+    }
+
+    struct Route {
+        destination: IpNet,
+        table: u32,
+        metric: u32,
+        gateway: Option<IpAddr>,
+        devices: Vec<u32>,
+        discards: bool,
+        advertised: bool,
+    }
+
+    struct NeighbourTable {
+        ipv6: bool,
+        entries: u32,
+        limit: u32,
+        overflows: u64,
+    }
+
+    #[serde(default)]
+    struct Node {
+        taken_ns: u64,
+        taken_unix_ms: u64,
+        kernel: KernelRelease,
+        boot_id: Option<Id>,
+        host: Namespace,
+        pods: Vec<Namespace>,
+        conntrack: Option<Conntrack>,
+        ipvs: Ipvs,
+        neighbour_tables: Vec<NeighbourTable>,
+        kubernetes: Kubernetes,
+        missing_features: Vec<MissingFeature>,
+        lacks_the_other_mode: bool,
+        assigned_pod_ranges: Vec<IpNet>,
+        #[serde(with = "sentences")]
+        gaps: Vec<Text>,
+        #[serde(skip)]
+        cache: Cache,
+    }
+
+    struct Socket {
+        protocol: Protocol,
+        local: SocketAddr,
+        peer: Option<SocketAddr>,
+        ipv6_only: bool,
+        queued: u32,
+        capacity: u32,
+    }
+}

@@ -1,0 +1,122 @@
+//! What the operator asked. The command line, the fleet's orders and a capture all hold this.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::net::Protocol;
+use crate::text::{DnsName, FilePath, HostName, Id, Phrase, Redact, ServiceName, Text, text};
+
+#[derive(Clone, Debug, Default, Redact)]
+pub struct Question {
+    pub topic: Topic,
+    pub origin: Origin,
+    pub method: Method,
+    /// How long a request may go unanswered.
+    pub timeout_ms: u64,
+    /// Shared by the captures of one fleet run, whose watches all start before its first probe
+    /// and end after its last.
+    pub fleet_run: Option<Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Redact)]
+pub enum Topic {
+    Dns {
+        /// As typed. With none, a probe asks for the API server's Service and a watch takes any.
+        name: Option<DnsName>,
+    },
+    Service {
+        name: Option<ServiceName>,
+        /// Port 0 stands for several that were not recorded.
+        ports: Vec<(Protocol, SocketAddr)>,
+    },
+    /// The node's own settings, as `doctor` checks them.
+    Node,
+}
+
+/// Where the requests in question start.
+#[derive(Clone, Debug, Default, PartialEq, Redact)]
+pub enum Origin {
+    #[default]
+    Anywhere,
+    Host,
+    Pod(HostName),
+    Process(u32),
+    /// A path, or a name under `/run/netns`.
+    Netns(FilePath),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Redact)]
+pub enum Method {
+    Probe(Effort),
+    Watch,
+    /// Look at the failures that monitor mode has kept.
+    Recall,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Redact)]
+pub struct Effort {
+    pub all_endpoints: bool,
+    /// Repeat the main probes this often, this far apart.
+    pub repeat: Option<(u32, Duration)>,
+}
+
+impl Question {
+    pub fn is_a_watch(&self) -> bool {
+        self.method == Method::Watch
+    }
+
+    pub fn is_about_dns(&self) -> bool {
+        matches!(self.topic, Topic::Dns { .. })
+    }
+
+    pub fn is_about_the_node(&self) -> bool {
+        self.topic == Topic::Node
+    }
+
+    pub fn sends_probes(&self) -> bool {
+        matches!(self.method, Method::Probe(_)) && !self.is_about_the_node()
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout_ms)
+    }
+
+    pub fn effort(&self) -> Effort {
+        match self.method {
+            Method::Probe(effort) => effort,
+            Method::Watch | Method::Recall => Effort::default(),
+        }
+    }
+}
+
+impl Default for Topic {
+    fn default() -> Self {
+        Self::Dns { name: None }
+    }
+}
+
+impl Default for Method {
+    fn default() -> Self {
+        Self::Probe(Effort::default())
+    }
+}
+
+impl Phrase for Topic {
+    fn add_to(&self, text: &mut Text) {
+        let (name, ports) = match self {
+            Self::Dns { .. } => return "DNS".add_to(text),
+            Self::Node => return "The node".add_to(text),
+            Self::Service { name, ports } => (name, ports),
+        };
+        let address = ports.first().map(|(protocol, server)| match protocol {
+            _ if ports.len() > 1 || server.port() == 0 => text!("{}", server.ip()),
+            Protocol::Udp => text!("{server}/udp"),
+            _ => text!("{server}"),
+        });
+        match (name, address) {
+            (Some(name), Some(address)) => text!("{name} ({address})").add_to(text),
+            (None, None) => "The Service".add_to(text),
+            (name, address) => text!("{name}{address}").add_to(text),
+        }
+    }
+}
