@@ -10,3 +10,5 @@ pub mod finding;
 pub mod journey;
 pub mod ranking;
 pub mod report;
+#[cfg(test)]
+mod testing;

@@ -60,3 +60,37 @@ fn failure(case: &Case) -> Option<Finding> {
         "See whether it is hung or short of CPU. A larger listen backlog helps only with bursts.{next}"
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_syn_that_overflows_the_listener_proves_it() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, WEB_SERVICE)
+            .translated_to(WEB)
+            .delivered()
+            .dropped("TCP_LISTEN_OVERFLOW");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Host("shop/web".into()));
+    }
+
+    #[test]
+    fn a_queue_past_its_backlog_proves_it_where_the_kernel_reports_no_drop() {
+        let mut node = TestNode::a();
+        node.socket(WEB).queued = node.socket(WEB).capacity + 1;
+        node.connect(CLIENT, WEB).delivered();
+        node.verdict().assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn silence_from_a_listener_with_room_is_not_this() {
+        let mut node = TestNode::a();
+        node.socket(WEB).queued = 1;
+        node.connect(CLIENT, WEB).delivered();
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Likely);
+    }
+}

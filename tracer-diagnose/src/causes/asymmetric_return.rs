@@ -59,3 +59,43 @@ fn transit(transit: &Transit) -> Option<Finding> {
          use externalTrafficPolicy: Local."
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_reply_that_goes_around_the_translating_node_proves_it() {
+        let node_port = port_of(NODE_A, NODE_PORT);
+        let (mut a, mut b) = (
+            TestNode::a().watching(node_port),
+            TestNode::b().watching(API),
+        );
+        a.connect(OUTSIDE, node_port)
+            .translated_to(API)
+            .arrives_at(&mut b)
+            .replied()
+            .leaves();
+        a.verdict_with(&b)
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Direction(Direction::Reply));
+    }
+
+    #[test]
+    fn a_lost_reply_to_a_masqueraded_request_is_the_networks_fault() {
+        let node_port = port_of(NODE_A, NODE_PORT);
+        let (mut a, mut b) = (
+            TestNode::a().watching(node_port),
+            TestNode::b().watching(API),
+        );
+        a.connect(OUTSIDE, node_port)
+            .translated_to(API)
+            .masqueraded()
+            .arrives_at(&mut b)
+            .replied()
+            .leaves();
+        a.verdict_with(&b)
+            .assert_cause(&underlay_loss::CAUSE, Proven);
+    }
+}

@@ -155,3 +155,35 @@ fn suspect<'a>(case: &Case<'a>) -> Option<(&'a Namespace, &'a Link, Attachment, 
     let far = case.node.namespace(link.pod.unwrap_or(case.node.host.id))?;
     Some((far, far.link(link.peer?)?, Attachment::Xdp, false))
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_model::node::Attachment;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_tc_drop_on_a_device_with_a_program_proves_it() {
+        let mut node = TestNode::a().routed();
+        node.attach_program(CLIENT, Attachment::TcIngress);
+        node.connect(CLIENT, WEB).dropped("TC_INGRESS");
+        node.verdict().assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn a_kernel_that_gives_no_reason_makes_it_likely() {
+        let mut node = TestNode::a().routed();
+        node.attach_program(CLIENT, Attachment::TcIngress);
+        node.connect(CLIENT, WEB).dropped_in("sch_handle_ingress");
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn a_program_on_the_other_hook_is_not_blamed() {
+        let mut node = TestNode::a().routed();
+        node.attach_program(CLIENT, Attachment::TcEgress);
+        node.connect(CLIENT, WEB).dropped("TC_INGRESS");
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

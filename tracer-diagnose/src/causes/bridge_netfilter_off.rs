@@ -195,3 +195,57 @@ fn would_cut_off(node: &Node, bridge: &Link, client: IpAddr, server: IpAddr) -> 
         .into_iter()
         .find(|stop| stop.certain || stop.rule.position.is_none())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    const SWITCH: &str = "net/bridge/bridge-nf-call-iptables";
+
+    #[test]
+    fn a_reply_that_crosses_the_bridge_untranslated_proves_it() {
+        let mut node = TestNode::a();
+        node.sysctl(SWITCH, 0);
+        node.query(CLIENT, DNS_SERVICE)
+            .translated_to(COREDNS)
+            .replied()
+            .untracked()
+            .delivered();
+        node.verdict().assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn an_untranslated_reply_is_not_this_while_the_bridge_calls_netfilter() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, DNS_SERVICE)
+            .translated_to(COREDNS)
+            .replied()
+            .untracked()
+            .delivered();
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+
+    #[test]
+    fn without_ebpf_an_endpoint_that_answers_only_directly_makes_it_likely() {
+        let mut node = TestNode::a().without_ebpf();
+        node.sysctl(SWITCH, 0);
+        node.query(CLIENT, DNS_SERVICE);
+        node.query(CLIENT, COREDNS).role(Role::Endpoint).answered();
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn the_setting_alone_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.sysctl(SWITCH, 0);
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn routed_pods_do_not_need_the_setting() {
+        let mut node = TestNode::a().routed();
+        node.sysctl(SWITCH, 0);
+        node.verdict().assert_healthy();
+    }
+}

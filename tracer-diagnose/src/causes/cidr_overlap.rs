@@ -150,3 +150,43 @@ fn is_native(node: &Node, range: IpNet) -> bool {
             .any(|link| link.is_tunnel() && link.up);
     !has_own_subnet && node.service_ranges().all(|service| service != range)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn an_unanswered_resolver_inside_the_pod_range_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.kube_proxy().pod_ranges.push(range("198.51.100.0/24"));
+        node.query_for(OUTSIDE_NAME, NODE_A, RESOLVER).leaves();
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Range(range("198.51.100.0/24")));
+    }
+
+    #[test]
+    fn an_unanswered_resolver_outside_the_clusters_ranges_is_not_this() {
+        let mut node = TestNode::a();
+        node.query_for(OUTSIDE_NAME, NODE_A, RESOLVER).leaves();
+        node.verdict()
+            .assert_cause(&unanswered_beyond_node::CAUSE, Possible);
+    }
+
+    #[test]
+    fn a_pod_range_that_covers_the_nodes_network_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.kube_proxy().pod_ranges.push(range("192.0.2.0/24"));
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Range(range("192.0.2.0/24")));
+    }
+
+    #[test]
+    fn routed_pods_may_have_addresses_from_the_nodes_network() {
+        let mut node = TestNode::a().routed();
+        node.kube_proxy().pod_ranges.push(range("192.0.2.0/24"));
+        node.verdict().assert_healthy();
+    }
+}

@@ -73,3 +73,40 @@ fn with_more_room(finding: Finding, max: u64) -> Finding {
     let raise = Change::sysctl(LIMIT, max.saturating_mul(2).max(131_072), max);
     finding.fix(fix).changes([raise]).risk(Some(risk))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_drop_with_no_entry_that_the_full_table_counted_proves_it() {
+        let mut node = TestNode::a();
+        node.conntrack().count = node.conntrack().max;
+        node.connect(CLIENT, WEB_SERVICE)
+            .untracked()
+            .dropped_at(Hook::Prerouting);
+        node.conntrack().dropped += 1;
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::WholeNode);
+    }
+
+    #[test]
+    fn the_same_drop_with_room_in_the_table_is_not_this() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, WEB_SERVICE)
+            .untracked()
+            .dropped_at(Hook::Prerouting);
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+
+    #[test]
+    fn a_rule_that_drops_is_blamed_though_the_table_is_full() {
+        let mut node = TestNode::a();
+        node.conntrack().count = node.conntrack().max;
+        node.rule("FORWARD", Match::To(API), Step::Drop);
+        node.connect(CLIENT, API).dropped_by("FORWARD");
+        node.verdict().assert_cause(&firewall_drop::CAUSE, Proven);
+    }
+}

@@ -74,3 +74,41 @@ fn failure(case: &Case) -> Option<Finding> {
         .about(Subject::WholeNode);
     Some(finding.evidence(counted).fix(fix))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_drop_while_the_entry_is_confirmed_proves_it() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, OUTSIDE)
+            .masqueraded()
+            .passes(Point::ConntrackConfirm)
+            .dropped_at(Hook::Postrouting);
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::WholeNode);
+    }
+
+    #[test]
+    fn a_drop_by_no_rule_while_the_counter_rises_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, OUTSIDE)
+            .masqueraded()
+            .dropped_at(Hook::Postrouting);
+        node.conntrack().insert_failed += 1;
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn failures_from_before_the_run_do_not_count() {
+        let mut node = TestNode::a();
+        node.conntrack().insert_failed = 500;
+        node.connect(CLIENT, OUTSIDE)
+            .masqueraded()
+            .dropped_at(Hook::Postrouting);
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

@@ -70,3 +70,27 @@ fn open_connection(case: &Case) -> Option<Finding> {
          and find what flushes the table. {outside_the_window}"
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_reset_after_an_untracked_segment_proves_it() {
+        let mut node = TestNode::a().watching(API_SERVICE);
+        node.send_segment(CLIENT, API_SERVICE).untracked().reset();
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::WholeNode);
+    }
+
+    #[test]
+    fn a_reset_after_a_translated_segment_is_the_servers_own() {
+        let mut node = TestNode::a().watching(API_SERVICE);
+        node.send_segment(CLIENT, API_SERVICE)
+            .translated_to(API)
+            .reset();
+        node.verdict().assert_causes(&[]);
+    }
+}

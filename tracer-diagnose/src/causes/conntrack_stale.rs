@@ -125,3 +125,52 @@ fn pinned(
         .about(Subject::Port(pin.backend))
         .evidence([text!("The Service's endpoints are now {endpoints}.")])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_real_query_that_follows_its_old_entry_proves_it() {
+        let mut node = TestNode::a().watching(DNS_SERVICE);
+        let former = port_of(API, 53);
+        node.query(CLIENT, DNS_SERVICE)
+            .translated_to(former)
+            .leaves();
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Port(former));
+    }
+
+    #[test]
+    fn an_open_socket_pinned_to_a_pod_that_is_gone_makes_it_likely_though_probes_pass() {
+        let mut node = TestNode::a();
+        node.pin_dns_flow_to(GONE);
+        node.query(CLIENT, DNS_SERVICE)
+            .translated_to(COREDNS)
+            .answered();
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Port(GONE));
+    }
+
+    #[test]
+    fn an_entry_that_no_socket_uses_hurts_nobody() {
+        let mut node = TestNode::a();
+        node.pin_dns_flow_to(GONE);
+        node.close_sockets(CLIENT);
+        node.verdict().assert_healthy();
+    }
+
+    #[test]
+    fn an_entry_that_is_deleted_during_the_run_was_only_a_rollout() {
+        let mut node = TestNode::a();
+        node.pin_dns_flow_to(GONE);
+        node.query(CLIENT, DNS_SERVICE)
+            .translated_to(COREDNS)
+            .answered();
+        node.conntrack().udp.clear();
+        node.verdict().assert_healthy();
+    }
+}

@@ -171,3 +171,47 @@ fn is_out_of_sight(node: &Node) -> bool {
         && node.dns_pods().next().is_none()
         && !node.dns_service().iter().any(has_no_endpoints)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use tracer_model::node::Forwarder;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    const STUB: SocketAddr = address([127, 0, 0, 53], 53);
+
+    #[test]
+    fn a_server_seen_asking_its_own_service_proves_it() {
+        let mut node = TestNode::a();
+        node.query_for(OUTSIDE_NAME, CLIENT, DNS_SERVICE)
+            .translated_to(COREDNS)
+            .delivered();
+        node.query_for(OUTSIDE_NAME, COREDNS, DNS_SERVICE)
+            .real()
+            .translated_to(COREDNS)
+            .delivered();
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::WholeNode);
+    }
+
+    #[test]
+    fn a_loopback_nameserver_is_the_likely_reason_why_dns_has_no_endpoints() {
+        let mut node = TestNode::a();
+        node.kubelets_resolv_conf().contents = Some(resolv_conf(STUB));
+        node.set_endpoints(DNS_SERVICE, &[]);
+        node.query(CLIENT, DNS_SERVICE).dropped_by("KUBE-SERVICES");
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn a_loopback_nameserver_is_harmless_if_the_corefile_names_a_resolver() {
+        let mut node = TestNode::a();
+        node.kubelets_resolv_conf().contents = Some(resolv_conf(STUB));
+        node.coredns().forwarders = Some(vec![Forwarder::Address(RESOLVER)]);
+        node.verdict().assert_healthy();
+    }
+}

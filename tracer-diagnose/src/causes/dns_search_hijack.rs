@@ -69,3 +69,35 @@ fn control(case: &Case) -> Option<Finding> {
             .fix(fix),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn look_up(suffixed_is_at: SocketAddr) -> Verdict {
+        let mut node = TestNode::a();
+        node.query_for("www.example.com.corp.example.", CLIENT, DNS_SERVICE)
+            .translated_to(COREDNS)
+            .resolved_to(suffixed_is_at);
+        node.query_for(OUTSIDE_NAME, CLIENT, DNS_SERVICE)
+            .role(Role::AbsoluteName)
+            .translated_to(COREDNS)
+            .resolved_to(OUTSIDE);
+        node.verdict()
+    }
+
+    #[test]
+    fn a_suffix_that_gives_another_address_than_the_name_proves_it() {
+        look_up(GATEWAY)
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::SearchSuffix("corp.example".into()));
+    }
+
+    #[test]
+    fn a_suffix_that_gives_the_same_address_is_harmless() {
+        look_up(OUTSIDE).assert_healthy();
+    }
+}

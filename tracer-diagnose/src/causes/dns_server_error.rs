@@ -56,3 +56,40 @@ fn reply(case: &Case) -> Option<Finding> {
         advice::dns_logs(pod)
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_model::record::Answer;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn servfail_over_a_working_path_proves_it() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, DNS_SERVICE)
+            .translated_to(COREDNS)
+            .answered_with(SERVFAIL);
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Address(COREDNS.ip()));
+    }
+
+    #[test]
+    fn denying_the_name_that_every_cluster_has_proves_it() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, DNS_SERVICE)
+            .translated_to(COREDNS)
+            .answered_with(Answer::NO_SUCH_NAME);
+        node.verdict().assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn any_other_name_may_well_not_exist() {
+        let mut node = TestNode::a().watching(DNS_SERVICE);
+        node.query_for(OUTSIDE_NAME, CLIENT, DNS_SERVICE)
+            .translated_to(COREDNS)
+            .answered_with(Answer::NO_SUCH_NAME);
+        node.verdict().assert_healthy();
+    }
+}

@@ -57,3 +57,34 @@ fn failure(case: &Case) -> Option<Finding> {
         advice::dns_logs(case.node.pod(here.id))
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_query_left_unread_in_the_servers_socket_proves_it() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, COREDNS).delivered();
+        node.socket(COREDNS).queued = 768;
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Host("kube-system/coredns".into()));
+    }
+
+    #[test]
+    fn a_query_that_was_read_and_not_answered_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, COREDNS).delivered();
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn a_query_that_found_no_socket_is_not_silence() {
+        let mut node = TestNode::a();
+        node.close_sockets(COREDNS);
+        node.query(CLIENT, COREDNS).delivered().dropped("NO_SOCKET");
+        node.verdict().assert_cause(&no_listener::CAUSE, Proven);
+    }
+}

@@ -90,3 +90,45 @@ fn only_outside_names_fail(case: &Case, consequence: &Finding) -> Option<Finding
         )
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_server_whose_own_query_leaves_and_gets_no_answer_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.query_for(OUTSIDE_NAME, CLIENT, COREDNS).delivered();
+        node.query_for(OUTSIDE_NAME, COREDNS, RESOLVER)
+            .real()
+            .masqueraded()
+            .leaves();
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Address(RESOLVER.ip()));
+    }
+
+    #[test]
+    fn a_rule_here_that_drops_the_servers_own_query_is_blamed_instead() {
+        let mut node = TestNode::a();
+        node.rule("FORWARD", Match::To(RESOLVER), Step::Drop);
+        node.query_for(OUTSIDE_NAME, CLIENT, COREDNS).delivered();
+        node.query_for(OUTSIDE_NAME, COREDNS, RESOLVER)
+            .real()
+            .dropped_by("FORWARD");
+        node.verdict().assert_cause(&firewall_drop::CAUSE, Proven);
+    }
+
+    #[test]
+    fn a_server_whose_resolver_answers_is_itself_at_fault() {
+        let mut node = TestNode::a();
+        node.query_for(OUTSIDE_NAME, CLIENT, COREDNS).delivered();
+        node.query_for(OUTSIDE_NAME, COREDNS, RESOLVER)
+            .real()
+            .masqueraded()
+            .answered();
+        node.verdict()
+            .assert_cause(&dns_server_silent::CAUSE, Likely);
+    }
+}

@@ -95,3 +95,40 @@ fn remedy(node: &Node, wrong: IpAddr, right: IpAddr) -> Text {
         ),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    const WRONG: SocketAddr = address([10, 96, 0, 99], 53);
+
+    #[test]
+    fn a_dead_nameserver_beside_a_dns_service_that_answers_proves_it() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, WRONG).leaves();
+        node.query(CLIENT, DNS_SERVICE)
+            .role(Role::ClusterDns)
+            .translated_to(COREDNS)
+            .answered();
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Address(WRONG.ip()));
+    }
+
+    #[test]
+    fn kubelets_setting_alone_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.kubelet().cluster_dns = vec![WRONG.ip()];
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn a_node_local_cache_is_a_proper_nameserver() {
+        let mut node = TestNode::a();
+        node.kubelet().cluster_dns = vec![[169, 254, 20, 10].into()];
+        node.verdict().assert_healthy();
+    }
+}

@@ -107,3 +107,41 @@ fn why_it_is_gone(case: &Case, address: IpAddr) -> Option<(Text, bool)> {
         _ => return None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn an_endpoint_that_fails_the_neighbour_look_up_proves_it() {
+        let mut node = TestNode::a();
+        node.set_endpoints(DNS_SERVICE, &[COREDNS, GONE]);
+        node.query(CLIENT, DNS_SERVICE)
+            .translated_to(GONE)
+            .dropped("NEIGH_FAILED");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Address(GONE.ip()));
+    }
+
+    #[test]
+    fn an_endpoint_that_its_node_reports_unreachable_proves_it() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API_SERVICE)
+            .translated_to(API)
+            .refused_by(NODE_B, IcmpError::HostUnreachable);
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Address(API.ip()));
+    }
+
+    #[test]
+    fn a_next_hop_that_fails_the_look_up_says_nothing_about_the_endpoint() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API_SERVICE)
+            .translated_to(API)
+            .dropped("NEIGH_FAILED");
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

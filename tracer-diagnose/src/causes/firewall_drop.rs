@@ -220,3 +220,56 @@ fn lasting_remedy(case: &Case, owner: Option<Owner>, hook: Option<Hook>) -> Text
         ),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_rule_that_matches_and_counts_the_packet_proves_it() {
+        let mut node = TestNode::a();
+        node.rule("FORWARD", Match::To(OUTSIDE), Step::Drop);
+        node.connect(CLIENT, OUTSIDE).dropped_by("FORWARD");
+        let verdict = node.verdict();
+        verdict.assert_cause(&CAUSE, Proven);
+        assert_eq!(verdict.first().place.hook, Some(Hook::Forward));
+        assert!(!verdict.first().fix.commands.is_empty());
+    }
+
+    #[test]
+    fn a_chains_policy_proves_it_too() {
+        let mut node = TestNode::a();
+        node.drop_by_default("FORWARD");
+        node.connect(CLIENT, API).dropped_by("FORWARD");
+        node.verdict().assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn no_command_overrules_a_rule_that_picks_out_a_pod() {
+        let mut node = TestNode::a();
+        node.rule("FORWARD", Match::From(CLIENT), Step::Drop);
+        node.connect(CLIENT, OUTSIDE).dropped_by("FORWARD");
+        let verdict = node.verdict();
+        verdict.assert_cause(&CAUSE, Proven);
+        assert_eq!(verdict.first().fix.commands, []);
+    }
+
+    #[test]
+    fn a_prohibition_from_another_machine_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API)
+            .refused_by(NODE_B, IcmpError::Prohibited);
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Port(API));
+    }
+
+    #[test]
+    fn a_rule_for_other_traffic_is_not_blamed() {
+        let mut node = TestNode::a();
+        node.rule("FORWARD", Match::To(OUTSIDE), Step::Drop);
+        node.connect(CLIENT, API).dropped_at(Hook::Forward);
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

@@ -111,3 +111,35 @@ fn unless_it_forwards(
             .risk(risk),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_packet_that_routing_refuses_while_the_sysctl_is_off_proves_it() {
+        let mut node = TestNode::a();
+        node.set_forwarding(0);
+        node.connect(CLIENT, API).dropped("IP_INADDRERRORS");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Setting("net.ipv4.ip_forward".into()));
+    }
+
+    #[test]
+    fn one_interface_can_have_it_off() {
+        let mut node = TestNode::a();
+        node.sysctl("net/ipv4/conf/cni0/forwarding", 0);
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Setting("net.ipv4.conf.cni0.forwarding".into()));
+    }
+
+    #[test]
+    fn the_same_drop_on_a_node_that_forwards_is_not_this() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API).dropped("IP_INADDRERRORS");
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

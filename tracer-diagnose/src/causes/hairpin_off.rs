@@ -73,3 +73,38 @@ fn failure(case: &Case) -> Option<Finding> {
          bridge's CNI configuration.",
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_pod_sent_to_itself_and_dropped_on_the_bridge_proves_it() {
+        let mut node = TestNode::a();
+        node.veth(WEB).hairpin = false;
+        node.connect(WEB, WEB_SERVICE)
+            .translated_to(WEB)
+            .dropped("NO_TX_TARGET");
+        node.verdict().assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn one_that_vanishes_there_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.veth(WEB).hairpin = false;
+        node.connect(WEB, WEB_SERVICE)
+            .translated_to(WEB)
+            .passes(Point::Nat);
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn the_same_drop_with_hairpin_on_is_not_this() {
+        let mut node = TestNode::a();
+        node.connect(WEB, WEB_SERVICE)
+            .translated_to(WEB)
+            .dropped("NO_TX_TARGET");
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

@@ -80,3 +80,32 @@ fn taker<'a>(case: &Case<'a>, pod: &Namespace, request: &Packet) -> Option<&'a N
         && !holder.owns(exchange.server.ip());
     ((stayed_inside && was_diverted) || was_taken_by_the_node).then_some(holder)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_connection_that_a_sidecar_takes_leaves_the_result_open() {
+        let mut node = TestNode::a();
+        node.redirect_in(CLIENT);
+        node.connect(CLIENT, WEB_SERVICE)
+            .redirected_to(port_of(CLIENT, 15001))
+            .answered();
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Host("shop/client".into()))
+            .assert_status(Status::Inconclusive);
+    }
+
+    #[test]
+    fn a_connection_that_passes_the_sidecar_by_is_healthy() {
+        let mut node = TestNode::a();
+        node.redirect_in(CLIENT);
+        node.connect(CLIENT, WEB_SERVICE)
+            .translated_to(WEB)
+            .answered();
+        node.verdict().assert_healthy();
+    }
+}

@@ -70,3 +70,29 @@ fn remedy(finding: Finding, node: &Node, pins: &[Pin]) -> Finding {
         ),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn with_a_flow_to_a_deleted_server(expires: bool) -> Verdict {
+        let mut node = TestNode::a();
+        node.use_proxy(Proxy::Ipvs);
+        node.sysctl("net/ipv4/vs/expire_nodest_conn", expires.into());
+        node.pin_dns_flow_to(GONE);
+        node.verdict()
+    }
+
+    #[test]
+    fn a_flow_to_a_deleted_server_that_never_expires_makes_it_likely() {
+        with_a_flow_to_a_deleted_server(false)
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Port(GONE));
+    }
+
+    #[test]
+    fn one_that_ipvs_will_expire_is_harmless() {
+        with_a_flow_to_a_deleted_server(true).assert_healthy();
+    }
+}

@@ -68,3 +68,39 @@ fn node(node: &Node) -> Option<Finding> {
         .evidence(kube_proxy_not_syncing::symptoms(proxy));
     Some(finding.fix(fix))
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_model::node::MissingFeature;
+    use tracer_model::text::text;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn with_a_failing_proxy() -> TestNode {
+        let mut node = TestNode::a();
+        node.use_proxy(Proxy::Nothing);
+        node.kube_proxy().sync_failures = Some(12);
+        node.query(CLIENT, DNS_SERVICE).leaves();
+        node
+    }
+
+    #[test]
+    fn a_missing_feature_is_the_likely_reason_why_there_are_no_rules() {
+        let mut node = with_a_failing_proxy();
+        node.state.missing_features.push(MissingFeature {
+            name: "statistic".into(),
+            module: "xt_statistic".into(),
+            config: "CONFIG_NETFILTER_XT_MATCH_STATISTIC".into(),
+            evidence: text!("The kernel refuses it."),
+        });
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn a_proxy_that_fails_on_a_complete_kernel_is_itself_at_fault() {
+        with_a_failing_proxy()
+            .verdict()
+            .assert_cause(&kube_proxy_not_syncing::CAUSE, Likely);
+    }
+}

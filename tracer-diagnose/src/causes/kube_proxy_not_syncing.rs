@@ -77,3 +77,35 @@ pub(super) fn symptoms(proxy: &KubeProxy) -> impl Iterator<Item = Text> {
         .map(|line| text!("kube-proxy's log: {line}"));
     never.into_iter().chain(failures).chain(quoted)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn never_synced_in(uptime_seconds: u64) -> Verdict {
+        let mut node = TestNode::a();
+        node.use_proxy(Proxy::Nothing);
+        node.kube_proxy().last_sync_seconds = Some(0.0);
+        node.kube_proxy().uptime_seconds = Some(uptime_seconds);
+        node.query(CLIENT, DNS_SERVICE).leaves();
+        node.verdict()
+    }
+
+    #[test]
+    fn a_proxy_that_never_synced_is_the_likely_reason_why_there_are_no_rules() {
+        never_synced_in(600).assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn one_that_has_only_just_started_is_not_blamed() {
+        never_synced_in(1).assert_cause(&service_rules_missing::CAUSE, Likely);
+    }
+
+    #[test]
+    fn failed_syncs_that_it_got_over_are_harmless() {
+        let mut node = TestNode::a();
+        node.kube_proxy().sync_failures = Some(3);
+        node.verdict().assert_healthy();
+    }
+}

@@ -43,3 +43,45 @@ fn node(node: &Node) -> Option<Finding> {
          kubelet-config` writes it anew from the cluster's settings.",
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_model::node::Flaw;
+    use tracer_model::text::text;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn with_a_flaw(is_running: bool) -> Verdict {
+        let mut node = TestNode::a();
+        node.kubelet().running = is_running;
+        node.kubelet().flaw = Some(Flaw {
+            path: "/var/lib/kubelet/config.yaml".into(),
+            detail: text!("clusterDNS is no list"),
+        });
+        node.verdict()
+    }
+
+    #[test]
+    fn a_flaw_is_the_likely_reason_why_kubelet_is_down() {
+        with_a_flaw(false)
+            .assert_cause(&CAUSE, Likely)
+            .assert_status(Status::Broken);
+    }
+
+    #[test]
+    fn a_flaw_that_the_running_kubelet_has_not_read_leaves_the_result_open() {
+        with_a_flaw(true)
+            .assert_cause(&CAUSE, Possible)
+            .assert_status(Status::Inconclusive);
+    }
+
+    #[test]
+    fn a_file_that_nettrace_could_not_read_is_no_flaw() {
+        let mut node = TestNode::a();
+        node.kubelet()
+            .problems
+            .push(text!("Its configuration could not be read."));
+        node.verdict().assert_healthy();
+    }
+}

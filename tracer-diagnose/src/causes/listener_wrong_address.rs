@@ -66,3 +66,27 @@ fn listens_elsewhere(case: &Case, here: &Namespace, server: SocketAddr) -> Optio
         server.port()
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_refusal_while_the_port_is_open_on_loopback_proves_it() {
+        let mut node = TestNode::a();
+        node.socket(WEB).local = address([127, 0, 0, 1], WEB.port());
+        node.connect(CLIENT, WEB).delivered().dropped("NO_SOCKET");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Host("shop/web".into()));
+    }
+
+    #[test]
+    fn another_port_on_loopback_is_not_this() {
+        let mut node = TestNode::a();
+        node.socket(WEB).local = address([127, 0, 0, 1], 9090);
+        node.connect(CLIENT, WEB).delivered().dropped("NO_SOCKET");
+        node.verdict().assert_cause(&no_listener::CAUSE, Proven);
+    }
+}

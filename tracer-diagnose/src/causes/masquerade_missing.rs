@@ -66,3 +66,44 @@ fn failure(case: &Case) -> Option<Finding> {
          side lacks a route or a firewall rule for them.",
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_host_that_answers_the_node_and_not_the_pods_own_address_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, OUTSIDE).leaves();
+        node.connect(NODE_A, OUTSIDE)
+            .role(Role::FromNode)
+            .answered();
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::WholeNode);
+    }
+
+    #[test]
+    fn a_host_that_does_not_answer_the_node_either_is_not_this() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, OUTSIDE).leaves();
+        node.connect(NODE_A, OUTSIDE).role(Role::FromNode).leaves();
+        node.verdict()
+            .assert_cause(&unanswered_beyond_node::CAUSE, Possible);
+    }
+
+    #[test]
+    fn a_host_that_answers_the_pods_address_on_another_port_has_a_way_back() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, OUTSIDE).leaves();
+        node.connect(NODE_A, OUTSIDE)
+            .role(Role::FromNode)
+            .answered();
+        node.connect(CLIENT, port_of(OUTSIDE, 80))
+            .role(Role::WayBack)
+            .answered();
+        node.verdict()
+            .assert_cause(&unanswered_beyond_node::CAUSE, Possible);
+    }
+}

@@ -71,3 +71,51 @@ fn control(case: &Case) -> Option<Finding> {
          {passes} or less and recreate the pods."
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_model::errno::EMSGSIZE;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn passing_small_packets() -> TestNode {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API).answered();
+        node.ping(CLIENT, API, 1400).answered();
+        node
+    }
+
+    #[test]
+    fn full_size_packets_that_are_dropped_twice_prove_it() {
+        let mut node = passing_small_packets();
+        node.ping(CLIENT, API, 1500).dropped("PKT_TOO_BIG");
+        node.ping(CLIENT, API, 1500).dropped("PKT_TOO_BIG");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Address(API.ip()));
+    }
+
+    #[test]
+    fn full_size_packets_that_vanish_beyond_the_node_make_it_likely() {
+        let mut node = passing_small_packets();
+        node.ping(CLIENT, API, 1500).leaves();
+        node.ping(CLIENT, API, 1500).leaves();
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn a_sender_that_is_told_of_the_limit_adapts() {
+        let mut node = passing_small_packets();
+        node.ping(CLIENT, API, 1500).leaves();
+        node.ping(CLIENT, API, 1500).fails_with(EMSGSIZE);
+        node.verdict().assert_healthy();
+    }
+
+    #[test]
+    fn one_lost_packet_may_be_chance() {
+        let mut node = passing_small_packets();
+        node.ping(CLIENT, API, 1500).leaves();
+        node.verdict().assert_healthy();
+    }
+}

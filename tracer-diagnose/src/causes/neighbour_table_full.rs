@@ -75,3 +75,34 @@ fn full(table: &NeighbourTable, start: impl FnOnce(Text) -> Finding) -> Finding 
         .fix("Raise the limit, which all pods share, and keep it in /etc/sysctl.d. Raise gc_thresh2 with it.")
         .changes([raise])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_refused_entry_while_the_table_overflows_proves_it() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API).dropped("NEIGH_CREATEFAIL");
+        node.arp_table().overflows += 1;
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::WholeNode);
+    }
+
+    #[test]
+    fn overflows_from_before_the_run_do_not_count() {
+        let mut node = TestNode::a();
+        node.arp_table().overflows = 7;
+        node.connect(CLIENT, API).dropped("NEIGH_CREATEFAIL");
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+
+    #[test]
+    fn permanent_entries_past_the_limit_are_harmless() {
+        let mut node = TestNode::a();
+        node.arp_table().entries = 2 * node.arp_table().limit;
+        node.verdict().assert_healthy();
+    }
+}

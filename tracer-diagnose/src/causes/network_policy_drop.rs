@@ -113,3 +113,36 @@ fn open_connection(case: &Case) -> Option<Finding> {
 fn isolation(_: &Case, _: &Finding) -> Option<Isolation> {
     Some(Isolation::Declared)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn dropped_in(chain: &str) -> Verdict {
+        let mut node = TestNode::a().routed();
+        node.dropping_chain(chain, Match::To(WEB));
+        node.connect(CLIENT, WEB).dropped_by(chain);
+        node.verdict()
+    }
+
+    #[test]
+    fn a_drop_in_a_policy_engines_chain_proves_it_and_gets_no_command() {
+        let verdict = dropped_in("cali-tw-veth11");
+        verdict.assert_cause(&CAUSE, Proven);
+        assert_eq!(verdict.first().place.pod, Some("shop/web".into()));
+        assert_eq!(verdict.first().fix.commands, []);
+    }
+
+    #[test]
+    fn an_egress_policy_is_placed_at_the_client() {
+        let verdict = dropped_in("cali-fw-veth10");
+        verdict.assert_cause(&CAUSE, Proven);
+        assert_eq!(verdict.first().place.pod, Some("shop/client".into()));
+    }
+
+    #[test]
+    fn the_same_rule_in_another_chain_is_a_firewalls() {
+        dropped_in("BLOCKED").assert_cause(&firewall_drop::CAUSE, Proven);
+    }
+}

@@ -143,3 +143,46 @@ fn without_endpoints(
         "The network is not at fault: its pods are missing or not ready, or its selector matches none. Next: {next}"
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn kube_proxys_reject_proves_it() {
+        let mut node = TestNode::a();
+        node.set_endpoints(WEB_SERVICE, &[]);
+        node.connect(CLIENT, WEB_SERVICE)
+            .dropped_by("KUBE-SERVICES");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Address(WEB_SERVICE.ip()));
+    }
+
+    #[test]
+    fn under_ipvs_it_is_only_likely_since_a_local_policy_looks_the_same() {
+        let mut node = TestNode::a();
+        node.use_proxy(Proxy::Ipvs);
+        node.set_endpoints(WEB_SERVICE, &[]);
+        node.connect(CLIENT, WEB_SERVICE).dropped_at(Hook::Input);
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn another_rules_reject_of_a_service_with_endpoints_is_not_this() {
+        let mut node = TestNode::a();
+        node.rule("FORWARD", Match::To(API), Step::Reject);
+        node.connect(CLIENT, API_SERVICE)
+            .translated_to(API)
+            .dropped_by("FORWARD");
+        node.verdict().assert_cause(&firewall_drop::CAUSE, Proven);
+    }
+
+    #[test]
+    fn an_empty_service_that_nobody_asked_about_is_harmless() {
+        let mut node = TestNode::a();
+        node.set_endpoints(WEB_SERVICE, &[]);
+        node.verdict().assert_healthy();
+    }
+}

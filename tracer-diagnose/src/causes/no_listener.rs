@@ -173,3 +173,40 @@ fn proxy_is_down(case: &Case, here: &Namespace, proxy: SocketAddr) -> Option<Fin
         advice::describe_pod(&pod.name)
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_request_that_finds_no_socket_in_its_pod_proves_it() {
+        let mut node = TestNode::a();
+        node.close_sockets(WEB);
+        node.connect(CLIENT, WEB_SERVICE)
+            .translated_to(WEB)
+            .delivered()
+            .dropped("NO_SOCKET");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Port(WEB));
+    }
+
+    #[test]
+    fn a_reset_from_another_machine_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API).reset();
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Port(API));
+    }
+
+    #[test]
+    fn a_drop_with_no_reason_at_an_open_port_is_not_this() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, WEB)
+            .delivered()
+            .dropped_in("tcp_v4_rcv");
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

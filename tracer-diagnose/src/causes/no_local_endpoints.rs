@@ -75,3 +75,29 @@ fn api(seen: &Finding, client: &HostName, facts: &ClusterFacts) -> Option<Findin
         "Run one of its pods on each node that needs it, or set its {field} to Cluster."
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn kube_proxys_drop_proves_it() {
+        let mut node = TestNode::a();
+        node.set_no_local_endpoints(API_SERVICE);
+        node.connect(CLIENT, API_SERVICE)
+            .dropped_by("KUBE-SERVICES");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Address(API_SERVICE.ip()));
+    }
+
+    #[test]
+    fn kube_proxys_reject_means_that_there_are_none_anywhere() {
+        let mut node = TestNode::a();
+        node.set_endpoints(API_SERVICE, &[]);
+        node.connect(CLIENT, API_SERVICE)
+            .dropped_by("KUBE-SERVICES");
+        node.verdict().assert_cause(&no_endpoints::CAUSE, Proven);
+    }
+}

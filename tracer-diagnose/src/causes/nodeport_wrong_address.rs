@@ -53,3 +53,38 @@ fn failure(case: &Case) -> Option<Finding> {
          configuration. Only iptables mode serves loopback, and only for IPv4.",
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_node_port_that_is_refused_on_loopback_proves_it() {
+        let mut node = TestNode::a();
+        let on_loopback = address([127, 0, 0, 1], NODE_PORT);
+        node.connect(NODE_A, on_loopback)
+            .delivered()
+            .dropped("NO_SOCKET");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Port(on_loopback));
+    }
+
+    #[test]
+    fn a_port_that_no_service_has_is_just_closed() {
+        let mut node = TestNode::a();
+        node.connect(NODE_A, address([127, 0, 0, 1], NODE_PORT + 1))
+            .delivered()
+            .dropped("NO_SOCKET");
+        node.verdict().assert_cause(&no_listener::CAUSE, Proven);
+    }
+
+    #[test]
+    fn a_failure_on_an_address_that_is_served_is_not_this() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, port_of(NODE_A, NODE_PORT))
+            .dropped("CPU_BACKLOG");
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

@@ -254,3 +254,43 @@ const MEANINGS: [(&str, &str); 28] = [
     ),
     ("OVS_DROP_IP_TTL", "its TTL ran out in Open vSwitch"),
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_drop_that_no_other_cause_explains_is_proven_with_its_place() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, WEB).delivered().dropped("TCP_CSUM");
+        let verdict = node.verdict();
+        verdict.assert_cause(&CAUSE, Proven);
+        assert_eq!(verdict.first().place.pod, Some("shop/web".into()));
+    }
+
+    #[test]
+    fn a_packet_that_vanishes_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API).enters_the_node();
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn one_that_vanishes_while_events_are_lost_makes_it_only_possible() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API).enters_the_node();
+        node.lose_events();
+        node.verdict().assert_cause(&CAUSE, Possible);
+    }
+
+    #[test]
+    fn the_drop_of_a_sniffers_copy_is_no_loss() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, COREDNS)
+            .delivered()
+            .dropped_in("packet_rcv");
+        node.verdict()
+            .assert_cause(&dns_server_silent::CAUSE, Likely);
+    }
+}

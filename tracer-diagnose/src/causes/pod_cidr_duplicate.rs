@@ -72,3 +72,37 @@ fn contested(owners: &AddressOwners, address: IpAddr) -> Option<Finding> {
          its old bridge: drain it, delete the bridge and the CNI's leases, and restart the CNI's agent.",
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn in_the_range_of_node_a() -> TestNode {
+        TestNode::b().with_pod_range_of("shop/twin", GONE)
+    }
+
+    #[test]
+    fn a_packet_that_dies_here_for_a_pod_that_the_other_node_has_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, GONE).dropped("NEIGH_FAILED");
+        node.verdict_with(&in_the_range_of_node_a().watching(GONE))
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Range(range("10.244.1.0/24")));
+    }
+
+    #[test]
+    fn the_same_loss_between_distinct_ranges_is_not_this() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, GONE).dropped("NEIGH_FAILED");
+        node.verdict_with(&TestNode::b().watching(GONE))
+            .assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+
+    #[test]
+    fn the_two_bridges_alone_make_it_likely() {
+        TestNode::a()
+            .verdict_with(&in_the_range_of_node_a())
+            .assert_cause(&CAUSE, Likely);
+    }
+}

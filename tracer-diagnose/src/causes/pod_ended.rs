@@ -32,3 +32,37 @@ fn source(case: &Case) -> Option<Finding> {
         "Its failed probes say nothing about the network. Name a pod that is running, or leave the choice to nettrace.",
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn the_failure_of_a_named_pod_that_went_away_leaves_the_result_open() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API).leaves();
+        node.remove_pod(CLIENT);
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .assert_status(Status::Inconclusive);
+    }
+
+    #[test]
+    fn a_pod_that_nettrace_picked_is_only_set_aside() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API).picked().leaves();
+        node.connect(WEB, API).picked().answered();
+        node.remove_pod(CLIENT);
+        node.verdict().assert_healthy();
+    }
+
+    #[test]
+    fn the_end_of_another_pod_excuses_nothing() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API).leaves();
+        node.remove_pod(WEB);
+        node.verdict()
+            .assert_cause(&unanswered_beyond_node::CAUSE, Possible);
+    }
+}

@@ -59,3 +59,35 @@ fn missing(node: &HostName, path: &FilePath, evidence: Text) -> Finding {
          kubelet. With kubeadm, change the kubelet-config ConfigMap too, or an upgrade will bring it back.",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_missing_file_is_the_likely_reason_why_dns_has_no_endpoints() {
+        let mut node = TestNode::a();
+        node.kubelets_resolv_conf().exists = false;
+        node.set_endpoints(DNS_SERVICE, &[]);
+        node.query(NODE_A, DNS_SERVICE).dropped_by("KUBE-SERVICES");
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn it_does_not_explain_another_empty_service() {
+        let mut node = TestNode::a();
+        node.kubelets_resolv_conf().exists = false;
+        node.set_endpoints(WEB_SERVICE, &[]);
+        node.connect(CLIENT, WEB_SERVICE)
+            .dropped_by("KUBE-SERVICES");
+        node.verdict().assert_cause(&no_endpoints::CAUSE, Proven);
+    }
+
+    #[test]
+    fn a_file_that_nettrace_could_not_read_is_not_missing() {
+        let mut node = TestNode::a();
+        node.kubelets_resolv_conf().contents = None;
+        node.verdict().assert_healthy();
+    }
+}

@@ -149,3 +149,46 @@ fn remedy(node: &Node, destination: IpAddr) -> &'static str {
         false => "Restore the node's route, usually its default one. See `ip route`.",
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_drop_for_want_of_a_route_proves_it() {
+        let mut node = TestNode::a();
+        node.state.host.routes.retain(|route| !route.is_default());
+        node.connect(CLIENT, OUTSIDE).dropped("IP_INNOROUTES");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Host("node-a".into()));
+    }
+
+    #[test]
+    fn a_route_that_discards_is_not_missing() {
+        let mut node = TestNode::a();
+        node.default_route().discards = true;
+        node.connect(CLIENT, OUTSIDE).dropped("IP_INNOROUTES");
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+
+    #[test]
+    fn a_pods_packet_that_misses_the_tunnel_makes_it_likely() {
+        let mut node = TestNode::a().tunnelled();
+        node.remove_route_to_the_other_pods();
+        node.connect(CLIENT, API).leaves();
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Address(API.ip()));
+    }
+
+    #[test]
+    fn with_no_tunnel_the_default_route_may_well_lead_to_pods() {
+        let mut node = TestNode::a();
+        node.remove_route_to_the_other_pods();
+        node.connect(CLIENT, API).leaves();
+        node.verdict()
+            .assert_cause(&unanswered_beyond_node::CAUSE, Possible);
+    }
+}

@@ -76,3 +76,36 @@ fn failure(case: &Case) -> Option<Finding> {
             .risk(Some(risk)),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn with_a_filter(mode: i64) -> TestNode {
+        let mut node = TestNode::a().tunnelled().watching(WEB);
+        node.sysctl("net/ipv4/conf/eth0/rp_filter", mode);
+        node
+    }
+
+    #[test]
+    fn the_kernels_reason_proves_it() {
+        let mut node = with_a_filter(1);
+        node.connect(API, WEB).dropped("IP_RPFILTER");
+        node.verdict().assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn a_drop_in_routing_that_a_strict_filter_explains_makes_it_likely() {
+        let mut node = with_a_filter(1);
+        node.connect(API, WEB).dropped_in("ip_rcv_finish_core");
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn a_loose_filter_does_not_explain_it() {
+        let mut node = with_a_filter(2);
+        node.connect(API, WEB).dropped_in("ip_rcv_finish_core");
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

@@ -65,3 +65,27 @@ fn failure(case: &Case) -> Option<Finding> {
         .evidence(hint);
     Some(finding.fix("Use one of the Service's ports, or add this one to its spec."))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_request_for_the_target_port_that_passes_untranslated_proves_it() {
+        let mut node = TestNode::a();
+        let target_port = port_of(WEB_SERVICE, WEB.port());
+        node.connect(CLIENT, target_port).leaves();
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Port(target_port));
+    }
+
+    #[test]
+    fn an_address_with_no_rules_for_any_port_is_not_this() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, address([10, 96, 0, 99], 80)).leaves();
+        node.verdict()
+            .assert_cause(&service_rules_missing::CAUSE, Possible);
+    }
+}

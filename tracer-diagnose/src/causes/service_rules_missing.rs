@@ -166,3 +166,50 @@ fn why_a_service_address(case: &Case, address: IpAddr) -> Option<(Confidence, Te
         text!("{address} is in {range}, among this cluster's Service addresses{doubt}."),
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    const UNKNOWN: SocketAddr = address([10, 96, 0, 99], 80);
+
+    #[test]
+    fn an_address_in_the_service_range_that_passes_untranslated_proves_it() {
+        let mut node = TestNode::a();
+        node.state.kubernetes.service_ranges = vec![range("10.96.0.0/12")];
+        node.connect(CLIENT, UNKNOWN).leaves();
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Address(UNKNOWN.ip()));
+    }
+
+    #[test]
+    fn a_node_with_no_service_rules_at_all_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.use_proxy(Proxy::Nothing);
+        node.connect(CLIENT, WEB_SERVICE).leaves();
+        node.verdict()
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::WholeNode);
+    }
+
+    #[test]
+    fn rules_that_could_not_all_be_read_prove_nothing() {
+        let mut node = TestNode::a();
+        node.state.host.rules_incomplete = true;
+        node.connect(CLIENT, UNKNOWN).leaves();
+        node.verdict()
+            .assert_cause(&unanswered_beyond_node::CAUSE, Possible);
+    }
+
+    #[test]
+    fn an_ebpf_datapath_needs_no_rules() {
+        let mut node = TestNode::a();
+        node.use_proxy(Proxy::Nothing);
+        node.state.kubernetes.datapath = Some("Cilium".into());
+        node.verdict().assert_healthy();
+    }
+}

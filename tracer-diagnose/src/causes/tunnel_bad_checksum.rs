@@ -64,3 +64,40 @@ fn failure(case: &Case) -> Option<Finding> {
          help, something between the nodes alters the packets."
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn the_receivers_drop_for_the_outer_checksum_proves_it() {
+        let (mut a, mut b) = TestNode::tunnelled_pair();
+        a.connect(CLIENT, API)
+            .arrives_at(&mut b)
+            .dropped("UDP_CSUM");
+        a.verdict_with(&b)
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Address(NODE_A.ip()));
+    }
+
+    #[test]
+    fn a_drop_with_no_reason_at_the_tunnels_socket_makes_it_likely() {
+        let (mut a, mut b) = TestNode::tunnelled_pair();
+        a.connect(CLIENT, API)
+            .arrives_at(&mut b)
+            .dropped_in("udp_queue_rcv_one_skb");
+        a.verdict_with(&b).assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn a_bad_checksum_inside_the_tunnel_is_not_this() {
+        let (mut a, mut b) = TestNode::tunnelled_pair();
+        a.connect(CLIENT, API)
+            .arrives_at(&mut b)
+            .delivered()
+            .dropped("TCP_CSUM");
+        a.verdict_with(&b)
+            .assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

@@ -77,3 +77,32 @@ pub(crate) fn senders_view(finding: &Finding, sender: &NodeSummary, visit: &Visi
     let mac = mac.as_ref().filter(|_| finding.cause == &CAUSE)?;
     Some(text!("{} addresses it as {mac}.", sender.name))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_frame_for_a_pod_here_that_the_tunnel_takes_for_another_hosts_proves_it() {
+        let (mut a, mut b) = TestNode::tunnelled_pair();
+        a.connect(CLIENT, API)
+            .arrives_at(&mut b)
+            .enters_the_node()
+            .dropped("OTHERHOST");
+        a.verdict_with(&b)
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Host("node-b".into()));
+    }
+
+    #[test]
+    fn a_frame_that_the_pod_itself_discards_is_not_this() {
+        let (mut a, mut b) = TestNode::tunnelled_pair();
+        a.connect(CLIENT, API)
+            .arrives_at(&mut b)
+            .delivered()
+            .dropped("OTHERHOST");
+        a.verdict_with(&b)
+            .assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

@@ -108,3 +108,41 @@ fn misdirected(transit: &Transit) -> Finding {
         advice::ANNOUNCE_AGAIN
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_packet_tunnelled_to_an_address_that_the_pods_node_lacks_makes_it_likely() {
+        let (mut a, b) = TestNode::tunnelled_pair();
+        a.tunnel_peer = address([192, 0, 2, 99], 0);
+        a.connect(CLIENT, API).leaves();
+        a.verdict_with(&b)
+            .assert_cause(&CAUSE, Likely)
+            .about(Subject::Host("node-b".into()));
+    }
+
+    #[test]
+    fn its_arrival_on_a_third_node_proves_it() {
+        let (mut a, b) = TestNode::tunnelled_pair();
+        let mut c = TestNode::c().tunnelled().watching(API);
+        a.tunnel_peer = NODE_C;
+        a.connect(CLIENT, API)
+            .arrives_at(&mut c)
+            .enters_the_node()
+            .dropped("OTHERHOST");
+        Verdict::of_captures(&[a.records(), b.records(), c.records()])
+            .assert_cause(&CAUSE, Proven)
+            .on_node("node-a");
+    }
+
+    #[test]
+    fn one_that_is_lost_on_its_way_to_the_right_address_is_not_this() {
+        let (mut a, b) = TestNode::tunnelled_pair();
+        a.connect(CLIENT, API).leaves();
+        a.verdict_with(&b)
+            .assert_cause(&underlay_loss::CAUSE, Proven);
+    }
+}

@@ -57,3 +57,39 @@ fn failure(case: &Case) -> Option<Finding> {
          net.core.rmem_default helps only with bursts.{next}"
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_datagram_that_the_socket_has_no_room_for_proves_it() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, COREDNS)
+            .delivered()
+            .dropped("SOCKET_RCVBUFF");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Host("kube-system/coredns".into()));
+    }
+
+    #[test]
+    fn a_drop_with_no_reason_at_a_socket_with_a_backlog_makes_it_likely() {
+        let mut node = TestNode::a();
+        node.socket(COREDNS).queued = node.socket(COREDNS).capacity;
+        node.query(CLIENT, COREDNS)
+            .delivered()
+            .dropped_in("udp_queue_rcv_one_skb");
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn the_same_drop_at_an_empty_socket_is_not_this() {
+        let mut node = TestNode::a();
+        node.query(CLIENT, COREDNS)
+            .delivered()
+            .dropped_in("udp_queue_rcv_one_skb");
+        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

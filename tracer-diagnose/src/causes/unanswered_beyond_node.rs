@@ -104,3 +104,29 @@ fn from_the_node(case: &Case) -> Option<Text> {
     };
     Some(text!("The same probe from the node itself is {outcome}."))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_request_that_leaves_and_gets_no_reply_leaves_the_result_open() {
+        let mut node = TestNode::a();
+        node.connect(CLIENT, API_SERVICE)
+            .translated_to(API)
+            .leaves();
+        node.verdict()
+            .assert_cause(&CAUSE, Possible)
+            .about(Subject::Address(API.ip()))
+            .assert_status(Status::Inconclusive);
+    }
+
+    #[test]
+    fn a_reply_that_came_back_and_was_dropped_here_is_not_this() {
+        let mut node = TestNode::a();
+        node.rule("FORWARD", Match::From(API), Step::Drop);
+        node.connect(CLIENT, API).replied().dropped_by("FORWARD");
+        node.verdict().assert_cause(&firewall_drop::CAUSE, Proven);
+    }
+}

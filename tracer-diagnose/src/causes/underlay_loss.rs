@@ -83,3 +83,44 @@ fn transit(transit: &Transit) -> Option<Finding> {
         source.ip(), destination.ip()
     )))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn a_request_that_a_watching_node_never_sees_proves_it() {
+        let (mut a, b) = (TestNode::a(), TestNode::b().watching(API));
+        a.connect(CLIENT, API).leaves();
+        a.verdict_with(&b)
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Direction(Direction::Request));
+    }
+
+    #[test]
+    fn a_reply_that_leaves_and_never_arrives_proves_it() {
+        let (mut a, mut b) = TestNode::tunnelled_pair();
+        a.connect(CLIENT, API).arrives_at(&mut b).replied().leaves();
+        a.verdict_with(&b)
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Direction(Direction::Reply));
+    }
+
+    #[test]
+    fn a_node_that_lost_events_may_have_missed_the_request() {
+        let (mut a, mut b) = (TestNode::a(), TestNode::b().watching(API));
+        a.connect(CLIENT, API).leaves();
+        b.lose_events();
+        a.verdict_with(&b)
+            .assert_cause(&unanswered_beyond_node::CAUSE, Possible);
+    }
+
+    #[test]
+    fn a_node_that_watched_other_traffic_is_no_evidence() {
+        let (mut a, b) = (TestNode::a(), TestNode::b().watching(DNS_SERVICE));
+        a.connect(CLIENT, API).leaves();
+        a.verdict_with(&b)
+            .assert_cause(&unanswered_beyond_node::CAUSE, Possible);
+    }
+}
