@@ -66,3 +66,60 @@ register! {
 pub fn with_id(id: &str) -> Option<&'static Cause> {
     ALL.iter().copied().find(|cause| cause.id == id)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn each_id_is_kebab_case_and_finds_its_own_cause() {
+        let is_a_word = |word: &str| {
+            !word.is_empty()
+                && word
+                    .bytes()
+                    .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+        };
+        for cause in ALL {
+            assert!(cause.id.split('-').all(is_a_word), "{cause}");
+            assert!(
+                std::ptr::eq(with_id(cause.id).unwrap(), *cause),
+                "{cause} is taken twice"
+            );
+        }
+    }
+
+    #[test]
+    fn each_file_is_registered_and_named_after_its_id_and_has_tests() {
+        let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/causes");
+        for cause in ALL {
+            let file = directory
+                .join(cause.id.replace('-', "_"))
+                .with_extension("rs");
+            let source = std::fs::read_to_string(file).expect(cause.id);
+            assert!(source.contains(&format!("id: \"{cause}\"")), "{cause}");
+            assert!(
+                source.matches("#[test]").count() >= 2,
+                "{cause} needs a test of its fault and one of a look-alike"
+            );
+        }
+        let files = directory
+            .read_dir()
+            .unwrap()
+            .map(|file| file.unwrap().path());
+        let causes = files.filter(|file| {
+            file.extension().is_some_and(|it| it == "rs") && !file.ends_with("mod.rs")
+        });
+        assert_eq!(causes.count(), ALL.len(), "a file is not registered");
+    }
+
+    #[test]
+    fn each_manual_entry_has_a_symptom_evidence_and_a_fix() {
+        for Cause { id, manual, .. } in ALL {
+            for part in [manual.symptom, manual.evidence, manual.fix] {
+                assert!(part.ends_with('.'), "{id}: {part:?} is no sentence");
+            }
+        }
+    }
+}

@@ -8,6 +8,8 @@ mod faults;
 mod node;
 mod probes;
 mod set_aside;
+#[cfg(test)]
+mod tests;
 
 use std::sync::LazyLock;
 

@@ -11,6 +11,8 @@ mod node_analysis;
 mod paths;
 mod recalled;
 mod summary;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashSet;
 use std::sync::Arc;
