@@ -89,7 +89,11 @@ impl Assembler {
             fitting.max_by_key(|exchange| {
                 let is_its_reply =
                     event.direction == Direction::Reply && has_asked(exchange, &event);
-                (has_dns_id(exchange, &event.headers), is_its_reply)
+                (
+                    has_dns_id(exchange, &event.headers),
+                    is_its_reply,
+                    claim_on_an_error(exchange, &event),
+                )
             })
         });
         let (masqueraded, tunnel) = (
@@ -347,4 +351,19 @@ fn has_dns_id(exchange: &Exchange, headers: &Headers) -> bool {
 
 fn has_asked(exchange: &Exchange, reply: &Event) -> bool {
     [exchange.server, exchange.backend()].contains(&reply.headers.tuple.source)
+}
+
+/// An ICMP error shows no DNS id. Of the queries that share a socket, it stays with the one that
+/// last saw it, and a new one goes to a query that still waits.
+fn claim_on_an_error(exchange: &Exchange, event: &Event) -> Option<(Option<u64>, bool)> {
+    matches!(event.headers.content, Content::Error { .. }).then(|| {
+        let is_it = |packet: &&Packet| {
+            packet.matches(event.direction, &event.headers) && !packet.would_restart(event)
+        };
+        let last_seen_ns = (exchange.packets.iter().rfind(is_it)).map(|it| it.last().time_ns);
+        let is_waiting = exchange.response.is_none()
+            && exchange.request().is_some_and(|sent| sent.loss().is_none())
+            && exchange.going(Direction::Reply).next().is_none();
+        (last_seen_ns, is_waiting)
+    })
 }

@@ -90,10 +90,13 @@ impl Exchange {
 
     /// Whether `other` is what this query's server, a pod on the node, asks in turn.
     pub fn may_have_caused(&self, other: &Self, node: &Node) -> bool {
-        let names = self.question().zip(other.question());
+        // nettrace's own query from the server's pod stands for those of any type.
+        let is_the_same = |((name, kind), (asked, asked_kind)): ((&DnsName, _), (&DnsName, _))| {
+            name.eq_ignore_ascii_case(asked) && (kind == asked_kind || other.probe.is_some())
+        };
         !std::ptr::eq(self, other)
             && other.role().is_none_or(|role| role == Role::Upstream)
-            && names.is_some_and(|((own, _), (asked, _))| own.eq_ignore_ascii_case(asked))
+            && (self.question().zip(other.question())).is_some_and(is_the_same)
             && (node.pod_at(self.backend().ip()))
                 .is_some_and(|server| other.origin == Some(server.id))
     }

@@ -6,6 +6,8 @@ mod exchange;
 mod fate;
 mod packet;
 mod routed_copies;
+#[cfg(test)]
+mod tests;
 mod visit;
 
 pub use assembler::Assembler;
