@@ -120,7 +120,7 @@ fn is_no_query(headers: &Headers) -> bool {
     let shortest = ip_header_len(headers.tuple.source.ip()) + SHORTEST_QUERY_LEN;
     match &headers.content {
         Content::Datagram { dns: Some(dns) } => dns.code.is_some() || dns.is_odd,
-        // A longer one may have had its payload out of the probes' reach.
+        // A longer one may have had its payload out of the programs' reach.
         Content::Datagram { dns: None } => headers.length < shortest,
         _ => false,
     }

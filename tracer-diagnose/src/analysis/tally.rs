@@ -202,7 +202,7 @@ fn is_trustworthy(case: &Case, views: &Views) -> bool {
         node.namespace(event.netns)
             .is_some_and(|here| !is_on_a_device || here.link(event.device).is_some())
     });
-    // The probes look into a new pod only once the node has been read again.
+    // The programs look into a new pod only once the node has been read again.
     let has_entered_a_new_pod = last.point == Point::Transmit
         && node
             .link(last.netns, last.device)

@@ -30,7 +30,7 @@ impl<'a> AddressOwners<'a> {
         owners
     }
 
-    /// The captures of the one node that has the address, or failing that its pod range.
+    /// The captures of the one node that has the address, or else a pod range with it.
     pub fn holder(&self, address: IpAddr) -> Option<Vec<&'a NodeSummary>> {
         let claiming = || {
             self.claims_on(address)

@@ -24,7 +24,7 @@ pub struct NodeSummary {
     pub pod_addresses: Vec<IpAddr>,
     pub pod_subnets: Vec<IpNet>,
     pub tunnel_ports: Vec<u16>,
-    /// An uplink with an XDP program, which can drop a packet before any probe sees it.
+    /// An uplink with an XDP program, which can drop a packet before nettrace sees it.
     pub xdp_uplink: Option<InterfaceName>,
     pub watch: Option<WatchSpan>,
     pub taken_unix_ms: u64,
@@ -107,11 +107,11 @@ impl NodeSummary {
         self.boot_id.is_some() && self.boot_id == other.boot_id
     }
 
-    /// `time_ns` of `other`'s clock on this one's, as far as their wall clocks agree.
+    /// Converts a time from `other`'s clock to this node's, trusting their wall clocks to agree.
     pub fn local_time(&self, other: &Self, time_ns: u64) -> i128 {
-        let is_shared = self.shares_a_clock_with(other);
+        let shares_a_clock = self.shares_a_clock_with(other);
         i128::from(time_ns)
-            + if is_shared {
+            + if shares_a_clock {
                 0
             } else {
                 other.epoch_ns - self.epoch_ns
@@ -126,13 +126,13 @@ impl NodeSummary {
         sent: &Crossing,
     ) -> Result<WatchProof, Text> {
         let name = &self.name;
-        let is_looking = |watch: &&WatchSpan| {
+        let covers_it = |watch: &&WatchSpan| {
             watch.scope.origins.is_none()
                 && watch
                     .scope
                     .has_target(visit.protocol, sent.tuple.destination)
         };
-        let Some(watch) = self.watch.as_ref().filter(is_looking) else {
+        let Some(watch) = self.watch.as_ref().filter(covers_it) else {
             return Err(text!(
                 "{name} was not watching traffic to {}.",
                 sent.tuple.destination
@@ -149,8 +149,8 @@ impl NodeSummary {
         let run = &self.question.fleet_run;
         let is_armed =
             run.is_some() && *run == sender.question.fleet_run && !sender.question.is_a_watch();
-        let is_shared = self.shares_a_clock_with(sender);
-        let margin = if is_shared {
+        let shares_a_clock = self.shares_a_clock_with(sender);
+        let margin = if shares_a_clock {
             0
         } else {
             CLOCK_MARGIN_SECONDS * 1000 * NS_PER_MS
@@ -158,7 +158,7 @@ impl NodeSummary {
         let time = self.local_time(sender, sent.time_ns);
         let is_within = i128::from(watch.from_ns) + margin <= time
             && time + FLIGHT_NS + margin <= i128::from(watch.until_ns);
-        let (basis, is_certain) = match (is_armed && watch.has_ended, is_within, is_shared) {
+        let (basis, is_certain) = match (is_armed && watch.has_ended, is_within, shares_a_clock) {
             (true, _, _) => (text!("It was armed before the probes were sent"), true),
             (_, true, true) => (
                 text!("Both captures are from one kernel, with one clock"),

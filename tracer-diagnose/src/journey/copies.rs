@@ -1,5 +1,5 @@
-//! The kernel copies packets, and the probes report the copies too. Their fates, often drops, say
-//! nothing about the packet's own, so they are removed. The first event always stays.
+//! The kernel copies packets, and the programs report the copies too. Their fates, often drops,
+//! say nothing about the packet's own, so they are removed. The first event always stays.
 
 use tracer_model::node::Node;
 use tracer_model::record::{Event, LossKind, Point};

@@ -38,7 +38,7 @@ pub struct Visit {
     pub server: SocketAddr,
     pub backend: SocketAddr,
     pub started_ns: u64,
-    /// What its hops' times count from.
+    /// The times of its hops count from this.
     pub first_seen_ns: u64,
     pub outcome: Outcome,
     pub is_lossy: bool,
@@ -56,7 +56,7 @@ pub struct Crossing {
     pub tuple: Tuple,
     pub tunnel: Option<Tuple>,
     pub interface: InterfaceName,
-    /// The device wraps or encrypts it in a way that the probes cannot look through.
+    /// The device wraps or encrypts it in a way that nettrace cannot look through.
     pub is_opaque: bool,
     /// Where the main table sends it next, and whether only the default route does.
     pub gateway: Option<(IpAddr, bool)>,
@@ -148,7 +148,7 @@ impl Crossing {
 
 fn way_in(packet: &Packet, node: &Node) -> Option<Crossing> {
     let event = packet.first();
-    // A NIC can leave the headers in a page, where the first probe cannot read them.
+    // A NIC can leave the headers in a page, where the first program cannot read them.
     let link = node.link(
         event.netns,
         if event.point == Point::Receive {

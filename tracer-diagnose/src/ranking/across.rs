@@ -38,17 +38,17 @@ pub fn explain_across(own: &Finding, path: &[Sighting], owners: &AddressOwners) 
         (may_lie_beyond && !client.visit.has_connected).then(|| beyond(own, path, owners));
     let finding = further.flatten().unwrap_or_else(|| own.clone());
     let last = path.last().unwrap_or(client);
-    let caller = last
+    let source = last
         .visit
         .request_in
         .as_ref()
         .map(|came| came.tuple.source.ip());
-    let mut addresses = [last.visit.backend.ip()].into_iter().chain(caller);
+    let mut addresses = [last.visit.backend.ip()].into_iter().chain(source);
     (addresses.find_map(|address| root_on_another_node(&finding, last.node, address, owners)))
         .unwrap_or(finding)
 }
 
-/// The packet ended on `here`, and `address` is one of its own.
+/// The packet ended on `here`, and `address` is one of the packet's two.
 pub fn root_on_another_node(
     consequence: &Finding,
     here: &NodeSummary,
@@ -65,7 +65,7 @@ pub fn examine_together(owners: &AddressOwners) -> Vec<Finding> {
     checks.flat_map(|check| check(owners)).collect()
 }
 
-/// A node's finding in the light of what the API says. `client` is the node whose client met it.
+/// A node's finding in the light of what the API says. `client` is the client's node.
 pub fn with_the_api(finding: Finding, client: &HostName, facts: &ClusterFacts) -> Finding {
     first(|checks| checks.api?(&finding, client, facts)).unwrap_or(finding)
 }
@@ -160,10 +160,10 @@ fn lost_request(own: &Finding, last: &Sighting, owners: &AddressOwners) -> Optio
         let why = text!("None of the captures is from the machine that holds {destination}.");
         return Some(so_far.clone().evidence([why]));
     };
-    let asked = captures
+    let proofs = captures
         .iter()
         .map(|to| (*to, to.would_have_seen(last.node, last.visit, out)));
-    let (to, proof) = asked.max_by_key(|(to, proof)| (proof.is_ok(), to.watch.is_some()))?;
+    let (to, proof) = proofs.max_by_key(|(to, proof)| (proof.is_ok(), to.watch.is_some()))?;
     let arrival = proof.map_or_else(Arrival::Unknown, Arrival::Missed);
     Some(judge(&request(last, out, to, arrival), so_far))
 }

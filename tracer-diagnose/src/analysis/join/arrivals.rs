@@ -12,7 +12,7 @@ use crate::analysis::Analysis;
 use crate::evidence::Case;
 use crate::journey::{Exchange, RequestId};
 
-/// Past this, the rest count as lost. Only datagrams with no mark of their own come near it.
+/// Past this, the rest count as lost. Only datagrams with no id of their own come near it.
 const MAX_EXCERPTS: usize = 50_000;
 
 pub struct Arrivals {

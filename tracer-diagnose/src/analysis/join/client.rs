@@ -48,13 +48,13 @@ impl ClientCapture {
             ..
         } = &self.facts;
         report.endpoints.clone_from(endpoints);
-        let is_told = report
+        let is_in_a_finding = report
             .findings
             .iter()
             .any(|one| one.cause == &no_endpoints::CAUSE);
         if let Some(service) = service
             .as_ref()
-            .filter(|_| !is_told && !why_no_endpoints.is_empty())
+            .filter(|_| !is_in_a_finding && !why_no_endpoints.is_empty())
         {
             let why = joined(why_no_endpoints, " ");
             report
@@ -68,7 +68,7 @@ impl ClientCapture {
         }
     }
 
-    /// With a node unheard, the cluster is never called healthy.
+    /// While a node has not reported, the cluster is never called healthy.
     fn add_absent_nodes(&self, report: &mut Report) {
         let mut findings = Vec::<Finding>::new();
         for node in &self.facts.absent {

@@ -32,18 +32,18 @@ use crate::finding::Finding;
 use crate::ranking::{explain_across, root_on_another_node, with_the_api};
 use crate::report::{ExchangeReport, Report};
 
-/// How many failed exchanges are followed, over all captures and at the least in each.
+/// How many failed exchanges are followed over all captures, and how many in each at least.
 const SAMPLE: usize = 8192;
 const MIN_SAMPLE: usize = 16;
 
-/// A finding with the capture whose client met it, and the journey that shows it.
+/// A finding, with the capture of the node whose client was hit and the journey that shows it.
 struct ClientFinding {
     capture_index: usize,
     finding: Finding,
     journey: Option<ExchangeReport>,
 }
 
-/// Probes and checks are judged, and watches show what arrived. With only watches, those are judged.
+/// Probes and `doctor` runs are judged, and watches show what arrived. Watches alone are judged too.
 pub fn join(captures: &[impl Recording]) -> Result<Report> {
     ensure!(!captures.is_empty(), "there is no capture to join");
     let limit = (SAMPLE / captures.len()).max(MIN_SAMPLE);
@@ -96,8 +96,8 @@ fn of_nodes(
         .collect();
 
     let arrivals = read_arrivals(&captures, &mut analyses, &judged)?;
-    let owners = AddressOwners::new(analyses.iter().map(|capture_index| &capture_index.summary));
-    let seen = |capture_index: usize, excerpt| NodeExcerpt {
+    let owners = AddressOwners::new(analyses.iter().map(|analysis| &analysis.summary));
+    let node_excerpt = |capture_index: usize, excerpt| NodeExcerpt {
         capture_index,
         summary: &analyses[capture_index].summary,
         excerpt,
@@ -106,19 +106,19 @@ fn of_nodes(
         arrivals
             .excerpts
             .iter()
-            .map(|excerpt| seen(*capture_index, excerpt))
+            .map(|excerpt| node_excerpt(*capture_index, excerpt))
     });
     let paths = Paths::new(arrived);
     let starts = judged.iter().flat_map(|&capture_index| {
         analyses[capture_index]
             .excerpts
             .iter()
-            .map(move |excerpt| seen(capture_index, excerpt))
+            .map(move |excerpt| node_excerpt(capture_index, excerpt))
     });
     let paths: Vec<_> = starts.map(|start| paths.from(start, &owners)).collect();
 
-    let mut met = meet(&analyses, &judged, &paths, &owners);
-    for one in &mut met {
+    let mut findings = client_findings(&analyses, &judged, &paths, &owners);
+    for one in &mut findings {
         let client = &analyses[one.capture_index].summary.name;
         one.finding = with_the_api(one.finding.clone(), client, facts);
     }
@@ -128,7 +128,7 @@ fn of_nodes(
     let example = healthy.min_by_key(|path| std::cmp::Reverse(path.len()));
     let example = example.map(|path| splice(path, None));
     Ok(summary::of(
-        &analyses, &judged, met, example, &owners, facts,
+        &analyses, &judged, findings, example, &owners, facts,
     ))
 }
 
@@ -163,8 +163,8 @@ fn read_arrivals(
     Ok(arrivals)
 }
 
-/// Each judged node's findings, with those that other nodes could complete replaced.
-fn meet(
+/// Each judged node's findings, completed by what other nodes saw of the same exchanges.
+fn client_findings(
     analyses: &[NodeAnalysis],
     judged: &[usize],
     paths: &[Vec<NodeExcerpt>],
@@ -181,10 +181,11 @@ fn meet(
         .iter()
         .flat_map(|path| path[1..].iter().map(id))
         .collect();
-    let mut left: Vec<Vec<_>> = analyses
+    // For each node's findings, how many exchanges no path stands for.
+    let mut unfollowed: Vec<Vec<_>> = analyses
         .iter()
-        .map(|capture_index| {
-            capture_index
+        .map(|analysis| {
+            analysis
                 .report
                 .findings
                 .iter()
@@ -192,18 +193,20 @@ fn meet(
                 .collect()
         })
         .collect();
-    let mut met = Vec::new();
+    let mut findings = Vec::new();
     for path in paths {
-        let (first, findings) = (path[0], &analyses[path[0].capture_index].report.findings);
+        let first = path[0];
+        let reported = &analyses[first.capture_index].report.findings;
         let Some((own, index)) = first.excerpt.finding.as_ref().and_then(|own| {
             let is_it =
                 |known: &Finding| (known.cause, &known.subject) == (own.cause, &own.subject);
-            Some((own, findings.iter().position(is_it)?))
+            Some((own, reported.iter().position(is_it)?))
         }) else {
             continue;
         };
-        left[first.capture_index][index] = left[first.capture_index][index].saturating_sub(1);
-        // Its client's node tells the whole story.
+        unfollowed[first.capture_index][index] =
+            unfollowed[first.capture_index][index].saturating_sub(1);
+        // It is the far end of another path, which reports it from its client's node.
         if continued.contains(&id(&first)) {
             continue;
         }
@@ -217,7 +220,7 @@ fn meet(
             .direction
             .map(|direction| (&finding.place.node, direction));
         let journey = Some(splice(path, fault));
-        met.push(ClientFinding {
+        findings.push(ClientFinding {
             capture_index: first.capture_index,
             finding,
             journey,
@@ -227,20 +230,20 @@ fn meet(
         let NodeAnalysis {
             report, summary, ..
         } = &analyses[capture_index];
-        for (finding, &count) in report.findings.iter().zip(&left[capture_index]) {
+        for (finding, &count) in report.findings.iter().zip(&unfollowed[capture_index]) {
             if count > 0 || finding.count == 0 {
                 let journey = finding
                     .exchange
                     .and_then(|index| report.exchanges.get(index))
                     .cloned();
-                let behind = journey.as_ref().and_then(|one| {
+                let root = journey.as_ref().and_then(|one| {
                     root_on_another_node(finding, summary, one.backend.ip(), owners)
                 });
                 let finding = Finding {
                     count,
-                    ..behind.unwrap_or_else(|| finding.clone())
+                    ..root.unwrap_or_else(|| finding.clone())
                 };
-                met.push(ClientFinding {
+                findings.push(ClientFinding {
                     capture_index,
                     finding,
                     journey,
@@ -248,5 +251,5 @@ fn meet(
             }
         }
     }
-    met
+    findings
 }

@@ -1,4 +1,4 @@
-//! The first reading of a capture: its own node's report, and the exchanges that others may complete.
+//! The first reading of a capture: its node's own report, and the exchanges that others may complete.
 
 use anyhow::{Context, Result};
 use tracer_model::capture::Recording;

@@ -16,9 +16,9 @@ const MAX_NODES: usize = 8;
 /// Further apart than this, two sightings are of different requests, whatever the clocks say.
 const MAX_SKEW_NS: i128 = 600_000_000_000;
 
+/// An excerpt, with the node and the capture that it is from.
 #[derive(Clone, Copy)]
 pub struct NodeExcerpt<'a> {
-    /// The index of its capture.
     pub capture_index: usize,
     pub summary: &'a NodeSummary,
     pub excerpt: &'a Excerpt,
@@ -41,14 +41,14 @@ pub struct Paths<'a> {
 impl<'a> Paths<'a> {
     pub fn new(arrived: impl Iterator<Item = NodeExcerpt<'a>>) -> Self {
         let mut arrivals: HashMap<_, Vec<_>> = HashMap::new();
-        for seen in arrived {
-            let visit = &seen.excerpt.visit;
+        for arrival in arrived {
+            let visit = &arrival.excerpt.visit;
             let source = visit
                 .request_in
                 .as_ref()
                 .map(|came| RequestId::From(came.tuple.source));
             for id in source.into_iter().chain([visit.id.clone()]) {
-                arrivals.entry(id).or_default().push(seen);
+                arrivals.entry(id).or_default().push(arrival);
             }
         }
         Self { arrivals }
@@ -70,17 +70,17 @@ impl<'a> Paths<'a> {
             &near.excerpt.visit,
             near.excerpt.visit.request_out.as_ref()?,
         );
-        let marked = visit
+        let with_its_id = visit
             .onward_ids()
             .filter_map(|id| self.arrivals.get(&id))
             .flatten();
-        let candidates = marked
+        let candidates = with_its_id
             .filter(|far| far.excerpt.visit.id.may_be(&visit.id))
             .filter_map(|far| {
                 let came = far.excerpt.visit.request_in.as_ref()?;
                 let is_exact = came.tuple == out.tuple;
                 // Something between the nodes may have masqueraded it.
-                let is_renamed = came.tuple.destination == out.tuple.destination
+                let is_masqueraded = came.tuple.destination == out.tuple.destination
                     && owners.holder(came.tuple.source.ip()).is_none();
                 let skew = (far.summary.local_time(near.summary, out.time_ns)
                     - i128::from(came.time_ns))
@@ -93,14 +93,14 @@ impl<'a> Paths<'a> {
                 let is_unique = is_exact
                     && visit.id == far.excerpt.visit.id
                     && !matches!(visit.id, RequestId::Datagram { .. });
-                let fits = is_unique || ((is_exact || is_renamed) && skew < MAX_SKEW_NS);
+                let fits = is_unique || ((is_exact || is_masqueraded) && skew < MAX_SKEW_NS);
                 (is_new && fits).then_some(((!is_exact, is_the_end, skew), *far))
             });
         Some(candidates.min_by_key(|(rank, _)| *rank)?.1)
     }
 }
 
-/// Hops are ordered by cause. `fault` is the node and direction in which the exchange failed.
+/// Hops follow the path, not the clocks. `fault` is the node and direction of the failure.
 pub fn splice(path: &[NodeExcerpt], fault: Option<(&HostName, Direction)>) -> ExchangeReport {
     let first = path[0].excerpt;
     let mut report = first.report.clone();
@@ -168,9 +168,9 @@ fn extend(near: &mut PacketReport, mut far: PacketReport) {
     near.minor &= far.minor;
 }
 
-/// Each node marked the point where it lost sight of the packet. Only one of them was right.
+/// Each node flagged the hop at which it lost sight of the packet. Only one of them was right.
 fn move_the_fault(report: &mut ExchangeReport, node: &HostName, direction: Direction) {
-    let is_marked_there =
+    let has_its_fault_there =
         |packet: &PacketReport| packet.hops.iter().any(|hop| hop.fault && hop.node == *node);
     let candidates = || {
         report
@@ -180,20 +180,20 @@ fn move_the_fault(report: &mut ExchangeReport, node: &HostName, direction: Direc
             .filter(|(_, packet)| packet.direction == direction)
     };
     let chosen = candidates()
-        .find(|(_, packet)| is_marked_there(packet))
+        .find(|(_, packet)| has_its_fault_there(packet))
         .or_else(|| candidates().next());
     let chosen = chosen.map(|(index, _)| index);
     for (index, packet) in report.packets.iter_mut().enumerate() {
         packet.decisive = Some(index) == chosen;
         packet.minor &= !packet.decisive;
-        let needs_a_mark = packet.decisive && !is_marked_there(packet);
+        let needs_a_fault = packet.decisive && !has_its_fault_there(packet);
         for hop in &mut packet.hops {
             hop.fault &= packet.decisive && hop.node == *node;
         }
         if let Some(last) = packet
             .hops
             .iter_mut()
-            .rfind(|hop| needs_a_mark && hop.node == *node)
+            .rfind(|hop| needs_a_fault && hop.node == *node)
         {
             (last.fault, last.minor) = (true, false);
         }

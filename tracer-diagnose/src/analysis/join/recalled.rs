@@ -33,24 +33,24 @@ pub fn report(analyses: Vec<NodeAnalysis>, facts: &ClusterFacts) -> Report {
         time,
         NodeAnalysis {
             summary,
-            report: alone,
+            report: own_report,
             ..
         },
     ) in failures
     {
         let row = rows.entry(summary.name).or_insert_with_key(row);
         // That it failed is known, even if it does not replay to a finding.
-        row.status = match row.status == Status::Broken || alone.status == Status::Broken {
+        row.status = match row.status == Status::Broken || own_report.status == Status::Broken {
             true => Status::Broken,
             false => Status::Inconclusive,
         };
-        let Some(finding) = alone.findings.into_iter().next() else {
+        let Some(finding) = own_report.findings.into_iter().next() else {
             continue;
         };
         if !row.causes.contains(&finding.cause) {
             row.causes.push(finding.cause);
         }
-        let journey = finding.exchange.and_then(|at| alone.exchanges.get(at));
+        let journey = finding.exchange.and_then(|at| own_report.exchanges.get(at));
         report.findings.push(Finding {
             summary: text!("At {}: {}", timestamp(time), finding.summary),
             exchange: journey.map(|_| report.exchanges.len()),
@@ -58,7 +58,7 @@ pub fn report(analyses: Vec<NodeAnalysis>, facts: &ClusterFacts) -> Report {
             ..finding
         });
         report.exchanges.extend(journey.cloned());
-        report.visibility = alone.visibility;
+        report.visibility = own_report.visibility;
     }
     report.nodes = rows.into_values().collect();
     let any = |status: &Status| report.nodes.iter().any(|row| row.status == *status);

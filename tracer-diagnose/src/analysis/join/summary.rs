@@ -16,36 +16,42 @@ use crate::report::{Coverage, ExchangeReport, NodeReport, Report, Status};
 pub fn of(
     analyses: &[NodeAnalysis],
     judged: &[usize],
-    mut met: Vec<ClientFinding>,
+    mut findings: Vec<ClientFinding>,
     example: Option<ExchangeReport>,
     owners: &AddressOwners,
     facts: &ClusterFacts,
 ) -> Report {
-    let own: Vec<_> = judged.iter().map(|&index| &analyses[index]).collect();
+    let judged_nodes: Vec<_> = judged.iter().map(|&index| &analyses[index]).collect();
     let lost = analyses.iter().map(|analysis| analysis.report.lost_events);
-    let names: BTreeSet<_> = own.iter().map(|analysis| &analysis.summary.name).collect();
+    let names: BTreeSet<_> = judged_nodes
+        .iter()
+        .map(|analysis| &analysis.summary.name)
+        .collect();
     let mut report = Report::new(
         list(names),
         weakest(analyses),
         lost.fold(0, u64::saturating_add),
     );
-    for duplicate in examine_together(owners) {
-        if own
+    for finding in examine_together(owners) {
+        if judged_nodes
             .iter()
             .all(|analysis| analysis.summary.question.is_about_the_node())
         {
-            let is_there = |index: &&usize| analyses[**index].summary.name == duplicate.place.node;
+            let is_there = |index: &&usize| analyses[**index].summary.name == finding.place.node;
             let capture_index = *judged.iter().find(is_there).unwrap_or(&judged[0]);
-            met.push(ClientFinding {
+            findings.push(ClientFinding {
                 capture_index,
-                finding: duplicate,
+                finding,
                 journey: None,
             });
-        } else if met.iter().all(|one| one.finding.cause != duplicate.cause) {
-            report.notes.push(duplicate.summary.into());
+        } else if findings
+            .iter()
+            .all(|one| one.finding.cause != finding.cause)
+        {
+            report.notes.push(finding.summary.into());
         }
     }
-    report.nodes = rows(analyses, judged, &met);
+    report.nodes = rows(analyses, judged, &findings);
     for backend in report
         .nodes
         .iter()
@@ -54,21 +60,22 @@ pub fn of(
     {
         report.add_to_backend(backend);
     }
-    merge_findings(&mut report, analyses, met);
+    merge_findings(&mut report, analyses, findings);
     if report.findings.is_empty() {
         let local = || {
-            own.iter()
+            judged_nodes
+                .iter()
                 .find_map(|one| one.report.exchanges.first())
                 .cloned()
         };
         report.exchanges.extend(example.or_else(local));
     }
     report.notes.extend(notes(analyses));
-    coverage(&mut report, &own);
+    coverage(&mut report, &judged_nodes);
     headline::of_join(
         &mut report,
-        &own[0].summary.question,
-        &own[0].report,
+        &judged_nodes[0].summary.question,
+        &judged_nodes[0].report,
         facts.absent.is_empty(),
     );
     report
@@ -84,7 +91,11 @@ fn weakest(analyses: &[NodeAnalysis]) -> Visibility {
     }
 }
 
-fn rows(analyses: &[NodeAnalysis], judged: &[usize], met: &[ClientFinding]) -> Vec<NodeReport> {
+fn rows(
+    analyses: &[NodeAnalysis],
+    judged: &[usize],
+    findings: &[ClientFinding],
+) -> Vec<NodeReport> {
     let mut rows: BTreeMap<_, NodeReport> = BTreeMap::new();
     for NodeAnalysis {
         summary, report, ..
@@ -93,7 +104,7 @@ fn rows(analyses: &[NodeAnalysis], judged: &[usize], met: &[ClientFinding]) -> V
         let row = rows.entry(summary.identity()).or_default();
         row.name.clone_from(&summary.name);
         row.backends.extend(report.backends.iter().cloned());
-        // A watch's failures may all turn out to be other nodes' clients'.
+        // Its failures may all be those of other nodes' clients. Its own are added below.
         if report.status == Status::Healthy || !report.findings.is_empty() {
             row.status = Status::Healthy;
         }
@@ -102,7 +113,7 @@ fn rows(analyses: &[NodeAnalysis], judged: &[usize], met: &[ClientFinding]) -> V
         capture_index,
         finding,
         ..
-    } in met
+    } in findings
     {
         let Some(row) = rows.get_mut(&analyses[*capture_index].summary.identity()) else {
             continue;
@@ -119,15 +130,19 @@ fn rows(analyses: &[NodeAnalysis], judged: &[usize], met: &[ClientFinding]) -> V
 }
 
 /// The same fault on many nodes is one finding, with the journey of the surest.
-fn merge_findings(report: &mut Report, analyses: &[NodeAnalysis], mut met: Vec<ClientFinding>) {
+fn merge_findings(
+    report: &mut Report,
+    analyses: &[NodeAnalysis],
+    mut findings: Vec<ClientFinding>,
+) {
     struct Group<'a> {
         first: ClientFinding,
         clients_on: BTreeSet<&'a HostName>,
         places: BTreeSet<HostName>,
     }
-    met.sort_by_key(|one| (!one.finding.is_decisive(), one.finding.confidence));
+    findings.sort_by_key(|one| (!one.finding.is_decisive(), one.finding.confidence));
     let (mut groups, mut positions) = (Vec::<Group>::new(), HashMap::new());
-    for one in met {
+    for one in findings {
         let Finding {
             cause,
             rule,
@@ -152,7 +167,7 @@ fn merge_findings(report: &mut Report, analyses: &[NodeAnalysis], mut met: Vec<C
     }
     groups.sort_by_key(|group| std::cmp::Reverse(group.clients_on.len()));
     let mut journeys = Vec::new();
-    let findings = groups.into_iter().map(
+    let merged = groups.into_iter().map(
         |Group {
              first,
              clients_on,
@@ -169,7 +184,7 @@ fn merge_findings(report: &mut Report, analyses: &[NodeAnalysis], mut met: Vec<C
             }
         },
     );
-    report.findings = rank(findings.collect());
+    report.findings = rank(merged.collect());
     for finding in &mut report.findings {
         let journey = finding.exchange.and_then(|index| journeys[index].take());
         finding.exchange = journey.is_some().then_some(report.exchanges.len());
@@ -196,7 +211,7 @@ fn notes(analyses: &[NodeAnalysis]) -> impl Iterator<Item = Note> {
     (is_redacted.then_some(Note::Redacted).into_iter()).chain(lines.into_iter().map(Note::from))
 }
 
-/// Each distinct line once, behind the nodes that it is from.
+/// Each distinct line once, after the names of the nodes that it is from.
 fn attributed(analyses: &[NodeAnalysis], lines_of: impl Fn(&Report) -> Vec<Text>) -> Vec<Text> {
     let mut sources: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for analysis in analyses {
@@ -215,9 +230,9 @@ fn attributed(analyses: &[NodeAnalysis], lines_of: impl Fn(&Report) -> Vec<Text>
         .collect()
 }
 
-fn coverage(report: &mut Report, own: &[&NodeAnalysis]) {
-    let first = &own[0].report;
-    if own.len() == 1 {
+fn coverage(report: &mut Report, judged_nodes: &[&NodeAnalysis]) {
+    let first = &judged_nodes[0].report;
+    if judged_nodes.len() == 1 {
         (report.tested, report.not_tested) = (first.tested.clone(), first.not_tested.clone());
         return;
     }
@@ -226,7 +241,8 @@ fn coverage(report: &mut Report, own: &[&NodeAnalysis]) {
             .iter()
             .filter(|line| !line.speaks_for_one_node());
         let common = lines.filter(|line| {
-            own.iter()
+            judged_nodes
+                .iter()
                 .all(|other| lines_of(&other.report).contains(line))
         });
         common.cloned().collect::<Vec<_>>()
@@ -248,8 +264,8 @@ fn coverage(report: &mut Report, own: &[&NodeAnalysis]) {
                 backends: reached,
             },
         );
-        report
-            .not_tested
-            .extend((!own[0].summary.question.is_a_watch()).then_some(Coverage::OtherPods));
+        report.not_tested.extend(
+            (!judged_nodes[0].summary.question.is_a_watch()).then_some(Coverage::OtherPods),
+        );
     }
 }
