@@ -5,7 +5,7 @@ use tracer_model::text::{Quote, SysctlPath, Text, joined, text};
 /// The words of a command, each a [`Phrase`](tracer_model::text::Phrase).
 macro_rules! words {
     ($($word:expr),+ $(,)?) => {
-        vec![$(tracer_model::text::Text::from(&$word)),+]
+        Vec::from([$(tracer_model::text::Text::from(&$word)),+])
     };
 }
 pub(crate) use words;
