@@ -1,7 +1,7 @@
 //! What nettrace must say about each fault, and about each thing that only looks like one.
 
 mod across;
-mod alibis;
+mod blind_spots;
 mod bridge;
 mod cleanup;
 mod conntrack;
@@ -63,7 +63,7 @@ fn main() -> anyhow::Result<ExitCode> {
         endings::scenarios(),
         across::scenarios(),
         tunnels::scenarios(),
-        alibis::scenarios(),
+        blind_spots::scenarios(),
         packets::scenarios(),
         turmoil::scenarios(),
         overload::scenarios(),

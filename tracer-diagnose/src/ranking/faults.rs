@@ -90,7 +90,9 @@ fn follows_from(later: &Finding, root: &Finding, is_root_earlier: bool) -> bool 
     } else if root.cause.explains.contains(&later.cause) && is_in_its_reach {
         true
     } else if later.cause.is_any(&[Trait::Symptom, Trait::Inconclusive]) {
-        is_root_earlier && (is_on_its_node || touches_it)
+        let may_share_a_client = (later.ends.zip(root.ends))
+            .is_none_or(|((own, _), (client, backend))| own == client || own == backend);
+        is_root_earlier && (is_in_its_reach || (is_on_its_node && may_share_a_client))
     } else {
         // As a hung server fills both of its sockets.
         is_root_earlier

@@ -81,7 +81,7 @@ fn only_the_root_stays_proven_though_its_consequence_was_seen_first() {
 }
 
 #[test]
-fn a_symptom_comes_after_a_fault_on_its_node() {
+fn a_symptom_comes_after_a_fault_of_its_server() {
     let mut node = TestNode::a();
     node.rule("FORWARD", Match::To(RESOLVER), Step::Drop);
     node.query(CLIENT, COREDNS).answered_with(SERVFAIL);
@@ -89,6 +89,19 @@ fn a_symptom_comes_after_a_fault_on_its_node() {
     node.verdict().assert_causes(&[
         (&firewall_drop::CAUSE, Proven),
         (&dns_server_error::CAUSE, Likely),
+    ]);
+}
+
+#[test]
+fn a_fault_does_not_weaken_a_symptom_of_other_pods_on_its_node() {
+    let mut node = TestNode::a();
+    node.rule("FORWARD", Match::To(OUTSIDE), Step::Drop);
+    node.connect(WEB, OUTSIDE).dropped_by("FORWARD");
+    node.query(CLIENT, COREDNS).delivered();
+    node.socket(COREDNS).queued = 768;
+    node.verdict().assert_causes(&[
+        (&firewall_drop::CAUSE, Proven),
+        (&dns_server_silent::CAUSE, Proven),
     ]);
 }
 

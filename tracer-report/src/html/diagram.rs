@@ -9,7 +9,7 @@ use crate::view::{FindingView, HopKind, HopView, Journey, PacketView, Repeats};
 
 struct Diagram {
     lanes: Vec<Lane>,
-    /// Red is for what a finding stands behind. Any other end of a trail is only where sight was lost.
+    /// Red is for what a finding stands behind. Any other end of a track is only where sight was lost.
     fault_class: &'static str,
 }
 

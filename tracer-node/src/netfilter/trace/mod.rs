@@ -143,7 +143,7 @@ impl AsRawFd for TraceTables {
     }
 }
 
-/// Keeps the kernel's tracing code switched on, for a probe on it, without flagging any packet.
+/// Keeps the kernel's tracing code switched on, for the function probe on it, without flagging any packet.
 pub struct TraceSwitch {
     /// Holds the private namespace, and the rule in it.
     _owner: Connection,
