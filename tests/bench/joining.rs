@@ -3,10 +3,11 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use lab::across::PEER_CAPTURE;
 use lab::cluster::{Lab, NODE, PEER};
 use lab::judge::CAPTURE;
+use serde_json::Value;
 
 use crate::measure::{median, run_to_the_end};
 
@@ -29,7 +30,7 @@ pub fn run(lab: &mut Lab) -> Result<()> {
     for nodes in [100, 1000, 2000] {
         for copy in arguments.len() / 2..nodes / 2 {
             for (text, side) in pair.iter().zip(["client", "server"]) {
-                let mut text = text.clone();
+                let mut text = as_another_run(text, copy)?;
                 for (network, first) in networks.iter().zip([11, 12, 13]) {
                     text =
                         text.replace(network, &format!("{first}.{}.{}.", copy / 256, copy % 256));
@@ -46,10 +47,8 @@ pub fn run(lab: &mut Lab) -> Result<()> {
         for _ in 0..3 {
             let (report, seconds, mebibytes) = run_to_the_end(&lab.outside, &arguments)?;
             report.finding_has(&[("cause", "underlay-loss")])?;
-            ensure!(
-                report.list("findings.0.clients_on").len() == nodes / 2,
-                "not every pair was joined"
-            );
+            let joined = report.list("findings.0.clients_on").len();
+            ensure!(joined == nodes / 2, "only {joined} pairs were joined");
             times.push(seconds);
             peak = peak.max(mebibytes);
         }
@@ -60,4 +59,14 @@ pub fn run(lab: &mut Lab) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Files with one run in their headers are taken for copies of each other.
+fn as_another_run(capture: &str, run: usize) -> Result<String> {
+    let (header, records) = capture.split_once('\n').context("an empty capture")?;
+    let mut header: Value = serde_json::from_str(header)?;
+    if let Some(part) = header.get_mut("part") {
+        part["run"] = run.into();
+    }
+    Ok(format!("{header}\n{records}"))
 }
