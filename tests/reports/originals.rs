@@ -22,8 +22,8 @@ const NAMING: [&str; 11] = [
 ];
 /// Parts of the lab's names that are also in nettrace's own sentences, or in the names that
 /// Kubernetes and netfilter fix. The whole names are still looked for.
-const COMMON: &str = "bridge client cluster control coredns count default established filter flannel \
-    invalid kubernetes local masquerade netns proxy related system";
+const COMMON: &str = "bridge client cluster control coredns count default established filter firewall \
+    flannel invalid kubernetes local mangle masquerade netns proxy related system";
 
 #[derive(Default)]
 pub struct Originals {
@@ -40,10 +40,7 @@ impl Originals {
         for line in capture.lines() {
             originals.gather("", &serde_json::from_str(line)?);
         }
-        ensure!(
-            !originals.addresses.is_empty() && !originals.names.is_empty(),
-            "there is nothing to redact"
-        );
+        ensure!(!originals.names.is_empty(), "there is nothing to redact");
         Ok(originals)
     }
 
@@ -52,7 +49,8 @@ impl Originals {
         let addresses = self.addresses.intersection(&present).map(IpAddr::to_string);
         let words: BTreeSet<_> = words(output).collect();
         let is_there = |name: &&String| {
-            words.contains(name.as_str()) || (name.contains(['/', ':']) && output.contains(*name))
+            words.contains(name.as_str())
+                || (name.contains(['/', ':', '-']) && output.contains(*name))
         };
         addresses
             .chain(self.names.iter().filter(is_there).cloned())
@@ -76,6 +74,7 @@ impl Originals {
                 self.names.extend(telling.map(str::to_owned));
                 let whole = text.split(' ').next().unwrap_or_default();
                 if field == "mac"
+                    || is_numbered(whole)
                     || (whole.contains('/')
                         && !words(whole).all(is_common)
                         && !whole.contains(['.', ':']))
@@ -91,6 +90,12 @@ impl Originals {
 fn is_common(word: &str) -> bool {
     let stem = word.trim_end_matches(char::is_numeric);
     COMMON.split_whitespace().any(|common| common == stem)
+}
+
+/// Like `node-4`, whose words tell nothing alone.
+fn is_numbered(name: &str) -> bool {
+    name.rsplit_once('-')
+        .is_some_and(|(_, number)| number.parse::<u32>().is_ok())
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
