@@ -59,7 +59,10 @@ impl Machine {
 
     /// Add the program and its arguments.
     pub fn command(&self) -> Command {
-        self.enter(plain("env"))
+        let mut launcher = plain("env");
+        // Under nohup, nettrace would inherit an ignored SIGHUP and outlive a test's hang-up.
+        launcher.arg("--default-signal");
+        self.enter(launcher)
     }
 
     pub fn shell(&self, script: &str) -> Result<String> {
