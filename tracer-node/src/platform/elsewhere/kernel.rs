@@ -5,9 +5,8 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, bail};
 use tracer_model::net::Protocol;
-
-use crate::capture::{Event, Missed, RuleTrace, Scope, Visibility};
-use crate::node::Node;
+use tracer_model::node::Node;
+use tracer_model::record::{Event, Missed, RuleTrace, Scope, Visibility};
 
 const NOT_LINUX: &str =
     "this runs on a Linux node; from here, use `nettrace fleet` or `nettrace replay`";

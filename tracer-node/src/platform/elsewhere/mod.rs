@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use socket2::Socket;
 use tracer_model::net::Protocol;
+use tracer_model::node;
 
 macro_rules! unsupported {
     ($(fn $name:ident($($parameter:ty),*) -> $result:ty;)+) => {$(
@@ -32,7 +33,7 @@ unsupported! {
     fn open_netlink(isize) -> NetlinkSocket;
     fn receive_icmp_errors(&Socket, IpAddr) -> ();
     fn since_boot() -> Duration;
-    fn sockets(Protocol) -> Vec<Socket>;
+    fn sockets(Protocol) -> Vec<node::Socket>;
 }
 
 pub fn program_name(_: u32) -> Option<String> {
