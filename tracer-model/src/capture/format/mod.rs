@@ -43,7 +43,7 @@ mod sentences;
 
 use std::collections::BTreeMap;
 
-use serde::de::IgnoredAny;
+use serde::de::{Error as _, IgnoredAny};
 
 use crate::record::Record;
 
@@ -51,15 +51,17 @@ pub const VERSION: u32 = 2;
 
 /// Reads one line of a capture of that version.
 pub fn decode(version: u32, line: &[u8]) -> serde_json::Result<Record> {
+    // Checked whole, which is faster than leaving each string in it to serde_json.
+    let line = str::from_utf8(line).map_err(serde_json::Error::custom)?;
     if version < VERSION {
         return from_format_1::decode(line);
     }
-    serde_json::from_slice(line).or_else(|error| from_a_later_release(line, &error).ok_or(error))
+    serde_json::from_str(line).or_else(|error| from_a_later_release(line, &error).ok_or(error))
 }
 
 /// A sound record that has a kind, or a kind of probe or event, which was added since.
-fn from_a_later_release(line: &[u8], error: &serde_json::Error) -> Option<Record> {
-    let members: BTreeMap<String, IgnoredAny> = serde_json::from_slice(line).ok()?;
+fn from_a_later_release(line: &str, error: &serde_json::Error) -> Option<Record> {
+    let members: BTreeMap<String, IgnoredAny> = serde_json::from_str(line).ok()?;
     // serde gives this error no type of its own.
     let is_new = members.len() == 1 && error.to_string().starts_with("unknown variant");
     let key = members.into_keys().next().filter(|_| is_new)?;

@@ -14,13 +14,13 @@ use serde_json::{Error, Result, Value, json};
 use crate::record::Record;
 
 /// Nearly all of a long capture, and the same in both formats.
-const UNCHANGED: [&[u8]; 2] = [br#"{"event":"#, br#"{"rule":"#];
+const UNCHANGED: [&str; 2] = [r#"{"event":"#, r#"{"rule":"#];
 
-pub fn decode(line: &[u8]) -> Result<Record> {
+pub fn decode(line: &str) -> Result<Record> {
     if UNCHANGED.iter().any(|start| line.starts_with(start)) {
-        return serde_json::from_slice(line);
+        return serde_json::from_str(line);
     }
-    let mut record: Value = serde_json::from_slice(line)?;
+    let mut record: Value = serde_json::from_str(line)?;
     for (kind, value) in record.as_object_mut().into_iter().flatten() {
         let migrated = match kind.as_str() {
             "question" => question(value),
