@@ -37,10 +37,18 @@ impl Originals {
             addresses: addresses_in(capture),
             ..Self::default()
         };
+        let mut has_a_node = false;
         for line in capture.lines() {
-            originals.gather("", &serde_json::from_str(line)?);
+            let record: Value = serde_json::from_str(line)?;
+            has_a_node |= record.get("node").is_some();
+            originals.gather("", &record);
         }
-        ensure!(!originals.names.is_empty(), "there is nothing to redact");
+        ensure!(!originals.names.is_empty(), "there is no name to redact");
+        // Only the capture of a fleet's client can be without any.
+        ensure!(
+            !has_a_node || !originals.addresses.is_empty(),
+            "there is no address to redact"
+        );
         Ok(originals)
     }
 
