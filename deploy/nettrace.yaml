@@ -78,6 +78,8 @@ spec:
                 - NET_ADMIN # Read rules and conntrack, and trace rules.
                 - NET_RAW # Send echoes, and read iptables-legacy tables.
                 - SYS_PTRACE # Open other processes' namespaces and roots.
+                - SETUID # Make a probe's socket as the pod's user,
+                - SETGID # and with its groups.
                 - SYSLOG # Name the kernel function that dropped a packet.
                 - SYS_RESOURCE # Before Linux 5.11, lift the limit on locked memory for eBPF maps.
             seccompProfile:

@@ -6,8 +6,9 @@ use tracer_diagnose::analysis::Analysis;
 use tracer_model::capture::decode;
 use tracer_model::node::ResolvConf;
 use tracer_model::record::Headers;
+use tracer_model::resolver::{Resolver, Settings};
 use tracer_node::kernel::Btf;
-use tracer_node::kubernetes::{Metrics, forwarders};
+use tracer_node::kubernetes::{Metrics, zones};
 use tracer_node::netfilter::recording;
 use tracer_report::{html, markdown, pcapng, render};
 
@@ -22,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "rules" => recording::exercise(recording::split(bytes.to_vec().into())),
         "capture" => capture(bytes),
         "packet" => drop((Headers::parse(bytes, true), Headers::outer_tuple(bytes))),
-        "target" => drop(String::from_utf8_lossy(bytes).parse::<ServiceTarget>()),
+        "target" => drop(ServiceTarget::parse(&String::from_utf8_lossy(bytes))),
         "settings" => settings(&String::from_utf8_lossy(bytes)),
         other => panic!("NETTRACE_FUZZ names no parser: {other:?}"),
     }
@@ -59,5 +60,6 @@ fn capture(bytes: &[u8]) {
 
 fn settings(text: &str) {
     drop((ResolvConf::parse(text), ResolvConf::parse_as_kubelet(text)));
-    drop((forwarders(text), Metrics::parse(text)));
+    drop((zones(text), Metrics::parse(text)));
+    drop(Resolver::USUAL.map(|resolver| Settings::read(resolver, text)));
 }

@@ -8,5 +8,7 @@ mod fleet;
 mod fuzzing;
 mod interrupt;
 mod live;
+mod pod_name;
+mod status_line;
 
 pub use cli::run;

@@ -43,6 +43,8 @@ pub mod namespace {
     pub const NODE: u32 = 1;
     /// Requests to a target start being followed here.
     pub const WATCHED: u32 = 2;
+    /// Each connection that is opened from here is followed as a probe is, whatever it is to.
+    pub const PROXYING: u32 = 4;
 }
 
 pub type PortFlags = [u8; 1 << 16];

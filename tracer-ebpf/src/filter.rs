@@ -58,6 +58,12 @@ pub fn followed(ends: &Ends, entry: Entry, may_start: bool, point: u8) -> Option
     })
 }
 
+/// A proxy's own connection. Nothing says beforehand where that will go.
+#[inline(always)]
+pub fn start_onward(ends: &Ends, point: u8) {
+    follow(&ends.source, Flow::PROBE, ends.source.port.into(), point);
+}
+
 /// After NAT the headers no longer name the client or the target, but conntrack still does.
 #[inline(never)]
 fn learn_from_nat(entry: Entry, may_start: bool, point: u8) {

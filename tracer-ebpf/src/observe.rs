@@ -13,6 +13,8 @@ use crate::headers::{Ends, Reading, TCP, UDP};
 use crate::kernel::{Address, Skb, blur, layout};
 use crate::maps::{EVENTS, NAMESPACES, SAMPLING, copied, count};
 
+const SYN: u8 = 0x02;
+const SYN_OR_ACK: u8 = 0x12;
 const SYN_OR_RST: u8 = 0x06;
 const VLAN_TAG_LEN: u32 = 4;
 
@@ -70,6 +72,9 @@ pub fn observe_like(
     } else {
         0
     };
+    if like != point::RECEIVE && place & namespace::PROXYING != 0 {
+        start_if_opened_here(skb, &ends, point);
+    }
     let followed = filter::followed(&ends, entry, place & namespace::WATCHED != 0, point)?;
     let [request_in, reply_in] = &mut followed.flow.received_in;
     let received_in = if followed.is_reply {
@@ -118,6 +123,15 @@ pub fn observe_like(
     describe(event);
     slot.submit(0);
     Some(())
+}
+
+#[inline(never)]
+fn start_if_opened_here(skb: Skb, ends: &Ends, point: u8) {
+    let is_a_syn = ends.source.protocol == TCP && ends.tcp_flags & SYN_OR_ACK == SYN;
+    let is_plain = !ends.is_quoted && ends.inner_offset == 0;
+    if is_a_syn && is_plain && skb.0.read::<u32>(layout!(skb_iif)) == 0 {
+        filter::start_onward(ends, point);
+    }
 }
 
 /// The receive tracepoint fires before the kernel has marked the network header.

@@ -9,4 +9,5 @@ pub mod net;
 pub mod netfilter;
 pub mod node;
 pub mod record;
+pub mod resolver;
 pub mod text;

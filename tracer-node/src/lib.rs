@@ -5,6 +5,7 @@
     allow(dead_code, unused_imports, reason = "only `kernel` uses some of it")
 )]
 
+pub mod application;
 pub mod host;
 #[cfg_attr(not(target_os = "linux"), path = "platform/elsewhere/kernel.rs")]
 pub mod kernel;

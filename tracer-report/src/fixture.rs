@@ -78,6 +78,7 @@ impl Sample {
             question: None,
             response: None,
             outcome: Outcome::Dropped,
+            is_routine: false,
             packets: [false, false, true].map(packet).into(),
         };
         self.with(|report| report.exchanges.push(exchange))

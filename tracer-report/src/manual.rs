@@ -23,6 +23,7 @@ pub fn manual() -> String {
     let sections = [
         (Section::OneNode, "One node"),
         (Section::Dns, "DNS"),
+        (Section::Application, "The client and the application"),
         (Section::AcrossNodes, "Across nodes"),
         (Section::NothingElseFits, "When nothing else fits"),
     ];

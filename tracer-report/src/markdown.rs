@@ -20,6 +20,12 @@ pub fn markdown(report: &Report, verbose: bool) -> String {
         Status::Inconclusive => "❓",
     };
     let mut blocks = vec![format!("## {mark} {}", inline(&view.headline))];
+    let steps = view.steps.iter().map(|step| {
+        let time = Some(&step.time).filter(|time| !time.is_empty());
+        let time = time.map(|time| format!(" ({time})")).unwrap_or_default();
+        format!("{} {}: {}{time}", step.mark, step.name, step.text)
+    });
+    blocks.extend(bullets("Steps", steps));
     let (mut in_full, mut further) = (0, Vec::new());
     for one in &view.findings {
         if one.is_prominent && in_full < MAX_IN_FULL {

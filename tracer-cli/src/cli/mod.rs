@@ -20,8 +20,8 @@ use nix::sys::resource::Resource;
 use output::Output;
 
 const EXAMPLES: &str = "Examples:
+  sudo nettrace service https://cart.shop/items --pod deploy/front
   sudo nettrace dns
-  sudo nettrace service default/web --pod default/client
   sudo nettrace dns --redact --html report.html";
 const EXIT_STATUS: &str = "Exit status: 0 healthy, 1 broken, 2 could not run, 3 inconclusive.";
 

@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tracer_model::record::Topic;
 use tracer_node::kernel::require_root;
 
@@ -8,14 +8,16 @@ use super::output::Output;
 use super::trace::TraceOptions;
 use crate::live::{NodeRun, ServiceTarget};
 
-/// Connect to a Service, or any address, and trace it
+/// Reach a URL, a name, a Service or an address as a pod would, and trace it
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  nettrace service 10.96.0.20
+  nettrace service https://cart.shop/items --pod deploy/front
+  nettrace service db.shop:5432
   nettrace service default/web:http --pod default/client
   nettrace service 10.96.0.20:80 --count 500")]
 pub struct Service {
-    /// IP, IP:PORT or [IPv6]:PORT, each with an optional /udp; or namespace/name[:port]
+    /// An http:// or https:// URL; HOST[:PORT] or [IPv6]:PORT, with an optional /udp;
+    /// namespace/name[:port]; or svc/name[:port]
     target: String,
     #[command(flatten)]
     options: TraceOptions,
@@ -27,9 +29,7 @@ impl Service {
             target: typed,
             options,
         } = self;
-        let target: ServiceTarget = typed
-            .parse()
-            .with_context(|| format!("cannot use '{typed}'"))?;
+        let target = ServiceTarget::parse(&typed)?;
         require_root()?;
         let question = options.question(Topic::default());
         let may_send = !options.watch && !options.dry_run;

@@ -22,10 +22,10 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 #[command(next_help_heading = "Where to start (by default, pods picked on this node)")]
 #[group(multiple = false)]
 struct StartOptions {
-    /// From this pod
-    #[arg(long, value_name = "NAMESPACE/NAME")]
+    /// From this pod: [NAMESPACE/]NAME, the start of its name, or deploy/NAME and its kin
+    #[arg(long, value_name = "POD")]
     pod: Option<String>,
-    /// From this process's network namespace, with its resolv.conf
+    /// As this process: from its network namespace, with its user and its resolver
     #[arg(long)]
     pid: Option<u32>,
     /// From this network namespace
@@ -44,13 +44,13 @@ pub struct TraceOptions {
     /// Probe every endpoint and port, not just the first 8
     #[arg(long, conflicts_with = "watch", help_heading = "Probing")]
     all_endpoints: bool,
-    /// Repeat the probe this many times, to catch rare loss
+    /// Repeat the probe this many times, to catch loss rarer than 1 in 5
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000), conflicts_with = "watch", help_heading = "Probing")]
     count: Option<u32>,
     /// The time between repeats [default: 10ms]
     #[arg(long, value_name = "TIME", value_parser = duration, requires = "count", help_heading = "Probing")]
     interval: Option<Duration>,
-    /// How long a request may go unanswered [default: 2s, or 5s when watching]
+    /// How long a request may go unanswered [default: 2s; 5s for a look-up, a GET or a watch]
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Probing")]
     timeout: Option<Duration>,
     /// List the probes, and send none
@@ -125,6 +125,7 @@ impl Manner {
         let effort = Effort {
             all_endpoints: self.all_endpoints,
             repeat: self.count.map(|count| (count, interval)),
+            is_patient: self.timeout.is_none(),
         };
         let (method, usual_timeout) = match self.watch {
             true => (Method::Watch, WATCH_TIMEOUT),

@@ -27,6 +27,8 @@ pub struct Order {
     pub pod_ranges: Vec<IpNet>,
     /// A watch goes on until [`Control::Stop`].
     pub question: Question,
+    /// Of the question's URL, which is recorded without it.
+    pub query_string: Option<String>,
     pub tracing: Tracing,
     /// The most probes that this node may send.
     pub max_probes: usize,

@@ -24,6 +24,11 @@ impl ProbeBudget {
         granted
     }
 
+    /// How many may go on what the run can do without.
+    pub(super) fn spare(&self) -> usize {
+        self.left / 2
+    }
+
     pub(super) fn open_the_reserve(&mut self) {
         self.left += std::mem::take(&mut self.reserve);
     }

@@ -4,15 +4,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
+use tracer_diagnose::evidence::Case;
 use tracer_diagnose::journey::{Exchange, Outcome};
 use tracer_model::net::{DNS_PORT, Protocol, is_link_local};
-use tracer_model::node::{Forwarder, Namespace, Node};
-use tracer_model::record::{ProbeKind, Query, Role};
-use tracer_node::probe::{ProbePlan, SMALL_ECHO, Source};
+use tracer_model::node::Namespace;
+use tracer_model::record::{ProbeKind, Query, RecordType, Response, Role};
+use tracer_node::probe::{ProbePlan, SMALL_ECHO, Source, reverse_name};
 
 use super::prober::Pace;
 use super::session::Session;
 use super::source;
+use super::upstream::DNS_OVER_TLS_PORT;
 
 impl Session {
     /// `main` is any of the plans of the check that `failure` belongs to.
@@ -25,6 +27,10 @@ impl Session {
         let node = self.survey.node.clone();
         let outcome = failure.fate(&node).outcome;
         let control = looking_into(failure, main.role, &main.source, main.timeout / 2);
+        // With no port to send from, any other probe would fail for the same reason.
+        if matches!(failure.response, Some(Response::NoPort(_))) {
+            return Ok(());
+        }
         let mut plans = Vec::new();
         match outcome {
             Outcome::Misaddressed => plans.push(ProbePlan {
@@ -59,7 +65,7 @@ impl Session {
         };
         let legs = self.own_queries(failure);
         let leg = legs.iter().chain(&sent).find(is_unanswered_leg);
-        let server = node.pod_at(failure.backend().ip());
+        let server = failure.server_namespace(&node);
         let source = server.and_then(|pod| source::of_pod(&self.survey, pod, false));
         let Some((leg, source)) = leg.zip(source) else {
             return Ok(());
@@ -67,7 +73,8 @@ impl Session {
         let upstream = ProbePlan {
             server: leg.backend(),
             source,
-            ..control.with_query(|query| query.protocol = Protocol::Udp)
+            kind: leg_kind(&control, leg.protocol, leg.backend()),
+            ..control.clone()
         };
         let again = self.again_from_the_node(&upstream).into_iter().collect();
         let sent = self.send(again, Pace::UntilFailure).await?;
@@ -171,7 +178,23 @@ impl Session {
             plans.push(cluster_name(failure.backend()));
         }
 
-        let server = node.pod_at(failure.backend().ip()).filter(|_| has_arrived);
+        let is_cached = Case::new(failure, node, node, &[]).is_to_a_cache();
+        let server = (failure.server_namespace(node))
+            .filter(|here| has_arrived && (is_cached || here.id != node.host.id));
+        if let Some(service) = services
+            .first()
+            .filter(|_| !is_outside_name && failure.answer().is_some())
+        {
+            let query = Query {
+                record_type: RecordType::Ptr,
+                ..Query::any_answer_will_do(reverse_name(*service))
+            };
+            plans.push(ProbePlan {
+                role: Role::Zone,
+                kind: ProbeKind::Query(query),
+                ..control.clone()
+            });
+        }
         let has_no_endpoints = services.contains(&failure.server.ip())
             && node.endpoints(failure.protocol, failure.server).is_empty();
         let from = |pod: &Namespace, role, kind, server| {
@@ -183,18 +206,20 @@ impl Session {
                 ..control.clone()
             })
         };
-        let over_udp = control
-            .with_query(|query| query.protocol = Protocol::Udp)
-            .kind;
+        let is_passed_on = is_outside_name || is_cached;
         match server {
-            Some(pod) if is_outside_name && self.own_queries(failure).is_empty() => {
-                plans.extend(
-                    resolvers_of(node, pod).into_iter().filter_map(|resolver| {
-                        from(pod, Role::Upstream, over_udp.clone(), resolver)
-                    }),
-                );
+            Some(here) if is_passed_on && self.own_queries(failure).is_empty() => {
+                let upstreams = self.upstreams(failure, here).into_iter();
+                plans.extend(upstreams.filter_map(|(protocol, upstream)| {
+                    from(
+                        here,
+                        Role::Upstream,
+                        leg_kind(control, protocol, upstream),
+                        upstream,
+                    )
+                }));
             }
-            Some(_) if is_outside_name => {}
+            Some(_) if is_passed_on => {}
             _ => {
                 let pod = server.or_else(|| node.dns_pods().find(|_| has_no_endpoints));
                 plans.extend(pod.zip(node.api_service()).and_then(|(pod, api)| {
@@ -207,16 +232,9 @@ impl Session {
 
     /// The queries that the server was seen to make for the name that failed.
     fn own_queries(&self, failure: &Exchange) -> Vec<Exchange> {
-        let name = failure
-            .question()
-            .map(|(name, _)| name.to_ascii_lowercase());
-        let is_for_it = |leg: &&Exchange| {
-            name.is_some() && leg.question().map(|(name, _)| name.to_ascii_lowercase()) == name
-        };
         self.analysis
             .open_exchanges()
-            .filter(|leg| leg.probe.is_none())
-            .filter(is_for_it)
+            .filter(|leg| leg.probe.is_none() && failure.may_have_caused(leg, &self.survey.node))
             .cloned()
             .collect()
     }
@@ -230,38 +248,26 @@ pub(super) fn looking_into(
     timeout: Duration,
 ) -> ProbePlan {
     let probe = failure.probe.as_ref();
+    // An application is sent one request, and no more for its failure.
+    let kind = probe
+        .map(|probe| probe.kind.clone())
+        .filter(|kind| !kind.is_a_dialogue());
     ProbePlan {
-        role,
         parent: probe.map(|probe| probe.id),
-        source: source.clone(),
-        kind: probe.map_or(ProbeKind::Connection, |probe| probe.kind.clone()),
-        server: failure.backend(),
-        timeout,
+        ..ProbePlan::new(
+            role,
+            source,
+            kind.unwrap_or(ProbeKind::Connection),
+            failure.backend(),
+            timeout,
+        )
     }
 }
 
-/// Where the server's Corefile, or else its resolv.conf, sends outside names.
-fn resolvers_of(node: &Node, pod: &Namespace) -> Vec<SocketAddr> {
-    let inherited = || {
-        pod.resolv_conf
-            .iter()
-            .filter(|file| file.cluster_domain().is_none())
-            .flat_map(|file| &file.nameservers)
-            .map(|address| SocketAddr::new(*address, DNS_PORT))
-    };
-    let Some(forwarders) = node
-        .dns_server_in(pod)
-        .and_then(|server| server.forwarders.as_ref())
-    else {
-        return inherited().collect();
-    };
-    let addresses = forwarders.iter().flat_map(|forwarder| match forwarder {
-        Forwarder::Address(address) => vec![*address],
-        Forwarder::File(_) => inherited().collect(),
-    });
-    // Another port is probably DNS over TLS, which a plain query would wrongly find dead.
-    addresses
-        .filter(|address| address.port() == DNS_PORT)
-        .take(3)
-        .collect()
+/// What stands for a server's own query. A plain one would wrongly find a TLS resolver dead.
+fn leg_kind(control: &ProbePlan, protocol: Protocol, upstream: SocketAddr) -> ProbeKind {
+    match upstream.port() {
+        DNS_OVER_TLS_PORT => ProbeKind::Connection,
+        _ => control.with_query(|query| query.protocol = protocol).kind,
+    }
 }

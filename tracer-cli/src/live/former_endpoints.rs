@@ -29,17 +29,18 @@ impl Session {
     ) -> Result<()> {
         let plan = |(pin, user): (Pin, &Namespace)| {
             let query = Query::any_answer_will_do(baseline.default_dns_name());
-            Some(ProbePlan {
-                role: Role::FormerEndpoint,
-                source: source::of_pod(&self.survey, user, false)?,
-                parent: None,
-                kind: match pin.service.port() {
-                    DNS_PORT => ProbeKind::Query(query),
-                    _ => ProbeKind::Datagram,
-                },
-                server: pin.backend,
-                timeout: self.timeout / 2,
-            })
+            let kind = match pin.service.port() {
+                DNS_PORT => ProbeKind::Query(query),
+                _ => ProbeKind::Datagram,
+            };
+            let source = source::of_pod(&self.survey, user, false)?;
+            Some(ProbePlan::new(
+                Role::FormerEndpoint,
+                &source,
+                kind,
+                pin.backend,
+                self.timeout / 2,
+            ))
         };
         let in_doubt = flows_in_doubt(baseline, services).into_iter();
         let plans = in_doubt.filter_map(plan).take(MAX_FORMER_ENDPOINTS);

@@ -3,12 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
+use tokio::sync::mpsc::unbounded_channel;
 use tracer_diagnose::analysis::needs_every_service;
 use tracer_diagnose::evidence::flows::has_stuck_flows;
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::netfilter::Interest;
-use tracer_model::record::{ProbeKind, Query, Question, Response, Role, Scope, Target, Topic};
-use tracer_model::text::Text;
+use tracer_model::record::{Answer, ProbeKind, Query, Question, Role, Scope, Target, Topic};
+use tracer_model::text::{DnsName, Text};
 use tracer_node::probe::{Opened, ProbePlan};
 use tracer_node::survey::{Focus, Survey};
 
@@ -25,6 +26,8 @@ pub struct NodeRun {
     focus: Focus,
     survey: Survey,
     note: Option<Text>,
+    /// Of the question's URL, which is recorded without it.
+    pub query_string: Option<String>,
 }
 
 impl NodeRun {
@@ -43,6 +46,7 @@ impl NodeRun {
             focus,
             survey,
             note: None,
+            query_string: None,
         })
     }
 
@@ -61,12 +65,34 @@ impl NodeRun {
             question,
             focus,
             note: None,
+            query_string: target.query_string.clone(),
         };
+        let node = &run.survey.node;
+        let source = named(&run.question.origin, &run.survey, &run.focus)?;
+        let namespace = source
+            .as_ref()
+            .and_then(|source| source.name.split_once('/'));
+        let namespace = namespace.map(|(namespace, _)| namespace);
+        let target = target.in_its_namespace(node, namespace)?;
         let target = match may_send {
             true => run.look_up(&target).await.unwrap_or(target),
             false => target,
         };
-        let Resolved { ports, note } = target.resolve(&run.survey.node)?;
+        // A watch sends nothing, so it takes a name to be the Service that it spells.
+        let dialled = target.dialled().filter(|_| !run.question.is_a_watch());
+        let expected = (target.service_behind_the_name(namespace.or(Some("default"))))
+            .filter(|service| node.service_names().contains(service))
+            .map(|service| target.at(Host::Service(service)));
+        let Resolved { ports, note } = match expected.as_ref().unwrap_or(&target).resolve(node) {
+            Err(_)
+                if dialled
+                    .as_ref()
+                    .is_some_and(|dialled| dialled.name().is_some()) =>
+            {
+                Resolved::default()
+            }
+            resolved => resolved?,
+        };
         let name = ports
             .first()
             .and_then(|(protocol, server)| run.survey.node.service_name(*protocol, *server));
@@ -74,6 +100,7 @@ impl NodeRun {
         run.question.topic = Topic::Service {
             name: name.cloned(),
             ports,
+            dialled,
         };
         if !run.focus.addresses.is_empty() {
             run.survey = run.survey.widen(&run.focus)?;
@@ -81,13 +108,15 @@ impl NodeRun {
         Ok(Self { note, ..run })
     }
 
-    /// IPVS and eBPF datapaths keep no names, so DNS has to give the address.
+    /// IPVS and eBPF datapaths keep no names, and a headless or ExternalName Service has no rules.
+    /// DNS then gives the address, or shows that the name is one for the pod to look up.
     async fn look_up(&self, target: &ServiceTarget) -> Option<ServiceTarget> {
-        let (Host::Service(name), node) = (&target.host, &self.survey.node) else {
+        let (Host::Service(service), node) = (&target.host, &self.survey.node) else {
             return None;
         };
-        let has_no_names = node.services().ports.iter().all(|port| port.name.is_none());
-        let (namespace, name) = name.split_once('/').filter(|_| has_no_names)?;
+        if node.service_names().contains(service) {
+            return None;
+        }
         let sources = sources(
             &self.question.origin,
             &self.survey,
@@ -100,20 +129,42 @@ impl NodeRun {
             .into_iter()
             .chain(node.pods_nameservers());
         let server = servers.next()?;
-        let name = format!("{name}.{namespace}.svc.{}.", node.cluster_domain());
-        let plan = ProbePlan {
-            role: Role::ClusterDns,
-            parent: None,
-            source: sources.ok()?.chosen.into_iter().next()?,
-            kind: ProbeKind::Query(Query::new(name.into(), server)),
-            server: (server, DNS_PORT).into(),
-            timeout: self.question.timeout(),
-        };
-        let socket = Opened::for_plan(&plan).ok()?.ok()?;
-        let response: Response = tokio::time::timeout(plan.timeout, socket.run(plan))
+        let name = DnsName::from(format!(
+            "{}.svc.{}.",
+            service.as_a_host(),
+            node.cluster_domain()
+        ));
+        let (source, query) = (
+            sources.ok()?.chosen.into_iter().next()?,
+            Query::new(name.clone(), server),
+        );
+        let (server, timeout) = ((server, DNS_PORT).into(), self.question.timeout());
+        let plan = ProbePlan::new(
+            Role::ClusterDns,
+            &source,
+            ProbeKind::Query(query),
+            server,
+            timeout,
+        );
+        let (socket, (sender, mut news)) = (
+            Opened::for_plan(&plan, true).ok()?.ok()?,
+            unbounded_channel(),
+        );
+        tokio::time::timeout(timeout, socket.run(vec![(0, plan)], sender))
             .await
             .ok()?;
-        Some(target.at(*response.answer()?.addresses.first()?))
+        let response = news.recv().await?.response;
+        let answer = response
+            .answer()
+            .filter(|it| it.code == Answer::NO_ERROR || it.alias.is_some())?;
+        let is_a_service = |address: &IpAddr| {
+            node.service_ports_at(*address).next().is_some() || node.services().mode.is_none()
+        };
+        Some(target.at(match (&answer.addresses[..], &answer.alias) {
+            ([only], None) if is_a_service(only) => Host::Address(*only),
+            _ if target.has_a_named_port() => return None,
+            _ => Host::Name(name),
+        }))
     }
 
     /// What a healthy run would send, a line each.
@@ -124,13 +175,13 @@ impl NodeRun {
             survey,
             ..
         } = self;
-        let (node, effort) = (&survey.node, question.effort());
+        let (node, query_string) = (&survey.node, self.query_string.as_deref());
         Ok(match &question.topic {
             Topic::Dns { name } => {
-                DnsCheck::new(name.as_ref(), question, survey, focus)?.dry_run(node, effort)
+                DnsCheck::new(name.as_ref(), question, survey, focus)?.dry_run(node)
             }
             Topic::Service { ports, .. } => {
-                ServiceCheck::new(ports, question, survey, focus)?.dry_run(node, effort)
+                ServiceCheck::new(ports, question, query_string, survey, focus)?.dry_run(node)
             }
             Topic::Node => Vec::new(),
         })
@@ -144,19 +195,19 @@ impl NodeRun {
             survey,
             ..
         } = &self;
-        let effort = question.effort();
+        let query_string = self.query_string.as_deref();
         match &question.topic {
             Topic::Dns { name } => {
                 let check = DnsCheck::new(name.as_ref(), question, survey, focus)?;
                 let mut session = self.start(settings)?;
-                check.run(&mut session, effort).await.map(|()| session)
+                check.run(&mut session).await.map(|()| session)
             }
             Topic::Service { ports, .. } => {
-                let check = ServiceCheck::new(ports, question, survey, focus)?;
+                let check = ServiceCheck::new(ports, question, query_string, survey, focus)?;
                 let note = self.note.clone();
                 let mut session = self.start(settings)?;
                 note.into_iter().for_each(|note| session.note(note));
-                check.run(&mut session, effort).await.map(|()| session)
+                check.run(&mut session).await.map(|()| session)
             }
             // The programs are attached only to learn which of them this kernel takes.
             Topic::Node => {
@@ -190,7 +241,11 @@ impl NodeRun {
         let source = named(&self.question.origin, &self.survey, &self.focus)?;
         let (own, name) = match &self.question.topic {
             Topic::Dns { name } => (Target::ANY_DNS.to_vec(), name.clone()),
-            Topic::Service { ports, .. } => (self.with_local_endpoints(ports), None),
+            // With a name, the DNS servers are among `targets`, and only its queries are wanted.
+            Topic::Service { ports, dialled, .. } => (
+                self.with_local_endpoints(ports),
+                dialled.as_ref().and_then(|it| it.name()).cloned(),
+            ),
             Topic::Node => (Vec::new(), None),
         };
         targets.retain(|target| !own.contains(target));

@@ -2,23 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use anyhow::Result;
+use tracer_diagnose::evidence::Case;
 use tracer_diagnose::journey::Exchange;
-use tracer_model::net::Protocol;
 use tracer_model::node::Node;
-use tracer_model::record::{Answer, Effort, Response, Role};
+use tracer_model::record::{Answer, Effort, Query, Response, Role};
 use tracer_node::probe::ProbePlan;
 
 use super::prober::Pace;
+use super::rare_loss;
 use super::session::Session;
 
 const MAX_ENDPOINTS: usize = 8;
 /// With this many tries for each, a given endpoint is missed about once in 3,000 runs.
 const TRIES_PER_ENDPOINT: usize = 8;
-/// TCP would hide a lost SYN by sending it again after a second.
-const BEFORE_RETRANSMISSION: Duration = Duration::from_millis(900);
 
 /// The endpoints to cover, mixing those on this node with those elsewhere.
 fn endpoints_to_cover(effort: Effort, node: &Node, plan: &ProbePlan) -> Vec<SocketAddr> {
@@ -42,7 +40,7 @@ fn endpoints_to_cover(effort: Effort, node: &Node, plan: &ProbePlan) -> Vec<Sock
         .collect()
 }
 
-fn direct(effort: Effort, node: &Node, main: &ProbePlan) -> Vec<ProbePlan> {
+pub fn direct(effort: Effort, node: &Node, main: &ProbePlan) -> Vec<ProbePlan> {
     endpoints_to_cover(effort, node, main)
         .into_iter()
         .map(|server| ProbePlan {
@@ -70,8 +68,7 @@ pub fn describe(effort: Effort, node: &Node, mains: &[ProbePlan]) -> Vec<String>
     };
     let mut lines = Vec::new();
     for main in mains {
-        let most =
-            most_tries(effort, node, main) + effort.repeat.map_or(0, |(count, _)| count as usize);
+        let most = most_tries(effort, node, main) + rare_loss::most_repeats(effort, main, mains);
         lines.push(line(
             main,
             &if most > 1 {
@@ -115,6 +112,13 @@ fn most_tries(effort: Effort, node: &Node, plan: &ProbePlan) -> usize {
     }
 }
 
+fn was_sent_as(exchange: &Exchange, plan: &ProbePlan) -> bool {
+    let asked = |query: &Query| (query.name.clone(), query.record_type);
+    (exchange.role(), exchange.protocol, exchange.server)
+        == (Some(plan.role), plan.protocol(), plan.server)
+        && exchange.query().map(asked) == plan.kind.query().map(asked)
+}
+
 pub fn has_failed(exchange: &Exchange, node: &Node) -> bool {
     let is_bad_answer = match &exchange.response {
         Some(Response::Dns(answer)) => Answer::is_server_error(answer.code),
@@ -143,7 +147,8 @@ impl Session {
         self.failures(exchanges).first().copied()
     }
 
-    /// Everything after the first probes, which `seen` holds. Adds to `seen`.
+    /// Follows the first probes, which `seen` holds, with those to each endpoint and the repeats.
+    /// After a failure it sends the controls. Adds to `seen`.
     pub(super) async fn be_thorough(
         &mut self,
         mains: &[ProbePlan],
@@ -151,10 +156,20 @@ impl Session {
         seen: &mut Vec<Exchange>,
     ) -> Result<()> {
         let node = self.survey.node.clone();
+        // The same proxy would take a probe to an endpoint, and answer in its place.
+        let is_diverted = |main: &&ProbePlan| {
+            seen.iter().any(|one| {
+                one.protocol == main.protocol()
+                    && one.role() == Some(Role::Main)
+                    && one.proxy_by_the_client(&node).is_some()
+            })
+        };
         if self.first_failure(seen).is_none() {
             let plans = mains
                 .iter()
+                .filter(|main| !is_diverted(main))
                 .flat_map(|main| direct(effort, &node, main))
+                .filter(|plan| !seen.iter().any(|earlier| was_sent_as(earlier, plan)))
                 .collect();
             seen.extend(self.send(plans, Pace::UntilFailure).await?);
         }
@@ -162,26 +177,10 @@ impl Session {
         for main in mains {
             self.meet_every_endpoint(main, effort, seen).await?;
         }
-        if let Some((count, interval)) = effort.repeat {
-            let impatient = |main: &ProbePlan| match main.protocol() {
-                Protocol::Tcp => ProbePlan {
-                    timeout: main.timeout.min(BEFORE_RETRANSMISSION),
-                    ..main.clone()
-                },
-                _ => main.clone(),
-            };
-            let plans = (0..count)
-                .flat_map(|_| mains.iter().map(impatient))
-                .collect();
-            seen.extend(
-                self.send(plans, Pace::Repeating(interval / mains.len().max(1) as u32))
-                    .await?,
-            );
-        }
-        match (self.first_failure(seen), mains.first()) {
-            (None, Some(main)) => self.test_sizes(&main.source, seen).await,
-            (Some(failure), Some(main)) => self.send_controls(main, failure).await,
-            (_, None) => Ok(()),
+        self.repeat(mains, effort, seen).await?;
+        match self.first_failure(seen).zip(mains.first()) {
+            Some((failure, main)) => self.send_controls(main, failure).await,
+            None => Ok(()),
         }
     }
 
@@ -215,7 +214,12 @@ impl Session {
             let has_main_failed = self
                 .first_failure(seen)
                 .is_some_and(|failure| failure.role() == Some(Role::Main));
-            if missing == 0 || batch == 0 || has_main_failed {
+            // A cache or a proxy that takes the Service's address hides which endpoint it uses.
+            let is_hidden = seen.iter().filter(is_one_of_these).any(|one| {
+                Case::new(one, &node, &node, &[]).is_to_a_cache()
+                    || one.proxy_by_the_client(&node).is_some()
+            });
+            if missing == 0 || batch == 0 || has_main_failed || is_hidden {
                 return Ok(());
             }
             let sent = self

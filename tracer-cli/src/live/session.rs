@@ -10,6 +10,7 @@ use tracer_diagnose::analysis::Analysis;
 use tracer_diagnose::finding::Finding;
 use tracer_diagnose::report::Report;
 use tracer_model::capture::Rotation;
+use tracer_model::node::NetnsId;
 use tracer_model::record::{
     Content, Headers, Missed, Note, Question, Record, RuleTrace, Scope, Visibility,
 };
@@ -78,7 +79,7 @@ pub struct Session {
     pub(super) probed_names: HashSet<String>,
     pub(super) interrupt: Interrupt,
     pub(super) latest_event_ns: u64,
-    scope: Scope,
+    pub(super) scope: Scope,
     /// Held so that, if a followed pod ends, no new one is given its namespace's number.
     origins: Vec<Netns>,
     pub(super) depth: Depth,
@@ -187,6 +188,20 @@ impl Session {
         self.record(Record::Scope(scope.clone()));
         self.scope = scope;
         self.update_filter()
+    }
+
+    /// Follows every connection that is opened in these namespaces, in place of any named before.
+    pub(super) fn follow_proxies(&mut self, mut proxies: Vec<NetnsId>) -> Result<()> {
+        proxies.sort_unstable();
+        proxies.dedup();
+        if proxies == self.scope.proxies {
+            return Ok(());
+        }
+        self.drain();
+        self.follow(Scope {
+            proxies,
+            ..self.scope.clone()
+        })
     }
 
     pub(super) fn adopt(&mut self, survey: Survey) -> Result<()> {

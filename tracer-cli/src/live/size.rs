@@ -19,13 +19,14 @@ impl Session {
     pub(super) async fn test_sizes(&mut self, source: &Source, seen: &[Exchange]) -> Result<()> {
         let sizes = self.full_sizes(source, seen);
         let timeout = self.timeout / 8;
-        let echo = |address: IpAddr, size| ProbePlan {
-            role: Role::Size,
-            source: source.clone(),
-            parent: None,
-            kind: ProbeKind::Echo { size },
-            server: SocketAddr::new(address, 0),
-            timeout,
+        let echo = |address: IpAddr, size| {
+            ProbePlan::new(
+                Role::Size,
+                source,
+                ProbeKind::Echo { size },
+                SocketAddr::new(address, 0),
+                timeout,
+            )
         };
         let pairs = sizes
             .iter()

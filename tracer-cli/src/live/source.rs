@@ -1,18 +1,21 @@
 //! Where the probes start: the place that the operator named, or pods picked to cover the node.
 
+use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use tracer_model::node::{Namespace, ResolvConf};
+use tracer_model::node::{Namespace, NetnsId};
 use tracer_model::record::{Note, Origin};
-use tracer_model::text::{list, text};
+use tracer_model::text::{Text, list, text};
+use tracer_node::application::{self, Application, rules_tell_cgroups};
 use tracer_node::host::{Netns, Process};
 use tracer_node::probe::Source;
 use tracer_node::survey::{Focus, Survey};
 
 use super::picking::pick;
+use crate::pod_name::{PodName, Workload};
 
 #[derive(Default)]
 pub struct Sources {
@@ -22,6 +25,8 @@ pub struct Sources {
     /// The node, for when every pod has ended.
     pub last_resort: Option<Source>,
     pub notes: Vec<Note>,
+    /// For the report to say of a source, if that is used.
+    pub notes_on_use: HashMap<NetnsId, Text>,
 }
 
 pub fn focus_on(origin: &Origin) -> Result<Focus> {
@@ -104,38 +109,49 @@ pub fn sources(
 }
 
 pub fn of_pod(survey: &Survey, pod: &Namespace, picked: bool) -> Option<Source> {
-    Some(Source {
-        name: pod.name.clone(),
-        netns: survey.handle(pod.id)?.clone(),
-        resolv_conf: pod.resolv_conf.clone(),
-        picked,
-    })
+    let (node, id, root) = (survey.node.clone(), pod.id, survey.root.clone());
+    let processes = survey
+        .processes
+        .iter()
+        .filter(|process| process.netns == id);
+    let processes: Vec<_> = processes.filter(|_| id != node.host.id).cloned().collect();
+    let read = move || match node.pod(id) {
+        Some(pod) => application::choose(pod, &processes)
+            .map_or_else(Application::default, |process| {
+                Application::of(process, rules_tell_cgroups(&node, pod))
+            }),
+        None => Application::under(Some(root)),
+    };
+    let mut source = Source::new(pod.name.clone(), survey.handle(id)?.clone(), read);
+    (source.resolv_conf, source.picked) = (survey.resolv_conf(id), picked);
+    Some(source)
 }
 
 pub fn of_node(survey: &Survey, picked: bool) -> Option<Source> {
     of_pod(survey, &survey.node.host, picked)
 }
 
-/// A process has its own resolv.conf, and on the host's network its own pod.
-fn as_process(survey: &Survey, process: &Process, source: Source) -> Source {
-    let resolv_conf = process
-        .root()
-        .read("/etc/resolv.conf")
-        .ok()
-        .map(|text| ResolvConf::parse(&text));
+/// A process has its own user and resolv.conf, and on the host's network its own pod.
+fn as_process(survey: &Survey, process: &Process, mut source: Source) -> Source {
+    let resolv_conf = process.root().read("/etc/resolv.conf").ok();
     let uid = process.pod_uid();
     let pod = survey
         .pod_directories
         .iter()
         .find(|pod| uid.as_ref() == Some(&pod.uid));
-    let name = pod.map_or(source.name, |pod| {
-        format!("{}/{}", pod.namespace, pod.name).into()
-    });
-    Source {
-        name,
-        resolv_conf: resolv_conf.or(source.resolv_conf),
-        ..source
+    if let Some(pod) = pod {
+        source.name = format!("{}/{}", pod.namespace, pod.name).into();
     }
+    source.resolv_conf = resolv_conf.map(Into::into).or(source.resolv_conf);
+    // The sandbox's process stands for its pod.
+    if process.is_sandbox() {
+        return source;
+    }
+    let (node, process) = (survey.node.clone(), process.clone());
+    source.running(move || {
+        let here = node.namespace(process.netns).unwrap_or(&node.host);
+        Application::of(&process, rules_tell_cgroups(&node, here))
+    })
 }
 
 fn by_name(survey: &Survey, wanted: &str) -> Result<Source> {
@@ -163,29 +179,36 @@ fn by_name(survey: &Survey, wanted: &str) -> Result<Source> {
             }
         }
     }
-    let is_it = |source: &&Source| {
-        source.name == wanted
-            || source
-                .name
-                .split_once('/')
-                .is_some_and(|(_, name)| name == wanted)
+    let typed = PodName::parse(wanted);
+    let owns = |workload: Workload, source: &Source| {
+        workload.would_name(
+            typed.name,
+            source.name.rsplit('/').next().unwrap_or_default(),
+        )
     };
-    match &known.iter().filter(is_it).collect::<Vec<_>>()[..] {
-        [] if known.is_empty() => bail!(
+    let found = typed.among(&known, |source| &source.name, owns)?;
+    // Of a workload's pods, one may be starting or ending.
+    let is_unwired = |source: &&Source| {
+        node.pod(source.netns.id)
+            .is_some_and(|pod| node.missing_wiring(pod).is_some())
+    };
+    if let Some(source) = found.into_iter().min_by_key(is_unwired) {
+        return Ok(source.clone());
+    }
+    let names = || known.iter().map(|source| &source.name);
+    match typed.nearest(names()) {
+        _ if known.is_empty() => bail!(
             "no pod {wanted} runs on {}, nor any other; run this on the pod's node, or use --host",
             node.name()
         ),
-        [] => bail!(
+        Some(nearest) => bail!(
+            "no pod {wanted} runs on {}; the nearest here is {nearest}, or else run this on the pod's node",
+            node.name()
+        ),
+        None => bail!(
             "no pod {wanted} runs on {}, which has {}; run this on the pod's node",
             node.name(),
-            list(known.iter().map(|source| &source.name))
-        ),
-        [first, rest @ ..] if rest.iter().all(|other| other.name == first.name) => {
-            Ok((*first).clone())
-        }
-        several => bail!(
-            "{wanted} could be {}; give NAMESPACE/NAME",
-            list(several.iter().map(|source| &source.name))
+            list(names())
         ),
     }
 }

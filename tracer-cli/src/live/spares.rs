@@ -6,6 +6,7 @@ use tracer_diagnose::evidence::Case;
 use tracer_diagnose::finding::Isolation;
 use tracer_diagnose::journey::Exchange;
 use tracer_model::record::Role;
+use tracer_model::text::text;
 use tracer_node::probe::Source;
 
 use super::controls::looking_into;
@@ -27,11 +28,24 @@ impl Session {
         mut check: impl AsyncFnMut(&mut Self, &Source) -> Result<Vec<Exchange>>,
     ) -> Result<()> {
         self.interrupt = Interrupt::on_signals()?;
+        sources
+            .notes
+            .iter()
+            .for_each(|note| self.note(note.clone()));
         let baseline = self.survey.node.clone();
         let (mut spares, mut spares_left) = (Vec::from_iter(&sources.spares), MAX_SPARES);
         let mut queue: Vec<_> = sources.chosen.iter().rev().collect();
         let (mut suspects, mut have_all_ended) = (Vec::new(), true);
         while let Some(source) = queue.pop() {
+            if let Some(note) = sources.notes_on_use.get(&source.netns.id) {
+                self.note(note.clone());
+            }
+            for shortfall in &source.application().shortfalls {
+                self.note(text!(
+                    "The probes may fare otherwise than {} does: {shortfall}.",
+                    source.name
+                ));
+            }
             let seen = check(self, source).await?;
             if self.first_failure(&seen).is_some() {
                 self.survey_again()?;

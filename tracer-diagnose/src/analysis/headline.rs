@@ -2,13 +2,13 @@
 
 use tracer_model::node::Node;
 use tracer_model::record::{Answer, Question, Response, Role, Topic};
-use tracer_model::text::{HostName, count, list, text};
+use tracer_model::text::{HostName, Text, count, list, sorted_set, text};
 
-use crate::causes::pod_ended;
-use crate::evidence::Case;
+use crate::causes::{dns_name_unknown, dns_slow, pod_ended};
+use crate::evidence::{Case, LookUpCase};
 use crate::finding::{Finding, Trait};
 use crate::journey::Exchange;
-use crate::report::{Report, Status};
+use crate::report::{Report, Status, StepStatus};
 
 fn status(report: &Report, has_evidence: bool) -> Status {
     match report.findings.first() {
@@ -35,6 +35,9 @@ pub fn of_watch(report: &mut Report, question: &Question, succeeded: u64, failed
     );
     report.headline = match report.status {
         Status::Healthy => text!("{subject} works on {node}: {all} seen, and none failed"),
+        Status::Broken if report.findings[0].cause == &dns_name_unknown::CAUSE => {
+            text!("The name is unknown on {node}, though DNS works")
+        }
         Status::Broken => text!("{subject} is failing on {node}: {failed} of {all}"),
         Status::Inconclusive if failed == 0 => {
             text!("{subject}: no complete exchange was seen on {node}")
@@ -45,7 +48,13 @@ pub fn of_watch(report: &mut Report, question: &Question, succeeded: u64, failed
     };
 }
 
-pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchange], node: &Node) {
+pub fn of_probes(
+    report: &mut Report,
+    question: &Question,
+    exchanges: &[&Exchange],
+    look_ups: &[&LookUpCase],
+    node: &Node,
+) {
     let mains: Vec<_> = exchanges
         .iter()
         .filter(|exchange| exchange.role() == Some(Role::Main))
@@ -60,6 +69,27 @@ pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchang
         .filter(|exchange| !Case::new(exchange, node, node, &[]).is_served());
     let mut sufferers: Vec<_> = failing.map(|exchange| exchange.source_name(node)).collect();
     sufferers.dedup();
+    // A query that fails need not hurt its look-up, so there the findings say who was hurt.
+    if !look_ups.is_empty() {
+        let shown = report
+            .findings
+            .iter()
+            .filter_map(|one| report.exchanges.get(one.exchange?));
+        let hurt = sorted_set(shown.map(|exchange| &exchange.source));
+        sufferers = sources
+            .iter()
+            .filter(|source| hurt.contains(source))
+            .cloned()
+            .collect();
+    }
+    if sources.is_empty() {
+        sources.extend(
+            look_ups
+                .iter()
+                .filter(|one| one.works())
+                .map(|one| one.record.source.clone()),
+        );
+    }
     let (sources, subject) = (list(&sources), &question.topic);
     let sufferers = if sufferers.is_empty() {
         sources.clone()
@@ -79,7 +109,22 @@ pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchang
     let resolved = answers().find(|answer| answer.resolves());
     let missed_the_cluster =
         question.is_about_dns() && resolved.is_none() && name == node.default_dns_name().bare();
-    report.status = status(report, !mains.is_empty() && !missed_the_cluster);
+    let is_by_hosts = question.is_about_dns() && look_ups.iter().any(|one| one.works());
+    let is_whole = look_ups.iter().all(|one| one.works())
+        && report
+            .steps
+            .iter()
+            .all(|step| step.status == StepStatus::Ok);
+    report.status = status(
+        report,
+        (!mains.is_empty() || is_by_hosts) && is_whole && !missed_the_cluster,
+    );
+    if let Some(headline) = by_steps(report, question, look_ups, (&sources, &sufferers))
+        .filter(|_| !missed_the_cluster || report.status != Status::Inconclusive)
+    {
+        report.headline = headline;
+        return;
+    }
     let ended = report
         .findings
         .iter()
@@ -124,6 +169,59 @@ pub fn of_probes(report: &mut Report, question: &Question, exchanges: &[&Exchang
     };
 }
 
+/// For a run that asked as an application does. `None` leaves it to the plainer wording.
+fn by_steps(
+    report: &Report,
+    question: &Question,
+    look_ups: &[&LookUpCase],
+    (sources, sufferers): (&Text, &Text),
+) -> Option<Text> {
+    let subject = &question.topic;
+    let first = report.findings.first();
+    if let (Some(look_up), Some(finding)) = (look_ups.first(), first) {
+        let name = look_up.record.name.bare();
+        if finding.cause == &dns_name_unknown::CAUSE {
+            return Some(text!("{name} is unknown to {sufferers}, though DNS works"));
+        }
+        if finding.cause == &dns_slow::CAUSE {
+            return Some(text!("DNS is slow for {sufferers}"));
+        }
+    }
+    let stopped = report
+        .steps
+        .iter()
+        .find(|step| step.status != StepStatus::Ok);
+    Some(match (report.status, question.dialled(), stopped) {
+        (Status::Healthy, Some(dialled), _) if dialled.page.is_some() => {
+            text!("{subject} works for {sources}")
+        }
+        (Status::Healthy, None, _) if question.is_about_dns() => {
+            let look_up = look_ups.first()?;
+            text!(
+                "DNS works for {sources}: {} is {}",
+                look_up.record.name.bare(),
+                list(look_up.addresses())
+            )
+        }
+        (Status::Broken, Some(_), Some(step)) => {
+            text!("{subject} fails for {sufferers} at the {} step", step.name)
+        }
+        (Status::Inconclusive, _, Some(step)) if first.is_none() => {
+            text!(
+                "{subject} was not tested in full for {sources}: it stopped at the {} step",
+                step.name
+            )
+        }
+        (Status::Inconclusive, Some(_), Some(step)) => {
+            text!(
+                "{subject} is not proven to work for {sufferers}: the {} step is in doubt",
+                step.name
+            )
+        }
+        _ => return None,
+    })
+}
+
 /// `first` is the own report of the first node that was judged. With `is_whole`, none is absent.
 pub fn of_join(report: &mut Report, question: &Question, first: &Report, is_whole: bool) {
     let named = |status| {
@@ -157,7 +255,23 @@ pub fn of_join(report: &mut Report, question: &Question, first: &Report, is_whol
         }
         Status::Broken if is_doctor => text!("Something is wrong with {}", share(&broken)),
         Status::Healthy => text!("{subject} works on {}", share(&healthy)),
-        Status::Broken => text!("{subject} is broken for clients on {}", share(&broken)),
+        Status::Broken if report.findings[0].cause == &dns_name_unknown::CAUSE => {
+            text!(
+                "The name is unknown to clients on {}, though DNS works",
+                share(&broken)
+            )
+        }
+        Status::Broken => match report
+            .failing_step()
+            .filter(|_| question.dialled().is_some())
+        {
+            Some(step) => text!(
+                "{subject} fails for clients on {} at the {} step",
+                share(&broken),
+                step.name
+            ),
+            None => text!("{subject} is broken for clients on {}", share(&broken)),
+        },
         Status::Inconclusive => text!(
             "{subject} is not proven to work on {}, and these captures cannot say more",
             share(&unsure)

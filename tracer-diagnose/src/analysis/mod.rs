@@ -9,6 +9,7 @@ mod join;
 mod node_notes;
 mod observer;
 mod probed;
+mod steps;
 mod strays;
 mod tally;
 mod watched;
@@ -23,12 +24,12 @@ pub use observer::Observer;
 use tally::Tally;
 use tracer_model::node::Node;
 use tracer_model::record::{
-    ClusterFacts, Headers, Missed, Note, ProbeId, Question, Record, Visibility,
+    ClusterFacts, Headers, LookUp, Missed, Note, ProbeId, Question, Record, Visibility,
 };
 use tracer_model::text::{Text, count, text};
 
 use crate::finding::Finding;
-use crate::journey::{Assembler, Exchange};
+use crate::journey::{Assembler, Exchange, tie_onward_connections};
 use crate::ranking::examine;
 use crate::report::Report;
 
@@ -46,6 +47,7 @@ pub struct Analysis {
     open: usize,
     is_crowded: bool,
     notes: Vec<Note>,
+    look_ups: Vec<LookUp>,
     /// In the capture of a fleet's client, which has no node.
     cluster: Option<Box<ClusterFacts>>,
     /// How many records only a later release can read, and whether one of them is essential.
@@ -80,7 +82,12 @@ impl Analysis {
             }
             Record::Scope(scope) => self.assembler.scope = scope,
             Record::Probe(probe) => self.assembler.add_probe(probe),
-            Record::Response { probe, response } => self.assembler.add_response(probe, response),
+            Record::Response {
+                probe,
+                response,
+                time_ns,
+            } => self.assembler.add_response(probe, response, time_ns),
+            Record::LookUp(look_up) => self.look_ups.push(*look_up),
             Record::Event(event) => self.assembler.add_event(event),
             Record::Rule {
                 netns,
@@ -132,6 +139,18 @@ impl Analysis {
         let mut exchange = self.assembler.probe(id)?.clone();
         exchange.drop_copies(&self.node);
         Some(exchange)
+    }
+
+    /// The connections that proxies have made for a probe so far, each for the one before.
+    pub fn legs_of(&self, probe: &Exchange) -> Vec<Exchange> {
+        let later = |one: &&Exchange| one.onward.is_some() && one.started_ns >= probe.started_ns;
+        let mut all: Vec<_> = self.assembler.open().filter(later).cloned().collect();
+        all.sort_by_key(|one| one.started_ns);
+        all.iter_mut().for_each(|one| one.drop_copies(&self.node));
+        all.insert(0, probe.clone());
+        tie_onward_connections(&mut all, &self.node);
+        all.retain(|one| one.onward.is_some() && one.parent.is_some());
+        all
     }
 
     pub fn open_exchanges(&self) -> impl Iterator<Item = &Exchange> {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use tracer_model::net::{Direction, Protocol};
 use tracer_model::node::{NetnsId, Node};
-use tracer_model::record::{LossKind, Point, Scope};
+use tracer_model::record::{Answer, LossKind, Point, Scope};
 use tracer_model::text::text;
 
 use super::strays::Strays;
 use super::{Observer, Sample};
-use crate::evidence::Case;
+use crate::evidence::{Case, History};
 use crate::finding::{Confidence, Finding, Trait};
 use crate::journey::{Exchange, Outcome};
 use crate::ranking::Findings;
@@ -46,6 +46,9 @@ pub(super) struct Tally {
     pub unjudged: u64,
     pub fragmented: u64,
     pub strays: Strays,
+    pub history: History,
+    /// How many queries were answered NXDOMAIN.
+    pub denied: u64,
     pub wants_depth: bool,
     pub observer: Option<Box<dyn Observer>>,
     remembered: HashMap<Likeness, Arc<Finding>>,
@@ -76,8 +79,16 @@ impl Tally {
             return None;
         }
         let finding = self.diagnose(&case, views);
+        let finding = (case
+            .in_the_light_of(&self.history, finding.as_deref())
+            .map(Arc::new))
+        .or(finding);
+        self.history.learn(&case);
         let is_unfounded = |finding: &Arc<Finding>| match is_success {
-            true => finding.cause.is(Trait::Inconclusive),
+            // Nothing has the node read again after a success, so a closed port may be old news.
+            true => finding
+                .cause
+                .is_any(&[Trait::Inconclusive, Trait::NobodyThere]),
             false => !is_trustworthy(&case, views),
         };
         if finding.as_ref().is_some_and(is_unfounded) {
@@ -96,6 +107,7 @@ impl Tally {
         }
         let Some(finding) = finding else {
             self.succeeded += u64::from(!exchange.is_midstream);
+            self.denied += u64::from(exchange.response_code() == Some(Answer::NO_SUCH_NAME));
             if self.succeeded <= HEALTHY_EXAMPLES && !exchange.is_midstream {
                 self.examples.exchanges.push(ExchangeReport::new(&case));
             }

@@ -1,12 +1,15 @@
 //! The report of a watch. Each exchange is judged as it ends and then forgotten, but for one
 //! example of each fault, so memory stays flat.
 
+use tracer_model::net::Protocol;
 use tracer_model::node::Node;
 use tracer_model::record::Note;
 use tracer_model::text::{count, text};
 
 use super::tally::Views;
 use super::{Analysis, headline};
+use crate::causes::dns_name_unknown;
+use crate::evidence::Case;
 use crate::finding::Finding;
 use crate::journey::{Exchange, Fate};
 use crate::report::Report;
@@ -67,8 +70,10 @@ impl Analysis {
             let failed_ns = packet
                 .map_or(exchange.started_ns, |packet| packet.last().time_ns)
                 .min(exchange.started_ns.saturating_add(timeout_ns));
+            // Its client has until then to ask again over TCP.
+            let awaits_a_retry = outcome.is_success() && exchange.is_emptied();
             let is_over = is_overdue
-                || outcome.is_final()
+                || (outcome.is_final() && !awaits_a_retry)
                 || exchange.is_midstream
                 || (is_long && outcome.is_success());
             let needs_survey = is_over
@@ -118,6 +123,11 @@ impl Analysis {
                 && is_behind_a_target(exchange, &baseline)
                 && !is_behind_a_target(exchange, node)
         };
+        for retry in exchanges.iter().filter(|one| one.protocol == Protocol::Tcp) {
+            self.tally
+                .history
+                .learn_of_retries(&Case::new(retry, node, &baseline, &[]));
+        }
         let wanted = exchanges.iter().filter(|exchange| {
             scope.has_name(exchange.question().map(|(name, _)| name.as_str()))
                 && (!exchange.is_midstream || is_to_a_target(exchange))
@@ -134,14 +144,26 @@ impl Analysis {
         open.retain_mut(|exchange| {
             exchange.drop_copies(&self.node);
             let outcome = exchange.fate(&self.node).outcome;
-            outcome.is_final()
-                || outcome.is_success()
+            ((outcome.is_final() || outcome.is_success()) && !exchange.is_emptied())
                 || exchange.is_midstream
                 || (self.has_ended && Self::has_waited(exchange, self.clock_ns))
         });
         self.judge(&open);
         let tally = std::mem::take(&mut self.tally);
         report.findings = tally.findings.ranked();
+        let is_always_denied =
+            tally.failed == 0 && tally.denied > 0 && tally.denied == tally.succeeded;
+        if let Some(name) = self
+            .assembler
+            .scope
+            .name
+            .as_ref()
+            .filter(|_| is_always_denied)
+        {
+            report
+                .findings
+                .push(dns_name_unknown::in_a_watch(&self.node, name, tally.denied));
+        }
         (report.exchanges, report.backends) = (tally.examples.exchanges, tally.examples.backends);
         let mut notes = Vec::new();
         notes.extend((tally.unjudged > 0).then(|| {
@@ -161,6 +183,13 @@ impl Analysis {
             text!(
                 "{} did not count: a scan, not DNS, or for port 53 of an address that serves none.",
                 count(tally.strays.count, "failed request")
+            )
+        }));
+        let lone = tally.history.lone_slow_answers;
+        notes.extend((lone > 0 && report.findings.is_empty()).then(|| {
+            text!(
+                "{} took a second or more, which did not recur.",
+                count(lone, "DNS answer")
             )
         }));
         let baseline = self.baseline();

@@ -22,6 +22,7 @@ pub static CAUSE: Cause = Cause {
     explains: &[],
     checks: Checks {
         failure: Some(failure),
+        stall: Some(failure),
         ..Checks::NONE
     },
 };

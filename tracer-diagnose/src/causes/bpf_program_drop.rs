@@ -23,10 +23,15 @@ pub static CAUSE: Cause = Cause {
     explains: &[],
     checks: Checks {
         failure: Some(failure),
+        stall: Some(stall),
         isolation: Some(isolation),
         ..Checks::NONE
     },
 };
+
+fn stall(case: &Case) -> Option<Finding> {
+    case.loss().and_then(|_| failure(case))
+}
 
 fn failure(case: &Case) -> Option<Finding> {
     in_netkit(case).or_else(|| on_a_device(case))

@@ -5,6 +5,7 @@ use tracer_model::text::{DnsName, count, list, text};
 
 use crate::evidence::Case;
 use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject};
+use crate::journey::Exchange;
 
 pub static CAUSE: Cause = Cause {
     id: "dns-search-hijack",
@@ -27,12 +28,14 @@ pub static CAUSE: Cause = Cause {
 
 /// `case` is the probe for the name as typed, sent because a search suffix got the answer.
 fn control(case: &Case) -> Option<Finding> {
-    let (name, _) = case.exchange.question()?;
+    let (name, kind) = case.exchange.question()?;
     let real = case.exchange.answer().filter(|answer| answer.resolves())?;
     let tried = case
         .with_role(Role::Main)
         .filter(|probe| probe.origin == case.exchange.origin);
+    let is_its_type = |probe: &&Exchange| probe.question().map(|(_, kind)| kind) == Some(kind);
     let (misses, hit) = tried
+        .filter(is_its_type)
         .enumerate()
         .find(|(_, probe)| probe.answer().is_some_and(Answer::resolves))?;
     let (taken, (longer, _)) = (hit.answer()?, hit.question()?);

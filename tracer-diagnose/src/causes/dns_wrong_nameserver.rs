@@ -7,8 +7,9 @@ use tracer_model::node::Node;
 use tracer_model::record::{Answer, Role};
 use tracer_model::text::{Text, text};
 
-use crate::evidence::Case;
+use crate::evidence::{Case, LookUpCase};
 use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject, Trait};
+use crate::journey::Exchange;
 
 pub static CAUSE: Cause = Cause {
     id: "dns-wrong-nameserver",
@@ -16,7 +17,8 @@ pub static CAUSE: Cause = Cause {
         section: Section::Dns,
         symptom: "A pod resolves no cluster name, though the DNS Service is up.",
         evidence: "The pod's nameserver is not the DNS Service, which answers the same query from \
-            the same pod.",
+            the same pod. Or its nameservers disagree and it asks either, or its user may not read \
+            resolv.conf and so asks 127.0.0.1.",
         fix: "Correct kubelet's clusterDNS, or the pod's dnsPolicy, and recreate the pod.",
     },
     rank: Rank::Client,
@@ -25,6 +27,7 @@ pub static CAUSE: Cause = Cause {
     checks: Checks {
         behind: Some(behind),
         node: Some(node),
+        look_up: Some(look_up),
         ..Checks::NONE
     },
 };
@@ -57,6 +60,64 @@ fn behind(case: &Case, consequence: &Finding) -> Option<Finding> {
             control.server.ip()
         )]);
     Some(finding.fix(remedy(node, nameserver, control.server.ip())))
+}
+
+fn look_up(case: &LookUpCase, _: &[Finding]) -> Option<Finding> {
+    let (record, run) = (case.record, case.failing_runs().next()?);
+    let (mut shown, name) = (case.deciding(run)?, record.name.bare());
+    let (summary, fix) = if let Some(user) = record.unreadable_by {
+        (
+            text!(
+                "User {user} in {} may not read /etc/resolv.conf, so it sends its queries to {}.",
+                record.source,
+                shown.server.ip()
+            ),
+            text!(
+                "Make that file, and /etc, readable to all in the image and on the node, and recreate the pod."
+            ),
+        )
+    } else if let Some(good) = case.resolving_run().and_then(|run| case.deciding(run)) {
+        let denies_it = |query: &&Exchange| {
+            query.question() == good.question()
+                && query.server != good.server
+                && query.answer().is_some()
+        };
+        shown = case
+            .queries_of(run)
+            .find(denies_it)
+            .filter(|it| !it.answer().is_some_and(Answer::resolves))?;
+        let (wrong, right) = (shown.server.ip(), good.server.ip());
+        let why = if run.resolver.is_musl() {
+            "musl asks both and takes the first answer"
+        } else {
+            "`options rotate` has it ask them in turn"
+        };
+        (
+            text!(
+                "{} has the nameservers {right}, which knows {name}, and {wrong}, which does not; {why}.",
+                record.source
+            ),
+            text!(
+                "Take {wrong} out of the pod's dnsConfig, and let the cluster's DNS forward what it does not know."
+            ),
+        )
+    } else {
+        let (service, nameserver) = (case.service_named()?, shown.server.ip());
+        let dns = (case.node.dns_service().into_iter().next())
+            .filter(|_| !is_proper(case.node, nameserver) && shown.answer().is_some())?;
+        (
+            text!(
+                "{} asks {nameserver} for the Service {service}, which only the cluster's DNS at {dns} knows.",
+                record.source
+            ),
+            remedy(case.node, nameserver, dns),
+        )
+    };
+    let shown = case.case(shown);
+    let finding = (shown.finding(&CAUSE, summary).in_pod(shown.client_pod()))
+        .likely_unless(!shown.exchange.packets.is_empty() && record.resolver.is_some())
+        .about(Subject::Address(shown.exchange.server.ip()));
+    Some(finding.fix(fix))
 }
 
 fn node(node: &Node) -> Option<Finding> {

@@ -31,6 +31,7 @@ pub static CAUSE: Cause = Cause {
     explains: &[],
     checks: Checks {
         failure: Some(failure),
+        stall: Some(failure),
         refusal: Some(refusal),
         untraced: Some(untraced),
         open_connection: Some(open_connection),

@@ -1,9 +1,10 @@
 //! Small packets pass and full-size ones vanish.
 
 use tracer_model::errno::EMSGSIZE;
+use tracer_model::net::ip_header_len;
 use tracer_model::node::Link;
-use tracer_model::record::{LossKind, Role};
-use tracer_model::text::text;
+use tracer_model::record::{Loss, LossKind, Role};
+use tracer_model::text::{count, text};
 
 use crate::evidence::Case;
 use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject};
@@ -15,7 +16,8 @@ pub static CAUSE: Cause = Cause {
         section: Section::OneNode,
         symptom: "Connections open, then hang on the first large message.",
         evidence: "Small echoes to an endpoint pass, and full-size ones vanish with no ICMP \
-            error. The finding gives the largest size that passes.",
+            error. The finding gives the largest size that passes. Where ping is blocked, a URL shows it: the \
+            connection's short packets arrive, and its long ones do not.",
         fix: "Lower the pods' MTU in the CNI's configuration to that size, or raise the MTU of \
             the link that is too small.",
     },
@@ -24,9 +26,74 @@ pub static CAUSE: Cause = Cause {
     explains: &[],
     checks: Checks {
         control: Some((Role::Size, control)),
+        stall: Some(stall),
         ..Checks::NONE
     },
 };
+
+/// Every link must carry packets of this size, in IPv4 and in IPv6.
+const ALWAYS_FITS: [u32; 2] = [576, 1280];
+
+fn stall(case: &Case) -> Option<Finding> {
+    let (exchange, stall) = (case.exchange, case.exchange.stall(case.node)?);
+    let (server, direction) = (exchange.backend().ip(), stall.direction);
+    let full = exchange
+        .dialogue()
+        .and_then(|it| it.largest_packet)
+        .unwrap_or(1500);
+    let seen = stall.packet.map(|packet| packet.first().headers.length);
+    // With IP's and TCP's headers, the least that the missing bytes would have taken.
+    let size = seen
+        .unwrap_or(stall.missing_bytes + ip_header_len(server) + 20)
+        .min(full);
+    let is_long = size > ALWAYS_FITS[usize::from(server.is_ipv6())] && size > stall.largest_passed;
+    let mut echoes = case
+        .with_role(Role::Size)
+        .filter(|echo| echo.server.ip() == server);
+    let has_passed_as_an_echo =
+        echoes.any(|echo| echo.echo_size() >= Some(size) && case.succeeded(echo));
+    // A link that is too narrow is known to drop with no reason, or with this one.
+    let is_for_its_size = |loss: &Loss| {
+        matches!(
+            loss.reason.as_deref(),
+            None | Some("NOT_SPECIFIED" | "PKT_TOO_BIG")
+        )
+    };
+    if !is_long
+        || (has_passed_as_an_echo && stall.largest_passed == 0)
+        || !case.loss().is_none_or(is_for_its_size)
+    {
+        return None;
+    }
+    let summary = text!(
+        "The connection between {} and {server} opens, and packets of {size} bytes in its {direction} \
+         vanish, with no ICMP error.",
+        case.client_name()
+    );
+    let passed = match stall.largest_passed {
+        0 => text!("Only packets with no data arrived"),
+        longest => text!("The longest that arrived had {longest} bytes"),
+    };
+    let dropped = case
+        .link()
+        .zip(case.loss())
+        .map(|(Link { name, mtu, .. }, loss)| {
+            text!("One was dropped on {name}, whose MTU is {mtu} ({loss}).")
+        });
+    let finding = (case
+        .finding(&CAUSE, summary)
+        .likely_unless(case.loss().is_some()))
+    .about(Subject::Address(server))
+    .evidence([text!(
+        "{passed}, and {} sent after that never did.",
+        count(stall.missing_bytes, "byte")
+    )])
+    .evidence(dropped);
+    Some(finding.fix(
+        "Raise the MTU of the narrow link, or lower the CNI's pod MTU and recreate the pods. Letting \
+         ICMP's \"packet too big\" through lets senders adapt by themselves.",
+    ))
+}
 
 /// `case` is an echo. It counts if a smaller one passed, and none as large did.
 fn control(case: &Case) -> Option<Finding> {

@@ -28,6 +28,7 @@ pub static CAUSE: Cause = Cause {
     explains: &[],
     checks: Checks {
         failure: Some(failure),
+        stall: Some(failure),
         untraced: Some(untraced),
         open_connection: Some(open_connection),
         isolation: Some(isolation),

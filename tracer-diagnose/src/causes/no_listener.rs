@@ -2,14 +2,15 @@
 
 use std::net::SocketAddr;
 
-use tracer_model::net::{Direction, Tuple};
-use tracer_model::node::Namespace;
+use tracer_model::net::{DNS_PORT, Direction, Tuple, is_link_local};
+use tracer_model::node::{Link, Namespace};
 use tracer_model::record::{IcmpError, LossKind};
 use tracer_model::text::{list, sorted_set, text};
 
 use crate::evidence::Case;
 use crate::finding::{
-    Cause, Checks, DecidingRule, Finding, Isolation, Manual, Rank, Section, Subject, Trait, advice,
+    Cause, Checks, Confidence, DecidingRule, Finding, Isolation, Manual, Rank, Section, Subject,
+    Trait, advice,
 };
 use crate::journey::Outcome;
 
@@ -21,7 +22,8 @@ pub static CAUSE: Cause = Cause {
         evidence: "The request reached the pod, and no socket has that port. The open ports are \
             listed. A refusal from another machine is only likely to be this, since a firewall's \
             reject looks the same. If a rule in the pod redirected the request to a proxy, the \
-            port is the proxy's.",
+            port is the proxy's. A node-local DNS cache that has died leaves its address, and is \
+            named as such.",
         fix: "Make the Service's targetPort match the server's port, or find out why the server \
             or the proxy is down.",
     },
@@ -33,6 +35,7 @@ pub static CAUSE: Cause = Cause {
         refusal: Some(refusal),
         untraced: Some(untraced),
         isolation: Some(isolation),
+        reply: Some(reply),
         ..Checks::NONE
     },
 };
@@ -57,6 +60,31 @@ fn refusal(case: &Case) -> Option<Finding> {
         "A firewall that rejects with a reset or \"port unreachable\" looks the same from here."
     );
     is_a_closed_port.then(|| case.finding(&CAUSE, summary).evidence([doubt]))
+}
+
+/// A mesh's proxy answers the handshake, and there is no socket behind it to pass that on to.
+fn reply(case: &Case) -> Option<Finding> {
+    let (exchange, port) = (case.exchange, case.exchange.backend().port());
+    let (pod, taken_on) = exchange.proxy_by_the_server(case.node)?;
+    let is_closed =
+        pod.sockets.is_some() && pod.sockets_on(exchange.protocol, port).next().is_none();
+    let is_moot = case.has_its_answer() || case.was_followed_up() || case.onward().is_some();
+    if !is_closed || is_moot || !pod.rules.redirects_every_port() {
+        return None;
+    }
+    let summary = text!(
+        "A proxy in {} takes the connection on port {taken_on}, but nothing behind it listens on port {port}/tcp.",
+        pod.name
+    );
+    let finding = (case
+        .finding(&CAUSE, summary)
+        .at_most(Confidence::Likely)
+        .in_pod(Some(pod)))
+    .about(Subject::Port(exchange.backend()));
+    Some(finding.fix(text!(
+        "Find out why the application is down, or make the Service's targetPort match its port. Next: {}",
+        advice::logs(&pod.name)
+    )))
 }
 
 fn untraced(case: &Case, request: Tuple) -> Option<Finding> {
@@ -116,6 +144,9 @@ fn nothing_listens(case: &Case, here: &Namespace, server: SocketAddr) -> Option<
             )
         )
     });
+    if let Some(finding) = cache_is_down(case, here, server) {
+        return Some(finding);
+    }
     if let Some(finding) = proxy_is_down(case, here, server) {
         return Some(finding.evidence(open));
     }
@@ -145,6 +176,46 @@ fn nothing_listens(case: &Case, here: &Namespace, server: SocketAddr) -> Option<
             .evidence(open)
             .fix(fix),
     )
+}
+
+/// NodeLocal DNSCache gives the node its address and keeps conntrack off it. Both outlast it.
+fn cache_is_down(case: &Case, here: &Namespace, server: SocketAddr) -> Option<Finding> {
+    let (node, address) = (case.node, server.ip());
+    let is_for_pods = node.dns_service().contains(&address)
+        || is_link_local(address)
+        || case.expects_cluster_dns();
+    if here.id != node.host.id
+        || server.port() != DNS_PORT
+        || !is_for_pods
+        || case.exchange.is_translated()
+    {
+        return None;
+    }
+    let has_it =
+        |link: &&Link| !link.loopback && link.addresses.iter().any(|own| own.addr() == address);
+    let link = here.links.iter().find(has_it)?;
+    let summary = text!(
+        "The node holds {address} on {}, as for a node-local DNS cache, but nothing listens there on port 53/{}.",
+        link.name,
+        case.exchange.protocol
+    );
+    let cache = node.dns_cache();
+    let next = cache.map_or(
+        text!("`kubectl -n kube-system get pods -l k8s-app=node-local-dns -o wide`"),
+        |cache| advice::describe_pod(&cache.pod),
+    );
+    let finding = (case.finding(&CAUSE, summary).about(Subject::Port(server)))
+        .evidence([text!(
+            "While the address and the cache's rules are there, no query reaches the cluster's DNS."
+        )])
+        .evidence(
+            cache
+                .and_then(|it| it.last_line.as_ref())
+                .map(|line| text!("Its log: {line}")),
+        );
+    Some(finding.fix(text!(
+        "Find out why the cache is down on this node, and bring it back. Next: {next}"
+    )))
 }
 
 /// A rule in the pod sent the request to `proxy`, so the Service and its ports are not at fault.

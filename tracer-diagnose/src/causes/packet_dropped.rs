@@ -90,6 +90,12 @@ pub(crate) fn last_seen(case: &Case) -> Finding {
     let (summary, confidence) = match (case.fate.outcome, case.loss(), case.errno()) {
         (Outcome::Left, ..) => return reply_left(case),
         (Outcome::Misaddressed, ..) => return misaddressed(case),
+        (Outcome::Stalled, ..) => (
+            text!(
+                "The connection opened, and data in its {direction} was last seen {place} and never acknowledged."
+            ),
+            Confidence::Likely,
+        ),
         (Outcome::Unanswered, ..) => (
             text!("The request arrived {place}, and nothing was sent back."),
             Confidence::Likely,

@@ -1,7 +1,7 @@
 //! The request left the node as it should, and nothing came back.
 
 use tracer_model::net::{Direction, Protocol};
-use tracer_model::text::{Text, joined, text};
+use tracer_model::text::{Text, count, joined, text};
 
 use crate::evidence::Case;
 use crate::finding::{
@@ -24,6 +24,7 @@ pub static CAUSE: Cause = Cause {
     explains: &[],
     checks: Checks {
         failure: Some(failure),
+        stall: Some(stall),
         ..Checks::NONE
     },
 };
@@ -59,6 +60,33 @@ fn failure(case: &Case) -> Option<Finding> {
          whether it has a route to them.",
         backend.ip(), backend.port()
     )))
+}
+
+/// The connection opened, and something beyond this node lets no more through.
+fn stall(case: &Case) -> Option<Finding> {
+    let (exchange, stall) = (case.exchange, case.exchange.stall(case.node)?);
+    if case.loss().is_some() || exchange.server_namespace(case.node).is_some() {
+        return None;
+    }
+    let (server, bytes) = (
+        case.describe(exchange.backend()),
+        count(stall.missing_bytes, "byte"),
+    );
+    let summary = match stall.direction {
+        Direction::Request => {
+            text!(
+                "The connection to {server} opened, but the {bytes} that were then sent were never acknowledged."
+            )
+        }
+        Direction::Reply => {
+            text!("The connection to {server} opened, but {bytes} that it sent never arrived.")
+        }
+    };
+    let doubt = text!(
+        "Nothing on this node dropped them. A firewall on the way that reads the data does this."
+    );
+    let finding = case.finding(&CAUSE, summary).at_most(Confidence::Possible);
+    Some(to_follow_there(case, finding.evidence([doubt])))
 }
 
 pub(super) fn exit(case: &Case) -> Text {

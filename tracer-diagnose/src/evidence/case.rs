@@ -6,7 +6,9 @@ use std::net::{IpAddr, SocketAddr};
 use tracer_model::net::Direction;
 use tracer_model::netfilter::Rule;
 use tracer_model::node::{Link, Namespace, Node};
-use tracer_model::record::{Content, Event, IcmpError, Loss, LossKind, Response, Role};
+use tracer_model::record::{
+    Content, Dialogue, Event, IcmpError, Loss, LossKind, Response, Role, Stage,
+};
 use tracer_model::text::{HostName, Text, text};
 
 use super::decision::Decision;
@@ -51,7 +53,16 @@ impl<'a> Case<'a> {
 
     /// A reply came that the client can use, or none was due.
     pub fn is_served(&self) -> bool {
-        self.fate.outcome.is_success() && self.flaw_in_the_answer().is_none()
+        let is_refused =
+            |dialogue: &Dialogue| dialogue.stage > Stage::Open && !dialogue.is_served();
+        self.fate.outcome.is_success()
+            && self.flaw_in_the_answer().is_none()
+            && !self.exchange.dialogue().is_some_and(is_refused)
+    }
+
+    /// Its place among the others.
+    pub(crate) fn index(&self) -> Option<usize> {
+        (self.others.iter()).position(|other| std::ptr::eq(other, self.exchange))
     }
 
     pub(crate) fn of(&self, other: &'a Exchange) -> Self {

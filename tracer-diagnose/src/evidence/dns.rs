@@ -1,5 +1,7 @@
 //! What a query shows of its client and of its server.
 
+use tracer_model::net::DNS_PORT;
+use tracer_model::node::Namespace;
 use tracer_model::record::{Answer, Response, Role, response_code_name};
 use tracer_model::text::{Text, text};
 
@@ -15,7 +17,7 @@ impl<'a> Case<'a> {
             let file = self.client_pod().and_then(|pod| pod.resolv_conf.as_ref());
             file.is_some_and(|file| {
                 file.cluster_domain().is_some()
-                    && file.nameservers.first() == Some(&self.exchange.server.ip())
+                    && file.nameservers.contains(&self.exchange.server.ip())
             })
         })
     }
@@ -23,9 +25,37 @@ impl<'a> Case<'a> {
     /// A DNS server on this node is asking its own resolver.
     pub(crate) fn is_an_upstream_query(&self) -> bool {
         let exchange = self.exchange;
+        let is_from_a_server = (self.node.dns_pods()).any(|pod| exchange.origin == Some(pod.id));
+        // What a cache asks of the cluster's DNS, it asks as any client would.
+        let is_from_a_cache = exchange.parent.is_some()
+            && exchange.onward.is_none()
+            && !self.node.is_pod_address(exchange.backend().ip())
+            && self
+                .node
+                .service_ports_at(exchange.server.ip())
+                .next()
+                .is_none();
+        let is_a_query = match exchange.role() {
+            Some(role) => role == Role::Upstream,
+            None => exchange.is_dns(),
+        };
+        is_a_query && (is_from_a_server || is_from_a_cache)
+    }
+
+    /// It ended at something on the node or in its own pod that is none of the cluster's servers.
+    pub fn is_to_a_cache(&self) -> bool {
+        let (exchange, node) = (self.exchange, self.node);
+        let is_an_endpoint = (node.dns_service().into_iter()).any(|service| {
+            (node.endpoints(exchange.protocol, (service, DNS_PORT).into()))
+                .contains(&exchange.backend())
+        });
+        let is_near =
+            |here: &Namespace| here.id == node.host.id || Some(here.id) == exchange.origin;
+        let is_a_server = node.dns_pods().any(|pod| Some(pod.id) == exchange.origin);
         exchange.is_dns()
-            && exchange.role().is_none_or(|role| role == Role::Upstream)
-            && (self.node.dns_pods()).any(|pod| exchange.origin == Some(pod.id))
+            && !is_an_endpoint
+            && !is_a_server
+            && exchange.server_namespace(node).is_some_and(is_near)
     }
 
     pub(crate) fn is_a_clients_query(&self) -> bool {
@@ -42,7 +72,8 @@ impl<'a> Case<'a> {
     /// For a client's query, whether the server has to ask another in turn.
     pub(crate) fn needs_an_upstream(&self) -> Option<bool> {
         let (name, _) = self.exchange.question()?;
-        (self.is_a_clients_query()).then(|| !self.node.is_cluster_name(name))
+        (self.is_a_clients_query())
+            .then(|| !self.node.is_cluster_name(name) || self.is_to_a_cache())
     }
 
     pub(crate) fn reached_its_server(&self) -> bool {

@@ -13,7 +13,7 @@ use tracer_model::record::{AbsentNode, ClusterFacts, Role};
 use tracer_model::text::{HostName, Phrase, Redact, StandIns, Text};
 
 use super::Finding;
-use crate::evidence::{AddressOwners, Case, NodeSummary, ProbeRun, Transit};
+use crate::evidence::{AddressOwners, Case, History, LookUpCase, NodeSummary, ProbeRun, Transit};
 
 pub struct Cause {
     /// Part of the JSON contract.
@@ -38,6 +38,7 @@ pub struct Manual {
 pub enum Section {
     OneNode,
     Dns,
+    Application,
     AcrossNodes,
     NothingElseFits,
 }
@@ -122,6 +123,13 @@ pub struct Checks {
     pub reply: Option<OfExchange>,
     /// Segments of a connection that was open already.
     pub open_connection: Option<OfExchange>,
+    /// A connection that opened, and whose data then did not arrive.
+    pub stall: Option<OfExchange>,
+    /// A look-up that fails or is slow, with the findings for those of its queries that failed. It
+    /// gives one to use instead of them.
+    pub look_up: Option<fn(&LookUpCase, &[Finding]) -> Option<Finding>>,
+    /// A watched query, in the light of earlier ones. It gives a finding to use instead of a symptom.
+    pub history: Option<fn(&Case, &History) -> Option<Finding>>,
     /// A probe that was sent to test for this cause, by its role.
     pub control: Option<(Role, OfExchange)>,
     /// Any probe's failure, where this cause makes all of its pod's probes meaningless.
@@ -154,6 +162,9 @@ impl Checks {
         untraced: None,
         reply: None,
         open_connection: None,
+        stall: None,
+        look_up: None,
+        history: None,
         control: None,
         source: None,
         behind: None,

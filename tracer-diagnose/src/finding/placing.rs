@@ -40,8 +40,7 @@ impl Case<'_> {
     pub(crate) fn finding(&self, cause: &'static Cause, summary: Text) -> Finding {
         let mut finding = Finding::on_node(self.node, cause, summary);
         (finding.confidence, finding.count) = (Confidence::Proven, 1);
-        finding.exchange =
-            (self.others.iter()).position(|other| std::ptr::eq(other, self.exchange));
+        finding.exchange = self.index();
         finding.ends = Some((self.exchange.client.ip(), self.exchange.backend().ip()));
         finding.place.direction = Some(self.direction());
         let last = match self.fate.outcome {

@@ -16,6 +16,7 @@ use tracer_model::record::{
 };
 
 use super::exchange::Exchange;
+use super::onward::Onward;
 use super::packet::Packet;
 
 type FlowKey = (Protocol, SocketAddr);
@@ -53,7 +54,7 @@ impl Assembler {
         self.flows.entry(key).or_default().push(exchange);
     }
 
-    pub fn add_response(&mut self, id: ProbeId, response: Response) {
+    pub fn add_response(&mut self, id: ProbeId, response: Response, time_ns: u64) {
         let exchanges = self.probes.get(&id).and_then(|key| self.flows.get_mut(key));
         if let Some(exchange) = exchanges
             .into_iter()
@@ -63,7 +64,11 @@ impl Assembler {
             if matches!(response, Response::Connected { .. }) {
                 exchange.packets.retain(|packet| !is_hanging_up(packet));
             }
-            exchange.response = Some(response);
+            let closing = exchange.packets.iter().position(is_closing);
+            if let Some(closing) = closing.filter(|_| response.dialogue().is_some()) {
+                exchange.packets.truncate(closing);
+            }
+            (exchange.response, exchange.ended_ns) = (Some(response), time_ns);
         }
     }
 
@@ -198,16 +203,19 @@ impl Assembler {
 
         let exchange = begin(protocol, client, server, origin, event.time_ns);
         let is_lossy = event.time_ns <= self.lossy_until_ns;
+        let is_onward = origin.is_some_and(|id| self.scope.proxies.contains(&id))
+            && event.headers.content.has_flag(Content::SYN);
         let packet = Packet::new(event);
         let may_begin = if is_midstream {
             !self.scope.targets.is_empty()
         } else {
-            is_wanted
+            is_wanted || is_onward
         };
         (may_begin && !is_leftover && !packet.is_refusal()).then(|| Exchange {
             packets: vec![packet],
             is_midstream,
             is_lossy,
+            onward: is_onward.then(Onward::default),
             ..exchange
         })
     }
@@ -274,7 +282,9 @@ fn begin(
         is_lossy: false,
         is_waiting: false,
         routed_copy: None,
+        onward: None,
         started_ns,
+        ended_ns: 0,
     }
 }
 
@@ -285,6 +295,11 @@ fn is_probe(exchange: &Exchange, id: ProbeId) -> bool {
 /// The reset with which a probe ends.
 fn is_hanging_up(packet: &Packet) -> bool {
     packet.direction() == Direction::Request && packet.content().has_flag(Content::RST)
+}
+
+fn is_closing(packet: &Packet) -> bool {
+    packet.direction() == Direction::Request
+        && packet.content().has_flag(Content::RST | Content::FIN)
 }
 
 /// The packet has not come in on any device of this namespace, and is not being wrapped.
@@ -317,6 +332,7 @@ fn belongs(event: &Event, exchange: &Exchange) -> bool {
             && !is_for_another_server
     };
     exchange.probe.is_some()
+        || exchange.onward.is_some()
         || ((is_refusal || is_of_its_kind()) && !is_with_a_stranger(event, exchange))
 }
 

@@ -1,12 +1,16 @@
 //! A request with its retransmissions, and whatever came back.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use tracer_model::net::{DNS_PORT, Direction, Protocol, Tuple};
-use tracer_model::node::{NetnsId, Node};
-use tracer_model::record::{Answer, Event, LossKind, Point, Probe, Response, Role};
+use tracer_model::node::{Namespace, NetnsId, Node};
+use tracer_model::record::{
+    Answer, Dialogue, Event, LossKind, Point, Probe, Query, Response, Role,
+};
 use tracer_model::text::{DnsName, HostName};
 
+use super::onward::{Onward, tie_onward_connections};
 use super::packet::Packet;
 use super::routed_copies;
 
@@ -32,7 +36,11 @@ pub struct Exchange {
     pub is_waiting: bool,
     /// The addresses of a bridge's copy that the node sent on, kept for when it is answered.
     pub routed_copy: Option<Box<Tuple>>,
+    /// Set for a connection that was opened beside a proxy, and may be the proxy's own.
+    pub onward: Option<Onward>,
     pub started_ns: u64,
+    /// When a probe's socket got its response; otherwise zero.
+    pub ended_ns: u64,
 }
 
 impl Exchange {
@@ -51,12 +59,77 @@ impl Exchange {
             .find(|packet| !packet.is_refusal())
     }
 
-    /// Where the request was last seen heading.
+    /// Where the request was last seen heading, before any rule in its server's own pod.
     pub fn backend(&self) -> SocketAddr {
-        let seen = self
-            .request()
-            .map(|request| request.last().headers.tuple.destination);
-        seen.unwrap_or(self.server)
+        let seen = self.request().map(|request| {
+            let is_redirected = |at: &Event| {
+                at.translation().is_some_and(|(before, _)| {
+                    before.destination.ip() == at.headers.tuple.destination.ip()
+                        && before.destination != at.headers.tuple.destination
+                })
+            };
+            match request.last_visit() {
+                [came, .., last]
+                    if Some(last.netns) != self.origin
+                        && is_redirected(last)
+                        && came.netns != request.first().netns =>
+                {
+                    came
+                }
+                _ => request.last(),
+            }
+        });
+        seen.map_or(self.server, |event| event.headers.tuple.destination)
+    }
+
+    /// The pod, or the node, that has the backend's address.
+    pub fn server_namespace<'a>(&self, node: &'a Node) -> Option<&'a Namespace> {
+        let address = self.backend().ip();
+        match address.is_loopback() {
+            true => node.namespace(self.origin?),
+            false => (node.pod_at(address)).or(Some(&node.host).filter(|host| host.owns(address))),
+        }
+    }
+
+    /// From the request until its answer was back. The kernel's times are taken where there are
+    /// any, since nettrace itself may have been kept waiting.
+    pub fn took(&self, node: &Node) -> Option<Duration> {
+        let replies = self
+            .going(Direction::Reply)
+            .filter(|reply| reply.is_substantial());
+        let mut arrivals = replies.filter_map(|reply| self.arrival(reply, node));
+        let answer = match self
+            .query()
+            .is_some_and(|query| query.protocol == Protocol::Tcp)
+        {
+            true => arrivals.next_back(),
+            false => arrivals.next(),
+        };
+        let seen =
+            (self.request().zip(answer)).map(|(sent, back)| (sent.first().time_ns, back.time_ns));
+        let is_answered = self.response.as_ref().is_some_and(Response::is_reply);
+        let (from_ns, until_ns) =
+            seen.or(is_answered.then_some((self.started_ns, self.ended_ns)))?;
+        Some(Duration::from_nanos(until_ns.saturating_sub(from_ns)))
+    }
+
+    /// Only a probe has one.
+    pub fn query(&self) -> Option<&Query> {
+        self.probe.as_ref()?.kind.query()
+    }
+
+    pub fn dialogue(&self) -> Option<&Dialogue> {
+        self.response.as_ref()?.dialogue()
+    }
+
+    /// Its answer was truncated to no records at all.
+    pub fn is_emptied(&self) -> bool {
+        (self.going(Direction::Reply))
+            .any(|reply| reply.content().dns().is_some_and(|dns| dns.is_emptied))
+    }
+
+    pub fn is_a_repeat(&self) -> bool {
+        self.probe.as_ref().is_some_and(|probe| probe.is_a_repeat)
     }
 
     pub fn is_translated(&self) -> bool {
@@ -73,7 +146,7 @@ impl Exchange {
 
     /// The name asked and the record type.
     pub fn question(&self) -> Option<(&DnsName, &str)> {
-        if let Some(query) = self.probe.as_ref().and_then(|probe| probe.kind.query()) {
+        if let Some(query) = self.query() {
             return Some((&query.name, query.record_type.name()));
         }
         let (name, kind) = self.request()?.content().dns()?.question.as_deref()?;
@@ -88,17 +161,23 @@ impl Exchange {
         self.probe.as_ref()?.kind.echo_size()
     }
 
-    /// Whether `other` is what this query's server, a pod on the node, asks in turn.
+    /// Whether `other` is what this query's server, on the node or in a pod, asks in turn.
     pub fn may_have_caused(&self, other: &Self, node: &Node) -> bool {
         // nettrace's own query from the server's pod stands for those of any type.
         let is_the_same = |((name, kind), (asked, asked_kind)): ((&DnsName, _), (&DnsName, _))| {
             name.eq_ignore_ascii_case(asked) && (kind == asked_kind || other.probe.is_some())
         };
+        // A resolver that is reached over TLS only gets a handshake.
+        let is_a_handshake = other.role() == Some(Role::Upstream) && other.question().is_none();
+        let is_for_it = (self.question().zip(other.question())).is_some_and(is_the_same);
+        // A server that asks itself would otherwise be its own cause.
+        let is_its_own = self.origin == other.origin && self.role() != Some(Role::Main);
         !std::ptr::eq(self, other)
             && other.role().is_none_or(|role| role == Role::Upstream)
-            && (self.question().zip(other.question())).is_some_and(is_the_same)
-            && (node.pod_at(self.backend().ip()))
-                .is_some_and(|server| other.origin == Some(server.id))
+            && (is_for_it || is_a_handshake)
+            && !is_its_own
+            && !(other.last_event_ns() < self.started_ns && other.response_code().is_some())
+            && (self.server_namespace(node)).is_some_and(|server| other.origin == Some(server.id))
     }
 
     pub fn response_code(&self) -> Option<u16> {
@@ -211,4 +290,5 @@ pub fn link_to_parents(exchanges: &mut [Exchange], node: &Node) {
                 .rposition(|one| one.may_have_caused(child, node)),
         };
     }
+    tie_onward_connections(exchanges, node);
 }

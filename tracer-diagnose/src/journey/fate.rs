@@ -29,6 +29,8 @@ pub enum Outcome {
     Vanished,
     /// No packet of it was seen.
     Unseen,
+    /// The connection opened, and data that was sent on it did not arrive. No drop was seen here.
+    Stalled,
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +60,18 @@ impl Exchange {
             outcome,
             packet: Some(packet),
         };
+        if let Some(stall) = self.stall(node) {
+            let is_dropped = stall.packet.is_some_and(|packet| packet.loss().is_some());
+            return Fate {
+                outcome: if is_dropped {
+                    Outcome::Dropped
+                } else {
+                    Outcome::Stalled
+                },
+                // With none of the data in sight, the segment that shows the hole stands for it.
+                packet: stall.packet.or(self.going(stall.direction).next_back()),
+            };
+        }
         let has_reply = self.response.as_ref().is_some_and(Response::is_reply);
         if let Some(first) = has_reply.then(|| self.failed_first_try(node)).flatten() {
             let outcome = if first.loss().is_some() {

@@ -4,8 +4,10 @@ mod assembler;
 mod copies;
 mod exchange;
 mod fate;
+mod onward;
 mod packet;
 mod routed_copies;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod visit;
@@ -13,5 +15,7 @@ mod visit;
 pub use assembler::Assembler;
 pub use exchange::{Exchange, link_to_parents};
 pub use fate::{Fate, Outcome};
+pub use onward::tie_onward_connections;
 pub use packet::Packet;
+pub use stream::Stall;
 pub use visit::{Crossing, RequestId, Visit};

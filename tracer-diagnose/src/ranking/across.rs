@@ -36,7 +36,17 @@ pub fn explain_across(own: &Finding, path: &[Sighting], owners: &AddressOwners) 
     // If it connected, the far node saw only the handshake, which worked.
     let further =
         (may_lie_beyond && !client.visit.has_connected).then(|| beyond(own, path, owners));
-    let finding = further.flatten().unwrap_or_else(|| own.clone());
+    let behind_it = || {
+        Some(
+            behind_a_far_proxy(path)
+                .filter(|_| may_lie_beyond)?
+                .evidence([own.summary.clone()]),
+        )
+    };
+    let finding = further
+        .flatten()
+        .or_else(behind_it)
+        .unwrap_or_else(|| own.clone());
     let last = path.last().unwrap_or(client);
     let source = last
         .visit
@@ -46,6 +56,18 @@ pub fn explain_across(own: &Finding, path: &[Sighting], owners: &AddressOwners) 
     let mut addresses = [last.visit.backend.ip()].into_iter().chain(source);
     (addresses.find_map(|address| root_on_another_node(&finding, last.node, address, owners)))
         .unwrap_or(finding)
+}
+
+/// The server's node saw a proxy answer the handshake, and knows that nothing is behind it.
+pub fn behind_a_far_proxy(path: &[Sighting]) -> Option<Finding> {
+    let [_, .., far] = path else { return None };
+    let finding = far
+        .finding
+        .filter(|_| far.visit.outcome == Outcome::Answered)?;
+    finding
+        .cause
+        .is(Trait::NobodyThere)
+        .then(|| finding.clone())
 }
 
 /// The packet ended on `here`, and `address` is one of the packet's two.

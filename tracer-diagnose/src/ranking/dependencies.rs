@@ -1,10 +1,10 @@
-//! A DNS server fails when what it needs does: the API server, or its own resolver. The cause is
-//! then that of the server's own exchange, whichever that is.
+//! A server fails when what it needs does: for DNS the API server or its own resolver, and for a
+//! proxy its onward connection. The cause is then that of the server's own exchange.
 
 use tracer_model::record::Role;
 use tracer_model::text::text;
 
-use crate::causes::no_endpoints;
+use crate::causes::{intercepted_by_proxy, no_endpoints};
 use crate::evidence::Case;
 use crate::finding::{Confidence, Finding, Trait};
 
@@ -19,6 +19,26 @@ pub fn at_fault(case: &Case, consequence: &Finding) -> Option<Finding> {
         true => way_upstream(case),
         false => way_to_the_api(case),
     }
+}
+
+/// `own` is what the proxy's reply comes to by itself.
+pub fn past_the_proxy(case: &Case, own: Option<&Finding>) -> Option<Finding> {
+    // A proxy may try another endpoint, and the application is none the wiser.
+    let leg = case.onward().filter(|_| !case.has_its_answer())?;
+    let finding = case.of(leg).diagnose()?;
+    if own.is_some() && finding.cause == &intercepted_by_proxy::CAUSE {
+        return None;
+    }
+    let is_in_doubt = leg.onward.is_some_and(|onward| onward.is_in_doubt);
+    let tie = text!(
+        "A proxy in {} took the connection to {}, and made its own to {}{}.",
+        leg.source_name(case.node),
+        case.describe(case.exchange.server),
+        leg.server,
+        is_in_doubt.then_some(", to judge by its time alone")
+    );
+    let consequence = own.map(|own| own.summary.clone());
+    Some((finding.likely_unless(!is_in_doubt).evidence([tie])).evidence(consequence))
 }
 
 fn way_upstream(case: &Case) -> Option<Finding> {

@@ -1,12 +1,13 @@
 //! Names the cause of one exchange's failure.
 
 use tracer_model::net::Tuple;
+use tracer_model::record::Response;
 use tracer_model::text::text;
 
 use super::{by_rank, dependencies, first};
 use crate::causes::packet_dropped;
-use crate::evidence::Case;
-use crate::finding::{Cause, Confidence, Finding, Subject, advice};
+use crate::evidence::{Case, History};
+use crate::finding::{Cause, Confidence, Finding, Subject, Trait, advice};
 use crate::journey::Outcome;
 
 impl Case<'_> {
@@ -20,8 +21,18 @@ impl Case<'_> {
             );
             return Some(finding.at_most(Confidence::Possible).evidence([doubt]));
         }
-        let was_seen = self.fate.outcome != Outcome::Unseen || self.exchange.response.is_none();
+        // A socket that is refused a port sends nothing, and that is all there is to see.
+        let was_seen = self.fate.outcome != Outcome::Unseen
+            || matches!(self.exchange.response, None | Some(Response::NoPort(_)));
         Some(finding.likely_unless(was_seen))
+    }
+
+    /// What earlier queries make of a watched one, whose own finding is `so_far`.
+    pub fn in_the_light_of(&self, history: &History, so_far: Option<&Finding>) -> Option<Finding> {
+        let is_vague = |one: &Finding| one.cause.is_any(&[Trait::Symptom, Trait::Unexplained]);
+        let may_say_more =
+            self.exchange.is_dns() && !self.exchange.is_lossy && so_far.is_none_or(is_vague);
+        may_say_more.then(|| first(|checks| checks.history?(self, history)))?
     }
 }
 
@@ -29,8 +40,18 @@ fn explain(case: &Case) -> Option<Finding> {
     if case.exchange.is_midstream {
         return first(|checks| checks.open_connection?(case));
     }
+    if case.exchange.stall(case.node).is_some() {
+        let finding = first(|checks| checks.stall?(case));
+        return Some(finding.unwrap_or_else(|| packet_dropped::last_seen(case)));
+    }
     let finding = match case.fate.outcome.is_success() {
-        true => first(|checks| checks.reply?(case))?,
+        true => {
+            let own = first(|checks| checks.reply?(case));
+            match dependencies::past_the_proxy(case, own.as_ref()) {
+                Some(onward) => return Some(onward),
+                None => own?,
+            }
+        }
         false => first(|checks| checks.failure?(case))
             .or_else(|| refused_elsewhere(case))
             .or_else(|| predicted(case))

@@ -5,6 +5,7 @@ mod across;
 mod dependencies;
 mod exchange;
 mod faults;
+mod look_ups;
 mod node;
 mod probes;
 mod set_aside;
@@ -14,11 +15,12 @@ mod tests;
 use std::sync::LazyLock;
 
 pub use across::{
-    Sighting, examine_together, explain_absence, explain_across, root_on_another_node, with_the_api,
+    Sighting, behind_a_far_proxy, examine_together, explain_absence, explain_across,
+    root_on_another_node, with_the_api,
 };
 pub use faults::{Findings, rank};
 pub use node::{examine, warnings};
-pub use probes::conclude;
+pub use probes::{TRIES_FOR_A_LONE_LOSS, conclude, falls_back_at_once};
 
 use crate::causes;
 use crate::finding::{Cause, Checks};

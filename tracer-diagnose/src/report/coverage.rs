@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use tracer_model::net::Protocol;
 use tracer_model::netfilter::ProxyMode;
+use tracer_model::resolver::Resolver;
 use tracer_model::text::{KernelRelease, Phrase, Redact, Text, count, list, text};
 
 #[derive(Clone, Debug, PartialEq, Redact)]
@@ -31,6 +32,14 @@ pub enum Coverage {
     EndpointsThroughTheService(BTreeSet<SocketAddr>),
     /// With their size, if any passed.
     FullSizePackets(Option<u32>),
+    /// The least number of probes, of look-ups or else of connections, that one client sent.
+    RareLoss {
+        of_queries: bool,
+        probes: usize,
+    },
+    Resolver(Option<Resolver>),
+    User(u32),
+    BehindProxiesElsewhere,
     OutsideNames,
     WayBackOfADatagram,
     Application,
@@ -48,7 +57,8 @@ impl Coverage {
     pub fn speaks_for_one_node(&self) -> bool {
         match self {
             Self::Server { backends, .. } => !backends.is_empty(),
-            other => *other == Self::OtherPodsAndNodes,
+            Self::RareLoss { .. } | Self::OtherPodsAndNodes => true,
+            _ => false,
         }
     }
 }
@@ -100,6 +110,32 @@ impl Phrase for Coverage {
                 "full-size packets{}",
                 size.map(|size| text!(" ({size} bytes)"))
             ),
+            Self::RareLoss { of_queries, probes } => {
+                let (what, sent) = (
+                    if *of_queries {
+                        "queries"
+                    } else {
+                        "connections"
+                    },
+                    count(*probes, "probe"),
+                );
+                // A loss of this rate shows in 99 runs of 100.
+                let rate = 1.0 - 0.01f64.powf(1.0 / (*probes).max(1) as f64);
+                let permille = (rate * 1000.0).ceil() as u32;
+                let rate = match permille {
+                    ..100 => text!("{}.{}", permille / 10, permille % 10),
+                    _ => text!("{}", permille.div_ceil(10)),
+                };
+                text!("loss of under {rate}% of {what}, which {sent} can miss (--count sends more)")
+            }
+            Self::Resolver(Some(resolver)) => text!("the look-up as {resolver} makes it"),
+            Self::Resolver(None) => {
+                text!("the look-up as each of {} makes it", list(Resolver::USUAL))
+            }
+            Self::User(user) => text!("as user {user}"),
+            Self::BehindProxiesElsewhere => {
+                text!("what lies behind a sidecar on another node, which a URL tests")
+            }
             Self::OutsideNames => text!("names outside the cluster"),
             Self::WayBackOfADatagram => {
                 text!("the way back: the datagram was delivered, and drew no reply")

@@ -38,6 +38,9 @@ pub struct ExchangeReport {
     pub response: Option<Text>,
     pub outcome: Outcome,
     pub packets: Vec<PacketReport>,
+    /// It only repeats an earlier probe, and went as well.
+    #[serde(skip)]
+    pub is_routine: bool,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema, Redact)]
@@ -90,6 +93,7 @@ impl ExchangeReport {
             question: question(exchange),
             response: exchange.response.as_ref().map(response),
             outcome: case.fate.outcome,
+            is_routine: exchange.is_a_repeat() && case.is_served(),
             packets: exchange.packets.iter().map(report_on).collect(),
         }
     }
@@ -108,19 +112,7 @@ impl ExchangeReport {
 }
 
 fn backend_owner(case: &Case) -> Option<HostName> {
-    let (node, address) = (case.node, case.exchange.backend().ip());
-    let own = || {
-        node.namespace(case.exchange.origin?)
-            .filter(|_| address.is_loopback())
-    };
-    let host = || Some(&node.host).filter(|host| host.owns(address));
-    Some(
-        node.pod_at(address)
-            .or_else(own)
-            .or_else(host)?
-            .name
-            .clone(),
-    )
+    Some(case.exchange.server_namespace(case.node)?.name.clone())
 }
 
 fn started_unix_us(case: &Case) -> Option<u64> {
@@ -145,12 +137,21 @@ fn question(exchange: &Exchange) -> Option<Text> {
 
 fn response(response: &Response) -> Text {
     match response {
-        Response::Dns(answer) if answer.addresses.is_empty() => response_code_name(answer.code),
         Response::Dns(answer) => text!(
-            "{} {}",
+            "{}{}{}{}",
             response_code_name(answer.code),
-            list(&answer.addresses)
+            answer
+                .alias
+                .as_ref()
+                .map(|alias| text!(" {}", alias.bare())),
+            (!answer.addresses.is_empty()).then(|| text!(" {}", list(&answer.addresses))),
+            answer.truncated.then_some(" (truncated)")
         ),
+        Response::Dialogue(dialogue) => match dialogue.status {
+            Some(status) => text!("HTTP {status}"),
+            None => text!("connected"),
+        },
+        Response::NoPort(_) => text!("no local port"),
         Response::Connected { .. } => text!("connected"),
         Response::Replied => text!("replied"),
         Response::Garbled { detail } => text!("{detail}"),

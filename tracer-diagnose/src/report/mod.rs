@@ -4,6 +4,7 @@ mod coverage;
 mod exchange;
 mod hops;
 mod narration;
+mod step;
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
@@ -13,6 +14,7 @@ pub use exchange::{ExchangeReport, PacketReport};
 pub use hops::{Hop, HopKind};
 use schemars::JsonSchema;
 use serde::Serialize;
+pub use step::{Step, StepName, StepStatus};
 use tracer_model::record::{Endpoint, Note, Role, Visibility};
 use tracer_model::text::{HostName, Phrase, Redact, Text};
 
@@ -30,6 +32,9 @@ pub struct Report {
     pub status: Status,
     pub headline: Text,
     pub node: Text,
+    /// For a name or a URL: the look-up, the connection, TLS and HTTP, from one of the clients.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
     pub findings: Vec<Finding>,
     #[serde(serialize_with = "as_sentences")]
     #[schemars(with = "Vec<String>")]
@@ -121,8 +126,25 @@ impl Report {
         }
     }
 
-    /// The exchange that best shows the path working: of a search list's queries, the last.
+    pub fn failing_step(&self) -> Option<&Step> {
+        let is_amiss =
+            |step: &&Step| matches!(step.status, StepStatus::Failed | StepStatus::Inconclusive);
+        self.steps.iter().find(is_amiss)
+    }
+
+    /// The exchange that best shows the path working: the one that decided the last step.
     pub fn healthy_example(&self) -> Option<&ExchangeReport> {
+        // Of a connection through proxies, the part that crosses the network.
+        let connect = self
+            .steps
+            .iter()
+            .find(|step| step.name == StepName::Connect);
+        let deciding = connect
+            .or(self.steps.last())
+            .and_then(|step| self.exchanges.get(step.exchange?));
+        if let Some(deciding) = deciding.filter(|one| one.outcome.is_success()) {
+            return Some(deciding);
+        }
         let asked = self
             .exchanges
             .iter()
@@ -141,6 +163,7 @@ impl Report {
             kept.extend(shown.cloned());
         }
         kept.iter_mut().for_each(|exchange| exchange.parent = None);
+        self.steps.iter_mut().for_each(|step| step.exchange = None);
         self.exchanges = kept;
     }
 }

@@ -10,6 +10,7 @@
 //! before the first request and after the last, so a change made in between is one during the run.
 //! Packets follow the node's routes, but no rule acts on them: the test says what happened.
 
+mod application;
 mod cluster;
 mod fleet;
 mod node;
@@ -19,10 +20,11 @@ mod run;
 mod travel;
 mod verdict;
 
+pub use application::*;
 pub use cluster::*;
 pub use fleet::{absent, client_capture};
 pub use node::{TestNode, resolv_conf};
-pub use request::SERVFAIL;
+pub use request::{Request, SERVFAIL};
 pub use rules::{Match, Proxy};
 pub use tracer_model::net::{Direction, Hook};
 pub use tracer_model::netfilter::Step;

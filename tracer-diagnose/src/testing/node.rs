@@ -50,6 +50,8 @@ impl TestNode {
             running: true,
             node_local: false,
             forwarders: Some(vec![Forwarder::File("/etc/resolv.conf".into())]),
+            forwards_over_tcp: false,
+            zones: Vec::new(),
             loop_line: None,
             api_line: None,
             upstream_line: None,

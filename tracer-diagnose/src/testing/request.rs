@@ -26,7 +26,7 @@ pub struct Request<'a> {
     pub(super) packet: Traveller,
     pub(super) now_ns: u64,
     is_a_probe: bool,
-    response: Response,
+    pub(super) response: Response,
 }
 
 impl TestNode {
@@ -64,7 +64,12 @@ impl TestNode {
             .role(Role::Size)
     }
 
-    fn request(&mut self, kind: ProbeKind, from: SocketAddr, server: SocketAddr) -> Request<'_> {
+    pub(super) fn request(
+        &mut self,
+        kind: ProbeKind,
+        from: SocketAddr,
+        server: SocketAddr,
+    ) -> Request<'_> {
         let id = self.run.requests.len() as u16;
         let source = self.state.namespaces().find(|here| here.owns(from.ip()));
         let file = source.and_then(|source| source.resolv_conf.as_ref());
@@ -77,6 +82,8 @@ impl TestNode {
             source: source.map(|source| source.name.clone()).unwrap_or_default(),
             netns: source.map_or(0, |source| source.id),
             picked: false,
+            user: 0,
+            is_a_repeat: false,
             in_cluster_domain: file.is_some_and(|file| file.cluster_domain().is_some()),
             client: port_of(from, FIRST_PORT + id),
             server,
@@ -186,8 +193,7 @@ impl<'a> Request<'a> {
             ProbeKind::Query(_) => Response::Dns(Answer {
                 code,
                 addresses: hosts.iter().map(SocketAddr::ip).collect(),
-                truncated: false,
-                largest_packet: None,
+                ..Answer::default()
             }),
             ProbeKind::Connection => Response::Connected {
                 largest_packet: None,
@@ -197,7 +203,7 @@ impl<'a> Request<'a> {
         self.reply(code).forwarded();
     }
 
-    fn reply(self, code: u16) -> Self {
+    pub(super) fn reply(self, code: u16) -> Self {
         let content = match self.packet.headers.content.clone() {
             Content::Datagram { dns } => Content::Datagram {
                 dns: dns.map(|query| DnsSummary {
@@ -217,14 +223,15 @@ impl Drop for Request<'_> {
         let (run, probe) = (&mut self.node.run, self.probe.clone());
         run.requests.push((probe.client, probe.time_ns));
         if self.is_a_probe {
-            let response = Record::Response {
-                probe: probe.id,
-                response: self.response.clone(),
-            };
             let waited_ns = if self.response.is_reply() {
                 1
             } else {
                 SECOND_NS
+            };
+            let response = Record::Response {
+                probe: probe.id,
+                response: self.response.clone(),
+                time_ns: self.now_ns + waited_ns,
             };
             run.records.push((self.now_ns + waited_ns, response));
             run.records.push((probe.time_ns, Record::Probe(probe)));
@@ -236,15 +243,17 @@ pub(super) fn segment(flags: u8, payload: u32) -> Content {
     Content::Segment {
         flags,
         sequence: 1,
+        acknowledged: 0,
         payload,
     }
 }
 
 fn first_headers(probe: &Probe) -> Headers {
     let content = match &probe.kind {
-        ProbeKind::Connection => Content::Segment {
+        ProbeKind::Connection | ProbeKind::HeldConnection | ProbeKind::Get(_) => Content::Segment {
             flags: Content::SYN,
             sequence: probe.id,
+            acknowledged: 0,
             payload: 0,
         },
         ProbeKind::Echo { .. } => Content::Echo,
@@ -257,6 +266,7 @@ fn first_headers(probe: &Probe) -> Headers {
                     query.record_type.name().into(),
                 ))),
                 is_odd: false,
+                is_emptied: false,
             }),
         },
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use tracer_model::net::DNS_PORT;
-use tracer_model::node::Node;
+use tracer_model::node::{NetnsId, Node};
 use tracer_model::record::{Method, Missed, Question, Record, Scope, Target, Topic, Visibility};
 use tracer_model::text::{Kind, Redact, StandIns};
 
@@ -27,6 +27,7 @@ pub(super) struct Run {
     /// The client's end and the start of each request.
     pub requests: Vec<(SocketAddr, u64)>,
     watched: Vec<SocketAddr>,
+    pub proxies: Vec<NetnsId>,
 }
 
 impl Run {
@@ -104,6 +105,7 @@ impl TestNode {
                 Some(server) => Topic::Service {
                     name: None,
                     ports: vec![(protocol_of(server), server)],
+                    dialled: None,
                 },
             },
             method: if self.run.is_a_watch {
@@ -130,6 +132,7 @@ impl TestNode {
         };
         Scope {
             targets,
+            proxies: self.run.proxies.clone(),
             ..Scope::default()
         }
     }

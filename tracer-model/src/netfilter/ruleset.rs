@@ -1,7 +1,9 @@
 //! Every table of a namespace, and look-ups in them.
 
+use std::collections::BTreeSet;
+
 use super::rule::{Backend, ChainInfo, Rule};
-use super::table::{Step, Table};
+use super::table::{Entry, Step, Table};
 use super::vicinity::NearbyRule;
 use super::walk::{PacketFacts, Walk};
 use super::{vicinity, walk};
@@ -85,6 +87,48 @@ impl Ruleset {
                     table.rule_at(name, index)
                 })
             })
+    }
+
+    /// Whether some such rule takes every port, as a mesh's does. One for a single port may only
+    /// be mapping it to the application's own.
+    pub fn redirects_every_port(&self) -> bool {
+        let diverts = |step: &Step| matches!(step, Step::Redirect | Step::Tproxy);
+        self.entries()
+            .any(|entry| entry.steps.iter().any(diverts) && !entry.text.contains("dport"))
+    }
+
+    /// The numbers that rules compare with, after any of these words in their text.
+    pub fn numbers_after(&self, keywords: &[&str]) -> BTreeSet<u32> {
+        let number = |word: &str| {
+            let word = word.split('/').next()?;
+            match word.strip_prefix("0x") {
+                Some(hex) => u32::from_str_radix(hex, 16).ok(),
+                None => word.parse().ok(),
+            }
+        };
+        let in_rule = |entry: &Entry| {
+            let words: Vec<_> = entry.text.split(' ').collect();
+            let starts = (0..words.len()).filter(|at| keywords.contains(&words[*at]));
+            let operands = starts.filter_map(|at| match words[at + 1..] {
+                ["&" | "and", _, "==" | "!=", word, ..] | ["==" | "!=", word, ..] | [word, ..] => {
+                    number(word)
+                }
+                [] => None,
+            });
+            operands.collect::<Vec<_>>()
+        };
+        self.entries().flat_map(in_rule).collect()
+    }
+
+    /// Whether a rule treats a packet by the cgroup of its socket.
+    pub fn tells_cgroups_apart(&self) -> bool {
+        self.entries().any(|entry| entry.text.contains("cgroup"))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        let tables = self.tables.iter().filter(|table| !table.dormant);
+        let chains = tables.flat_map(|table| table.chains.values());
+        chains.flat_map(|chain| &chain.rules)
     }
 
     pub fn is_held_by_a_program(&self, rule: &Rule) -> bool {

@@ -1,6 +1,6 @@
 //! What a node can tell of the cluster around it: its Services, its DNS and its address ranges.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
@@ -29,6 +29,14 @@ impl ServiceName {
         self.split_once('/').is_some_and(|(namespace, name)| {
             DNS_NAMESPACES.contains(&namespace) && DNS_SERVICES.contains(&name)
         })
+    }
+
+    /// As a pod of any namespace would type it: `name.namespace`.
+    pub fn as_a_host(&self) -> DnsName {
+        match self.split_once('/') {
+            Some((namespace, name)) => format!("{name}.{namespace}").into(),
+            None => self.as_str().into(),
+        }
     }
 
     /// Kubernetes or a distribution named it, and no user.
@@ -190,6 +198,18 @@ impl Node {
             .dns_servers
             .iter()
             .find(|server| pod.pod_uid.as_ref() == Some(&server.uid))
+    }
+
+    /// NodeLocal DNSCache, which runs on the node's own network.
+    pub fn dns_cache(&self) -> Option<&DnsServer> {
+        let mut servers = self.kubernetes.dns_servers.iter();
+        servers.find(|server| server.node_local)
+    }
+
+    /// The Services that the rules name, each once.
+    pub fn service_names(&self) -> BTreeSet<&ServiceName> {
+        let ports = self.services().ports.iter();
+        ports.filter_map(|port| port.name.as_ref()).collect()
     }
 
     pub fn api_service(&self) -> Option<&ServicePort> {

@@ -80,6 +80,10 @@ pub struct DnsServer {
     pub node_local: bool,
     /// None if no Corefile was found.
     pub forwarders: Option<Vec<Forwarder>>,
+    /// It asks those over TCP alone.
+    pub forwards_over_tcp: bool,
+    /// The zones that it has a block or a `kubernetes` line for, but for the root and reverse ones.
+    pub zones: Vec<Zone>,
     /// The loop plugin's fatal line, if that is what keeps ending it.
     pub loop_line: Option<LogLine>,
     /// It is still waiting for the API server, or failed to reach it within the last retry.
@@ -88,6 +92,16 @@ pub struct DnsServer {
     pub upstream_line: Option<LogLine>,
     /// Its last words, if it is not running.
     pub last_line: Option<LogLine>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Redact)]
+pub struct Zone {
+    /// Without its final dot.
+    pub name: DnsName,
+    /// It is served from the API's Services.
+    pub is_kubernetes: bool,
+    pub forwarders: Vec<Forwarder>,
+    pub forwards_over_tcp: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Redact)]

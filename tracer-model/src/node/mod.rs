@@ -17,13 +17,14 @@ mod wiring;
 pub use cluster::{DNS_NAMESPACES, DNS_SERVICES};
 pub use features::MissingFeature;
 pub use kubernetes::{
-    DnsServer, Flaw, Forwarder, HandedResolvConf, KubeProxy, Kubelet, Kubernetes,
+    DnsServer, Flaw, Forwarder, HandedResolvConf, KubeProxy, Kubelet, Kubernetes, Zone,
 };
 pub use link::{Link, Tunnel, TunnelKind};
 pub use namespace::{Namespace, NetnsId};
 pub use netkit::{Netkit, NetkitEnd, NetkitProgram};
 pub use programs::{Attachment, Program};
 pub use resolv_conf::ResolvConf;
+pub(crate) use resolv_conf::{MUSL_MAX_LINE_LEN, go_address, libc_address};
 pub use route::{NeighbourTable, Route};
 pub use snapshot::{BridgeNetfilter, Cache, Node};
 pub use socket::Socket;

@@ -11,6 +11,7 @@ use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
 use crate::text::{DnsName, Redact, Term, Text, text};
 
 const HEADER_LEN: usize = 12;
+const TRUNCATED: u16 = 0x0200;
 
 type NameAndType = Arc<(DnsName, Term)>;
 
@@ -23,6 +24,8 @@ pub struct DnsSummary {
     pub question: Option<NameAndType>,
     /// No resolver sends the like: it only has DNS's port, or asks the server about itself.
     pub is_odd: bool,
+    /// A reply that was truncated to no records at all, so its client has to ask over TCP.
+    pub is_emptied: bool,
 }
 
 impl DnsSummary {
@@ -42,6 +45,7 @@ impl DnsSummary {
             code: is_reply.then_some(flags & 0xf),
             question,
             is_odd: !is_reply && !is_ordinary,
+            is_emptied: is_reply && flags & TRUNCATED != 0 && answers == 0,
         })
     }
 }

@@ -36,6 +36,8 @@ pub enum Content {
     Segment {
         flags: u8,
         sequence: u32,
+        /// Zero where it was not recorded.
+        acknowledged: u32,
         payload: u32,
     },
     Echo,
@@ -172,6 +174,7 @@ impl Headers {
                 Content::Segment {
                     flags: header[13],
                     sequence,
+                    acknowledged: (&header[8..]).get_u32(),
                     payload,
                 }
             }
@@ -289,6 +292,7 @@ mod tests {
                 code: None,
                 question,
                 is_odd: false,
+                is_emptied: false,
             })
         );
     }

@@ -1,9 +1,11 @@
 //! What a run saw, as a sequence of records. A live run and a replay analyse the same sequence.
 
 mod cluster;
+mod dialogue;
 mod dns;
 mod event;
 mod headers;
+mod look_up;
 mod note;
 mod probe;
 mod question;
@@ -12,12 +14,16 @@ mod scope;
 use std::sync::Arc;
 
 pub use cluster::{AbsentNode, ClusterFacts, Endpoint, LocalPolicy};
+pub use dialogue::{Certificate, Dialogue, Ending, Page, Stage};
 pub use dns::{DnsSummary, response_code_name};
 pub use event::{Event, Loss, LossKind, Point, RuleStep, Tracking};
 pub use headers::{Content, Headers, IcmpError};
+pub use look_up::LookUp;
 pub use note::Note;
-pub use probe::{Answer, Probe, ProbeId, ProbeKind, Query, RecordType, Response, Role};
-pub use question::{Effort, Method, Origin, Question, Topic};
+pub use probe::{
+    Answer, PortHolder, PortShortage, Probe, ProbeId, ProbeKind, Query, RecordType, Response, Role,
+};
+pub use question::{Dialled, Effort, Host, Method, Origin, Question, Topic};
 use schemars::JsonSchema;
 pub use scope::{Scope, Target};
 use serde::{Deserialize, Serialize};
@@ -37,7 +43,11 @@ pub enum Record {
     Response {
         probe: ProbeId,
         response: Response,
+        /// Zero if it was not recorded.
+        time_ns: u64,
     },
+    /// It comes before its queries.
+    LookUp(Box<LookUp>),
     Event(Event),
     /// A trace message from nftables, which carries no time.
     Rule {

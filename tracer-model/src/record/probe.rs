@@ -5,9 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::dialogue::{Dialogue, Page};
 use crate::net::Protocol;
 use crate::node::NetnsId;
-use crate::text::{DnsName, HostName, Redact, Term};
+use crate::text::{DnsName, HostName, Label, Redact, Term};
 
 pub type ProbeId = u32;
 
@@ -26,6 +27,10 @@ pub struct Probe {
     pub picked: bool,
     /// The source's resolv.conf has the cluster's search list.
     pub in_cluster_domain: bool,
+    /// Whose socket it is.
+    pub user: u32,
+    /// It repeats an earlier probe, only to catch rare loss.
+    pub is_a_repeat: bool,
     pub client: SocketAddr,
     pub server: SocketAddr,
 }
@@ -35,6 +40,10 @@ pub struct Probe {
 pub enum ProbeKind {
     /// TCP's handshake, and nothing after it.
     Connection,
+    /// Opened in full and kept for a moment, so that a proxy makes its own. Nothing is written.
+    HeldConnection,
+    /// One GET, after a TLS handshake if the page asks for one.
+    Get(Page),
     /// An empty one.
     Datagram,
     Query(Query),
@@ -54,18 +63,21 @@ pub struct Query {
     pub id: Option<u16>,
     /// What the answer says is judged too, and not only that one came.
     pub strict: bool,
+    /// It offers room for an answer of more than 512 bytes.
+    pub edns: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Redact)]
 pub enum RecordType {
     A,
     Aaaa,
+    Ptr,
 }
 
 impl ProbeKind {
     pub fn protocol(&self) -> Protocol {
         match self {
-            Self::Connection => Protocol::Tcp,
+            Self::Connection | Self::HeldConnection | Self::Get(_) => Protocol::Tcp,
             Self::Datagram => Protocol::Udp,
             Self::Query(query) => query.protocol,
             Self::Echo { .. } => Protocol::Icmp,
@@ -77,6 +89,11 @@ impl ProbeKind {
             Self::Query(query) => Some(query),
             _ => None,
         }
+    }
+
+    /// The connection is opened in full, and its response is a [`Dialogue`].
+    pub fn is_a_dialogue(&self) -> bool {
+        matches!(self, Self::HeldConnection | Self::Get(_))
     }
 
     pub fn echo_size(&self) -> Option<u32> {
@@ -99,6 +116,7 @@ impl Query {
             protocol: Protocol::Udp,
             id: None,
             strict: true,
+            edns: false,
         }
     }
 
@@ -111,17 +129,13 @@ impl Query {
 }
 
 impl RecordType {
+    pub const ADDRESSES: [Self; 2] = [Self::A, Self::Aaaa];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::A => "A",
             Self::Aaaa => "AAAA",
-        }
-    }
-
-    pub fn other(self) -> Self {
-        match self {
-            Self::A => Self::Aaaa,
-            Self::Aaaa => Self::A,
+            Self::Ptr => "PTR",
         }
     }
 }
@@ -152,6 +166,16 @@ pub enum Role {
     WayBack,
     /// To a backend that its Service no longer lists here, and that a flow is still pinned to.
     FormerEndpoint,
+    /// To a nameserver that the look-up did not come to.
+    SpareNameserver,
+    /// A and AAAA again, where only one of them was answered.
+    EachType,
+    /// The DNS Service's address in reverse, whose answer shows the zone that it serves.
+    Zone,
+    /// A handshake with a slow DNS server, which its kernel answers at once.
+    RoundTrip,
+    /// A handshake under an identity that the pod's proxy may have, to learn if that gets past it.
+    PastTheProxy,
 }
 
 #[derive(Clone, Debug, PartialEq, Redact)]
@@ -161,6 +185,9 @@ pub enum Response {
     Connected {
         largest_packet: Option<u32>,
     },
+    Dialogue(Box<Dialogue>),
+    /// The kernel had no local port to give it.
+    NoPort(Box<PortShortage>),
     /// An echo reply, or a datagram that is not DNS.
     Replied,
     /// The connection opened, but what came back was no DNS answer.
@@ -177,7 +204,7 @@ pub enum Response {
 impl Response {
     /// The server was reached and its reply came back, whatever it said.
     pub fn is_reply(&self) -> bool {
-        !matches!(self, Self::Failed { .. } | Self::Silence)
+        !matches!(self, Self::Failed { .. } | Self::NoPort(_) | Self::Silence)
     }
 
     pub fn largest_packet(&self) -> Option<u32> {
@@ -185,6 +212,13 @@ impl Response {
             Self::Connected { largest_packet } | Self::Dns(Answer { largest_packet, .. }) => {
                 largest_packet
             }
+            _ => None,
+        }
+    }
+
+    pub fn dialogue(&self) -> Option<&Dialogue> {
+        match self {
+            Self::Dialogue(dialogue) => Some(dialogue),
             _ => None,
         }
     }
@@ -199,8 +233,27 @@ impl Response {
 }
 
 #[derive(Clone, Debug, PartialEq, Redact)]
+pub struct PortShortage {
+    /// `ip_local_port_range`
+    pub range: (u16, u16),
+    /// The largest groups of the sockets that have those ports.
+    pub holders: Vec<PortHolder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Redact)]
+pub struct PortHolder {
+    pub sockets: u32,
+    /// As `ss` prints it.
+    pub state: Term,
+    pub peer: Option<SocketAddr>,
+    pub program: Option<Label>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Redact)]
 pub struct Answer {
     pub code: u16,
+    /// Where its CNAME records lead in the end, or its PTR record.
+    pub alias: Option<DnsName>,
     pub addresses: Vec<IpAddr>,
     pub truncated: bool,
     /// Over TCP, as in [`Response::Connected`].
@@ -209,7 +262,10 @@ pub struct Answer {
 
 impl Answer {
     pub const NO_ERROR: u16 = 0;
+    pub const SERVER_FAILURE: u16 = 2;
     pub const NO_SUCH_NAME: u16 = 3;
+    pub const NOT_IMPLEMENTED: u16 = 4;
+    pub const REFUSED: u16 = 5;
 
     pub fn is_server_error(code: u16) -> bool {
         !matches!(code, Self::NO_ERROR | Self::NO_SUCH_NAME)

@@ -1,8 +1,9 @@
 //! What the operator asked. The command line, the fleet's orders and a capture all hold this.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use super::dialogue::Page;
 use crate::net::Protocol;
 use crate::text::{DnsName, FilePath, HostName, Id, Phrase, Redact, ServiceName, Text, text};
 
@@ -28,9 +29,27 @@ pub enum Topic {
         name: Option<ServiceName>,
         /// Port 0 stands for several that were not recorded.
         ports: Vec<(Protocol, SocketAddr)>,
+        /// For a host's name or a URL. With a name, each pod looks its own addresses up, and
+        /// `ports` holds only what the API expects them to be.
+        dialled: Option<Box<Dialled>>,
     },
     /// The node's own settings, as `doctor` checks them.
     Node,
+}
+
+/// A target as an application has it.
+#[derive(Clone, Debug, PartialEq, Redact)]
+pub struct Dialled {
+    pub host: Host,
+    /// With none, the ports are those of the Service that has the address.
+    pub ports: Vec<(Protocol, u16)>,
+    pub page: Option<Page>,
+}
+
+#[derive(Clone, Debug, PartialEq, Redact)]
+pub enum Host {
+    Name(DnsName),
+    Address(IpAddr),
 }
 
 /// Where the requests in question start.
@@ -58,6 +77,8 @@ pub struct Effort {
     pub all_endpoints: bool,
     /// Repeat the main probes this often, this far apart.
     pub repeat: Option<(u32, Duration)>,
+    /// No time-out was given, so a look-up or a GET waits as long as an application would.
+    pub is_patient: bool,
 }
 
 impl Question {
@@ -67,6 +88,13 @@ impl Question {
 
     pub fn is_about_dns(&self) -> bool {
         matches!(self.topic, Topic::Dns { .. })
+    }
+
+    pub fn dialled(&self) -> Option<&Dialled> {
+        match &self.topic {
+            Topic::Service { dialled, .. } => dialled.as_deref(),
+            _ => None,
+        }
     }
 
     pub fn is_about_the_node(&self) -> bool {
@@ -101,12 +129,53 @@ impl Default for Method {
     }
 }
 
+impl Dialled {
+    pub fn name(&self) -> Option<&DnsName> {
+        match &self.host {
+            Host::Name(name) => Some(name),
+            Host::Address(_) => None,
+        }
+    }
+
+    /// As a URL and a Host header have it.
+    pub fn authority(&self) -> Text {
+        let usual = (self.page.as_ref()).map(|page| if page.is_tls { 443 } else { 80 });
+        let port = match self.ports[..] {
+            [(_, port)] if Some(port) != usual => Some(text!(":{port}")),
+            _ => None,
+        };
+        match &self.host {
+            Host::Name(name) => text!("{name}{port}"),
+            Host::Address(address @ IpAddr::V4(_)) => text!("{address}{port}"),
+            Host::Address(address) => text!("[{address}]{port}"),
+        }
+    }
+}
+
+impl Phrase for Dialled {
+    fn add_to(&self, text: &mut Text) {
+        let authority = self.authority();
+        let whole = match (&self.page, &self.ports[..]) {
+            (Some(Page { is_tls, path }), _) => {
+                text!("http{}://{authority}{path}", is_tls.then_some("s"))
+            }
+            (None, [(Protocol::Udp, _)]) => text!("{authority}/udp"),
+            (None, _) => authority,
+        };
+        whole.add_to(text);
+    }
+}
+
 impl Phrase for Topic {
     fn add_to(&self, text: &mut Text) {
         let (name, ports) = match self {
             Self::Dns { .. } => return "DNS".add_to(text),
             Self::Node => return "The node".add_to(text),
-            Self::Service { name, ports } => (name, ports),
+            Self::Service {
+                dialled: Some(dialled),
+                ..
+            } => return dialled.add_to(text),
+            Self::Service { name, ports, .. } => (name, ports),
         };
         let address = ports.first().map(|(protocol, server)| match protocol {
             _ if ports.len() > 1 || server.port() == 0 => text!("{}", server.ip()),

@@ -17,6 +17,8 @@ pub struct Scope {
     /// The search suffixes; `None` takes any. One that starts with `svc.` also stands for each
     /// namespace's under it.
     pub suffixes: Option<BTreeSet<DnsName>>,
+    /// Namespaces with a proxy, from which every new connection is followed in full.
+    pub proxies: Vec<NetnsId>,
 }
 
 impl Scope {

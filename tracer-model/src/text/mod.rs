@@ -21,4 +21,4 @@ pub use redact::{Redact, StandIns, unchanged};
 pub use sentence::Text;
 pub use template::recognise;
 pub use tracer_macros::{Redact, text};
-pub use words::{count, joined, list, sorted_set};
+pub use words::{count, joined, list, nearest, sorted_set, span};

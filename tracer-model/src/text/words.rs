@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use std::time::Duration;
+
 use super::{Phrase, Text, text};
 
 const MAX_LISTED: usize = 8;
@@ -37,4 +39,31 @@ pub fn count(number: impl TryInto<u64>, noun: &'static str) -> Text {
 
 pub fn sorted_set<T: Ord>(items: impl IntoIterator<Item = T>) -> BTreeSet<T> {
     items.into_iter().collect()
+}
+
+/// "0.3 ms", "42 ms", "1.5 s".
+pub fn span(time: Duration) -> Text {
+    let tenths = |unit_us: u128| {
+        let tenths = u64::try_from(time.as_micros() * 10 / unit_us).unwrap_or(u64::MAX);
+        text!("{}.{}", tenths / 10, tenths % 10)
+    };
+    match time.as_millis() {
+        0..10 => text!("{} ms", tenths(1000)),
+        10..1000 => text!("{} ms", time.subsec_millis()),
+        _ => text!("{} s", tenths(1_000_000)),
+    }
+}
+
+/// The name that `typed` is most plausibly a slip for. `spelling` says how each is typed.
+pub fn nearest<T>(
+    typed: &str,
+    names: impl IntoIterator<Item = T>,
+    spelling: impl Fn(&T) -> String,
+) -> Option<T> {
+    let allowed = (typed.len() / 4).clamp(1, 3);
+    let measured = names
+        .into_iter()
+        .map(|name| (strsim::osa_distance(typed, &spelling(&name)), name));
+    let near = measured.filter(|(distance, _)| *distance <= allowed);
+    Some(near.min_by_key(|(distance, _)| *distance)?.1)
 }

@@ -11,6 +11,9 @@ use std::path::{Path, PathBuf};
 
 use encoding_rs::UTF_8;
 
+use super::on_a_thread;
+use crate::platform::{User, act_as_user, locate_in_root};
+
 const MAX_FILE_LEN: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
@@ -27,11 +30,7 @@ impl Root {
 
     /// Opens a regular file.
     pub fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
-        let found = File::from(self.locate(path.as_ref())?);
-        if !found.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        File::open(descriptor_path(&found))
+        reopen(self.locate(path.as_ref())?)
     }
 
     /// The text as glibc sees it, with any byte order mark left in.
@@ -44,7 +43,21 @@ impl Root {
         Ok(UTF_8.decode(&self.read_bytes(path)?).0.into_owned())
     }
 
-    fn read_bytes(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    /// Fails as it would for a process of that user under this root.
+    pub fn open_as(&self, user: &User, path: &str) -> io::Result<File> {
+        let root = File::open(&self.0)?;
+        on_a_thread(|| {
+            act_as_user(user)?;
+            reopen(locate_in_root(&root, path.as_ref())?)
+        })
+    }
+
+    /// Opens a directory, to stand for itself.
+    pub fn directory(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        File::open(descriptor_path(&self.locate(path.as_ref())?).join("."))
+    }
+
+    pub fn read_bytes(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.open(path)?
             .take(MAX_FILE_LEN + 1)
@@ -73,8 +86,16 @@ impl Root {
     }
 
     fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
-        crate::platform::locate_in_root(&File::open(&self.0)?, path)
+        locate_in_root(&File::open(&self.0)?, path)
     }
+}
+
+fn reopen(found: OwnedFd) -> io::Result<File> {
+    let found = File::from(found);
+    if !found.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    File::open(descriptor_path(&found))
 }
 
 fn descriptor_path(descriptor: &impl AsRawFd) -> PathBuf {

@@ -9,6 +9,7 @@ use tracer_model::node::NetnsId;
 use tracer_model::text::Id;
 
 use super::files::Root;
+use crate::platform::User;
 
 #[derive(Clone, Debug)]
 pub struct Process {
@@ -54,6 +55,21 @@ impl Process {
         self.name == "pause"
     }
 
+    /// With whether it may read any file, whoever it is.
+    pub fn user(&self) -> Option<(User, bool)> {
+        user_in(&fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?)
+    }
+
+    /// The inode numbers of its open sockets.
+    pub fn sockets(&self) -> impl Iterator<Item = u32> + use<> {
+        let files = fs::read_dir(format!("/proc/{}/fd", self.pid));
+        files.into_iter().flatten().flatten().filter_map(|file| {
+            let target = fs::read_link(file.path()).ok()?;
+            let number = target.to_str()?.strip_prefix("socket:[")?;
+            number.strip_suffix(']')?.parse().ok()
+        })
+    }
+
     pub fn uptime(&self) -> Option<Duration> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid)).ok()?;
         // The name can hold spaces, so count from its end: `starttime` is the twentieth field after.
@@ -72,6 +88,21 @@ impl Process {
             .or_else(from_mounts)
             .map(Id::from)
     }
+}
+
+fn user_in(status: &str) -> Option<(User, bool)> {
+    /// CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH.
+    const READS_ANYTHING: u64 = 0b110;
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
+    let ids = |name| Some(field(name)?.split_whitespace().flat_map(str::parse::<u32>));
+    // The last of the four is the filesystem's, which is what a socket gets.
+    let user = User {
+        uid: ids("Uid:")?.next_back()?,
+        gid: ids("Gid:")?.next_back()?,
+        groups: ids("Groups:")?.collect(),
+    };
+    let capabilities = u64::from_str_radix(field("CapEff:")?.trim(), 16).ok()?;
+    Some((user, capabilities & READS_ANYTHING != 0))
 }
 
 /// The cgroupfs driver writes `pod<uid>`; the systemd driver writes the dashes as underscores.

@@ -25,8 +25,10 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Shared<T> {}
 pub struct Following {
     namespaces: HashMap<MapData, u32, u32>,
     ports: Array<MapData, Shared<PortFlags>>,
-    /// What `ports` holds.
+    /// What `ports` holds, unless any port is taken.
     port_flags: Box<Shared<PortFlags>>,
+    /// A proxy may dial any port, so for a moment no TCP packet is turned away by its ports.
+    takes_any_port: bool,
     targets: HashMap<MapData, Shared<Endpoint>, u32>,
     flows: HashMap<MapData, Shared<Endpoint>, Shared<Flow>>,
 }
@@ -44,6 +46,7 @@ impl Following {
             namespaces: take_map(ebpf, "NAMESPACES")?,
             ports: take_map(ebpf, ".bss.ports")?,
             port_flags: Box::new(Shared([0; _])),
+            takes_any_port: false,
             targets: take_map(ebpf, "TARGETS")?,
             flows: take_map(ebpf, "FLOWS")?,
         })
@@ -72,7 +75,13 @@ impl Following {
             } else {
                 0
             };
-            self.namespaces.insert(id, role | watched, 0)?;
+            let proxying = u32::from(scope.proxies.contains(&id)) * namespace::PROXYING;
+            self.namespaces.insert(id, role | watched | proxying, 0)?;
+        }
+        if std::mem::replace(&mut self.takes_any_port, !scope.proxies.is_empty())
+            != self.takes_any_port
+        {
+            self.write_port_flags()?;
         }
         for tunnel in node.host.links.iter().filter_map(|link| link.tunnel) {
             match tunnel.kind {
@@ -122,9 +131,18 @@ impl Following {
         let flags = &mut self.port_flags.0[usize::from(port::index(port))];
         if *flags & flag == 0 {
             *flags |= flag;
-            self.ports.set(0, self.port_flags.as_ref(), 0)?;
+            self.write_port_flags()?;
         }
         Ok(())
+    }
+
+    fn write_port_flags(&mut self) -> Result<()> {
+        let mut flags = self.port_flags.clone();
+        if self.takes_any_port {
+            let tcp = port::client(libc::IPPROTO_TCP as u8);
+            flags.0.iter_mut().for_each(|flags| *flags |= tcp);
+        }
+        Ok(self.ports.set(0, flags.as_ref(), 0)?)
     }
 }
 

@@ -21,7 +21,7 @@ use std::time::SystemTime;
 use tracer_model::node::{Kubernetes, NetnsId, Socket};
 
 #[cfg(feature = "fuzzing")]
-pub use self::dns_server::corefile::forwarders;
+pub use self::dns_server::corefile::zones;
 #[cfg(feature = "fuzzing")]
 pub use self::kube_proxy::metrics::Metrics;
 use self::pods::Pods;

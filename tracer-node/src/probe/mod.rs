@@ -1,34 +1,29 @@
-//! The packets that nettrace sends. Each probe has a socket of its own, made in the source's
-//! namespace, so that its address is known before anything is sent.
+//! The packets that nettrace sends. A probe's socket is made in its source's namespace and as its
+//! application, so that its address is known before anything is sent.
 
+mod certificate;
 mod dns;
 mod echo;
+mod ports;
 mod socket;
+mod source;
+mod web;
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-pub use dns::check_name;
+pub use dns::{check_name, reverse_name};
 pub use echo::SMALL_ECHO;
 pub use socket::Opened;
+pub use source::Source;
 use tokio::io::Interest;
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
+use tokio::sync::mpsc::UnboundedSender;
 use tracer_model::net::{Protocol, ip_header_len};
-use tracer_model::node::ResolvConf;
-use tracer_model::record::{ProbeId, ProbeKind, Query, Response, Role};
-use tracer_model::text::HostName;
-
-use crate::host::Netns;
-
-/// Where probes start.
-#[derive(Clone)]
-pub struct Source {
-    pub name: HostName,
-    pub netns: Netns,
-    pub resolv_conf: Option<ResolvConf>,
-    pub picked: bool,
-}
+use tracer_model::record::{Dialogue, ProbeId, ProbeKind, Query, Response, Role};
+pub use web::Get;
 
 #[derive(Clone)]
 pub struct ProbePlan {
@@ -38,10 +33,45 @@ pub struct ProbePlan {
     pub source: Source,
     pub kind: ProbeKind,
     pub server: SocketAddr,
+    /// For a GET, this is for each of its stages.
     pub timeout: Duration,
+    /// What a GET sends, which is more than its kind may record.
+    pub get: Option<Arc<Get>>,
+    /// A query that leaves from the socket of the plan before it.
+    pub joins_the_last: bool,
+    pub is_a_repeat: bool,
+}
+
+/// What a probe's socket has got.
+pub struct News {
+    pub probe: ProbeId,
+    pub response: Response,
+    pub time_ns: u64,
+    /// Otherwise it is how far a dialogue has come, and more follows.
+    pub is_final: bool,
 }
 
 impl ProbePlan {
+    pub fn new(
+        role: Role,
+        source: &Source,
+        kind: ProbeKind,
+        server: SocketAddr,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            role,
+            parent: None,
+            source: source.clone(),
+            kind,
+            server,
+            timeout,
+            get: None,
+            joins_the_last: false,
+            is_a_repeat: false,
+        }
+    }
+
     pub fn protocol(&self) -> Protocol {
         self.kind.protocol()
     }
@@ -57,17 +87,41 @@ impl ProbePlan {
 }
 
 impl Opened {
-    /// Sends the probe and waits for its reply, for as long as the caller cares to.
-    pub async fn run(self, plan: ProbePlan) -> Response {
+    /// Sends the probes, and waits for their replies for as long as the caller cares to. Only
+    /// queries over UDP come several to a socket.
+    pub async fn run(self, probes: Vec<(ProbeId, ProbePlan)>, news: UnboundedSender<News>) {
+        let tell = |probe, response, is_final| {
+            // The caller may have stopped listening.
+            let _ = news.send(News {
+                probe,
+                response,
+                time_ns: crate::kernel::now_ns(),
+                is_final,
+            });
+        };
+        let Some((id, plan)) = probes.first() else {
+            return;
+        };
         let outcome = match &plan.kind {
             ProbeKind::Connection => self.connection(plan.server).await,
+            ProbeKind::HeldConnection | ProbeKind::Get(_) => {
+                let so_far = |dialogue: &Dialogue| tell(*id, dialogue_of(dialogue), false);
+                self.dialogue(plan, &so_far).await
+            }
             ProbeKind::Datagram => self.datagram().await,
-            ProbeKind::Query(query) => self.query(query, plan.server).await,
             ProbeKind::Echo { size } => self.echo(*size).await,
+            ProbeKind::Query(query) if query.protocol == Protocol::Tcp => {
+                self.query_over_tcp(query, plan.server).await
+            }
+            ProbeKind::Query(_) => {
+                let queries = probes
+                    .iter()
+                    .filter_map(|(id, plan)| Some((*id, plan.kind.query()?)));
+                let answered = |id, response| tell(id, response, true);
+                return dns::over_udp(self.socket, queries.collect(), answered).await;
+            }
         };
-        outcome.unwrap_or_else(|error| Response::Failed {
-            errno: error.raw_os_error().unwrap_or(libc::EIO),
-        })
+        tell(*id, outcome.unwrap_or_else(|error| failure(&error)), true);
     }
 
     /// Dropping the stream resets it, before the server's program hears of it.
@@ -76,18 +130,35 @@ impl Opened {
         Ok(Response::Connected { largest_packet })
     }
 
+    async fn dialogue(
+        self,
+        plan: &ProbePlan,
+        so_far: &(dyn Fn(&Dialogue) + Sync),
+    ) -> io::Result<Response> {
+        let start = Instant::now();
+        let (stream, largest_packet) = self.connect(plan.server).await?;
+        let mut dialogue = Dialogue {
+            largest_packet,
+            connect_took: start.elapsed(),
+            ..Dialogue::default()
+        };
+        so_far(&dialogue);
+        dialogue.ending = match &plan.get {
+            Some(get) => web::fetch(stream, get, plan, &mut dialogue, so_far).await,
+            None => web::listen(stream).await,
+        };
+        Ok(dialogue_of(&dialogue))
+    }
+
     async fn datagram(self) -> io::Result<Response> {
         let socket = UdpSocket::from_std(self.socket.into())?;
         socket.send(&[]).await?;
         receive(&socket).await.map(|_| Response::Replied)
     }
 
-    async fn query(self, query: &Query, server: SocketAddr) -> io::Result<Response> {
-        if query.protocol == Protocol::Tcp {
-            let (stream, largest_packet) = self.connect(server).await?;
-            return dns::over_tcp(stream, query, largest_packet).await;
-        }
-        dns::over_udp(&UdpSocket::from_std(self.socket.into())?, query).await
+    async fn query_over_tcp(self, query: &Query, server: SocketAddr) -> io::Result<Response> {
+        let (stream, largest_packet) = self.connect(server).await?;
+        dns::over_tcp(stream, query, largest_packet).await
     }
 
     async fn echo(self, size: u32) -> io::Result<Response> {
@@ -102,6 +173,16 @@ impl Opened {
         let headers = ip_header_len(server.ip()) + network_types::tcp::TcpHdr::LEN as u32;
         let largest_packet = crate::platform::segment_room(&stream).map(|room| room + headers);
         Ok((stream, largest_packet))
+    }
+}
+
+fn dialogue_of(dialogue: &Dialogue) -> Response {
+    Response::Dialogue(Box::new(dialogue.clone()))
+}
+
+fn failure(error: &io::Error) -> Response {
+    Response::Failed {
+        errno: error.raw_os_error().unwrap_or(libc::EIO),
     }
 }
 

@@ -26,7 +26,7 @@ use tracer_model::node::{NetnsId, Node, ResolvConf};
 use tracer_model::text::{HostName, count, text};
 
 use super::kubernetes::{PodDirectory, node_root, pod_directories};
-use crate::host::{Netns, Process};
+use crate::host::{Netns, Process, Root};
 use crate::kubernetes::read_kubernetes;
 use crate::netfilter::{read_conntrack, read_ipvs, read_rules};
 use crate::platform::abi::NETLINK_ROUTE;
@@ -54,7 +54,14 @@ pub struct Survey {
     pub node: Arc<Node>,
     pub processes: Vec<Process>,
     pub pod_directories: Vec<PodDirectory>,
-    handles: HashMap<NetnsId, Netns>,
+    /// Where the node's own files are.
+    pub root: Root,
+    handles: HashMap<NetnsId, Handle>,
+}
+
+struct Handle {
+    netns: Netns,
+    resolv_conf: Option<Arc<str>>,
 }
 
 impl Survey {
@@ -72,7 +79,12 @@ impl Survey {
     }
 
     pub fn handle(&self, id: NetnsId) -> Option<&Netns> {
-        self.handles.get(&id)
+        Some(&self.handles.get(&id)?.netns)
+    }
+
+    /// The file's text, of which the snapshot has only one reading.
+    pub fn resolv_conf(&self, id: NetnsId) -> Option<Arc<str>> {
+        self.handles.get(&id)?.resolv_conf.clone()
     }
 
     fn read(focus: &Focus) -> Result<Self> {
@@ -109,14 +121,18 @@ impl Survey {
             .to_string_lossy()
             .into_owned()
             .into();
-        node.host.resolv_conf = root
-            .read("/etc/resolv.conf")
-            .ok()
-            .map(|text| ResolvConf::parse(&text));
+        let resolv_conf = root.read("/etc/resolv.conf").ok().map(Arc::from);
+        node.host.resolv_conf = resolv_conf.as_deref().map(ResolvConf::parse);
 
         let pod_directories = pod_directories(&root, node.kubernetes.kubelet.as_ref());
         let mut handles = add_pods(&mut node, &route, &processes, &pod_directories, focus)?;
-        handles.insert(own.id, own);
+        handles.insert(
+            own.id,
+            Handle {
+                netns: own,
+                resolv_conf,
+            },
+        );
         let rules = rules
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -134,6 +150,7 @@ impl Survey {
             node: Arc::new(node),
             processes,
             pod_directories,
+            root,
             handles,
         })
     }
@@ -165,7 +182,7 @@ fn add_pods(
     processes: &[Process],
     directories: &[PodDirectory],
     focus: &Focus,
-) -> Result<HashMap<NetnsId, Netns>> {
+) -> Result<HashMap<NetnsId, Handle>> {
     let mut handles = HashMap::new();
     let links = node
         .host
@@ -196,7 +213,7 @@ fn add_pods(
         match read.and_then(|inner| inner) {
             Ok(None) => {}
             Ok(Some(mut pod)) => {
-                candidate.describe(&mut pod, directories, node.name());
+                let resolv_conf = candidate.describe(&mut pod, directories, node.name());
                 let ports = node
                     .host
                     .links
@@ -204,7 +221,13 @@ fn add_pods(
                     .filter(|own| links.iter().any(|one| one.index == own.index));
                 ports.for_each(|port| port.pod = Some(id));
                 node.pods.push(pod);
-                handles.insert(id, candidate.netns);
+                handles.insert(
+                    id,
+                    Handle {
+                        netns: candidate.netns,
+                        resolv_conf: resolv_conf.map(Arc::from),
+                    },
+                );
             }
             Err(error) => node
                 .gaps

@@ -128,7 +128,13 @@ pub fn is_pod(far: &Namespace, link: &Link) -> bool {
 }
 
 impl Candidate<'_> {
-    pub fn describe(&self, pod: &mut Namespace, directories: &[PodDirectory], node_name: &str) {
+    /// Returns the text of its resolv.conf.
+    pub fn describe(
+        &self,
+        pod: &mut Namespace,
+        directories: &[PodDirectory],
+        node_name: &str,
+    ) -> Option<String> {
         // The sandbox's own process may have no files but itself.
         let mut processes = self.processes.clone();
         processes.sort_by_key(|process| process.is_sandbox());
@@ -146,9 +152,8 @@ impl Candidate<'_> {
                 .iter()
                 .find_map(|process| process.root().read("/etc/resolv.conf").ok())
         };
-        pod.resolv_conf = of_ip_netns()
-            .or_else(of_process)
-            .map(|text| ResolvConf::parse(&text));
+        let resolv_conf = of_ip_netns().or_else(of_process);
+        pod.resolv_conf = resolv_conf.as_deref().map(ResolvConf::parse);
         pod.pod_uid = processes.iter().find_map(|process| process.pod_uid());
         pod.sandbox = self.sandbox(pod).map(Term::from);
 
@@ -169,6 +174,7 @@ impl Candidate<'_> {
             .or_else(|| self.file_name.clone())
             .unwrap_or_else(|| format!("netns {}", pod.id))
             .into();
+        resolv_conf
     }
 
     fn sandbox(&self, pod: &Namespace) -> Option<&'static str> {

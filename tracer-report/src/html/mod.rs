@@ -15,7 +15,7 @@ use tracer_model::record::Note;
 use tracer_model::text::Text;
 
 use crate::page::printable;
-use crate::view::{Status, View};
+use crate::view::{Status, StepStatus, View};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 const MAX_OTHER_EXCHANGES: usize = 40;
@@ -34,6 +34,7 @@ pub fn html(report: &Report) -> String {
             }
             body {
                 (verdict(view))
+                (steps(view))
                 @if let Some(first) = view.findings.first() {
                     section.card { (finding::finding(first)) }
                 }
@@ -74,6 +75,32 @@ fn mark(status: Status) -> Markup {
         Status::Inconclusive => "M9 9.5a3 3 0 1 1 4.5 2.4c-1 .6-1.5 1-1.5 2.1m0 3.3v.1",
     };
     html! { svg.mark viewBox="0 0 24 24" role="img" aria-label=(status) { circle cx="12" cy="12" r="12" {} path d=(path) {} } }
+}
+
+fn steps(view: &View) -> Markup {
+    let tone = |status| match status {
+        StepStatus::Ok => Some(Status::Healthy),
+        StepStatus::Failed => Some(Status::Broken),
+        StepStatus::Inconclusive => Some(Status::Inconclusive),
+        StepStatus::NotReached => None,
+    };
+    html! {
+        @if !view.steps.is_empty() {
+            section.card #steps {
+                dl.facts {
+                    @for step in &view.steps {
+                        dt {
+                            @match tone(step.status) {
+                                Some(tone) => span.chip.(tone) { (step.mark) "\u{a0}" (step.name) },
+                                None => (step.name),
+                            }
+                        }
+                        dd { (printable(&step.text)) " " span.dim { (step.time) } }
+                    }
+                }
+            }
+        }
+    }
 }
 
 fn further_findings(view: &View) -> Markup {

@@ -45,9 +45,11 @@ pub fn rebuild(hop: &Hop, direction: Direction) -> Result<(Vec<u8>, u32)> {
         &Content::Segment {
             flags,
             sequence,
+            acknowledged,
             payload,
         } => {
             let mut header = tcp(source, destination, sequence, flags);
+            header.acknowledgment_number = acknowledged;
             let options_len = after_ip.saturating_sub(TcpHeader::MIN_LEN + payload as usize);
             header.set_options_raw(&vec![0; options_len.min(MAX_TCP_OPTIONS_LEN)])?;
             let header_len = header.header_len();

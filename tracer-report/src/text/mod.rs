@@ -10,7 +10,7 @@ use tracer_diagnose::finding::Finding;
 use tracer_diagnose::report::Report;
 
 use crate::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, UNSURE};
-use crate::view::{Journey, Status, View, one_line};
+use crate::view::{Journey, Status, StepStatus, View, one_line};
 
 const MAX_FURTHER_FINDINGS: usize = 5;
 
@@ -27,9 +27,10 @@ pub fn render(report: &Report, verbose: bool) -> String {
     if let Some(lead) = &view.lead {
         page.paragraph("  ", PLAIN, lead, BOLD);
     }
+    steps(&mut page, &view);
     nodes::nodes(&mut page, &view);
     let journeys = match verbose {
-        true => Vec::from_iter(&view.journeys),
+        true => Vec::from_iter(view.journeys.iter().filter(|one| !one.is_routine)),
         false => Vec::from_iter(view.lead_journey()),
     };
     for one in journeys {
@@ -57,6 +58,22 @@ pub fn plain_journey(journey: &Journey, verbose: bool) -> String {
     let mut page = Page::default();
     journey::journey(&mut page, journey, verbose);
     strip_str(&page.finish()).to_string()
+}
+
+fn steps(page: &mut Page, view: &View) {
+    if !view.steps.is_empty() {
+        page.gap();
+    }
+    for step in &view.steps {
+        let (margin_style, style) = match step.status {
+            StepStatus::Ok => (GOOD, PLAIN),
+            StepStatus::Failed => (BAD, PLAIN),
+            StepStatus::Inconclusive => (UNSURE, PLAIN),
+            StepStatus::NotReached => (DIM, DIM),
+        };
+        let margin = format!("  {} {:<7} {:>7}  ", step.mark, step.name, step.time);
+        page.paragraph(&margin, margin_style, &step.text, style);
+    }
 }
 
 fn findings(page: &mut Page, view: &View) {

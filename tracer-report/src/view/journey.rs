@@ -14,6 +14,8 @@ pub struct Journey {
     pub unseen: Option<String>,
     pub outcome: String,
     pub is_success: bool,
+    /// It only repeats another that went as well.
+    pub is_routine: bool,
     /// Why nettrace sent it; `None` for real traffic.
     pub role: Option<String>,
     pub client: String,
@@ -78,6 +80,7 @@ impl Journey {
             unseen: exchange.packets.is_empty().then(|| unseen(exchange)),
             outcome: exchange.outcome.to_string(),
             is_success: exchange.outcome.is_success(),
+            is_routine: exchange.is_routine,
             role: optional(&exchange.role),
             client: exchange.client.to_string(),
             server: exchange.server.to_string(),

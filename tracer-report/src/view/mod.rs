@@ -8,6 +8,7 @@ mod grid;
 mod journey;
 mod nodes;
 mod prominence;
+mod steps;
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -16,6 +17,7 @@ pub use finding::{Body, FindingView, Part, Topic, one_line};
 pub use grid::{Column, Grid, Limits, Score};
 pub use journey::{HopView, Journey, PacketView, Repeats};
 pub use nodes::Nodes;
+pub use steps::{StepStatus, StepView};
 use tracer_diagnose::report::Report;
 pub use tracer_diagnose::report::{HopKind, Status};
 use tracer_model::text::count;
@@ -30,6 +32,7 @@ pub struct View {
     /// When the first exchange began.
     pub started: Option<String>,
     pub is_redacted: bool,
+    pub steps: Vec<StepView>,
     pub findings: Vec<FindingView>,
     /// One for each exchange.
     pub journeys: Vec<Journey>,
@@ -61,6 +64,7 @@ impl View {
             node: report.node.to_string(),
             started: started(report),
             is_redacted: report.is_redacted(),
+            steps: StepView::all(report),
             findings,
             journeys: report.exchanges.iter().map(Journey::of).collect(),
             example: example(report),
@@ -92,7 +96,7 @@ impl View {
                 || self.findings.iter().any(|one| one.journey == Some(index))
         };
         let mut others: Vec<_> = (0..self.journeys.len())
-            .filter(|index| !illustrates(*index))
+            .filter(|index| !illustrates(*index) && !self.journeys[*index].is_routine)
             .map(|index| &self.journeys[index])
             .collect();
         others.sort_by_key(|journey| journey.is_success);

@@ -13,6 +13,7 @@ use crate::cli::output::Output;
 use crate::cli::trace::{Manner, duration};
 use crate::fleet::{Request, Tracing};
 use crate::live::ServiceTarget;
+use crate::pod_name::{PodName, is_a_selector};
 
 /// Resolve a name from every node, and trace it across them
 #[derive(clap::Args)]
@@ -28,10 +29,11 @@ pub struct Dns {
     ask: AskOptions,
 }
 
-/// Connect to a Service, or any address, from every node, and trace it across them
+/// Reach a URL, a name, a Service or an address from every node, and trace it across them
 #[derive(clap::Args)]
 pub struct Service {
-    /// IP, IP:PORT or [IPv6]:PORT, each with an optional /udp; or namespace/name[:port]
+    /// An http:// or https:// URL; HOST[:PORT] or [IPv6]:PORT, with an optional /udp;
+    /// namespace/name[:port]; or svc/name[:port]
     target: String,
     #[command(flatten)]
     trace: TraceOptions,
@@ -42,8 +44,9 @@ pub struct Service {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Probing")]
 struct TraceOptions {
-    /// From this pod alone [default: pods picked on each node]
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = pod_name)]
+    /// From [NAMESPACE/]NAME, the start of a name, deploy/NAME and its kin, or a label selector
+    /// [default: pods picked on each node]
+    #[arg(long, value_name = "POD", value_parser = pod_name)]
     #[arg(conflicts_with_all = ["host", "selector", "node"])]
     pod: Option<String>,
     /// From the nodes themselves
@@ -67,7 +70,7 @@ struct TraceOptions {
         conflicts_with = "watch"
     )]
     max_probes: usize,
-    /// How long a request may go unanswered [default: 2s, or 5s when watching]
+    /// How long a request may go unanswered [default: 2s; 5s for a look-up, a GET or a watch]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
     /// Never add a temporary nftables table; the deciding rule is then inferred
@@ -104,10 +107,7 @@ impl Dns {
 
 impl Service {
     pub(super) async fn run(self, cluster: &ClusterOptions, output: &Output) -> Result<ExitCode> {
-        let typed = &self.target;
-        let target = typed
-            .parse()
-            .with_context(|| format!("cannot use '{typed}'"))?;
+        let target = ServiceTarget::parse(&self.target)?;
         let request = self.trace.request(Topic::default(), Some(target));
         self.ask.ask(request, cluster, output).await
     }
@@ -141,10 +141,13 @@ impl TraceOptions {
 }
 
 fn pod_name(text: &str) -> Result<String, String> {
-    let (namespace, name) = text.split_once('/').ok_or("give NAMESPACE/NAME")?;
-    Ok(format!(
-        "{}/{}",
-        object_name(namespace)?,
-        object_name(name)?
-    ))
+    if !is_a_selector(text) {
+        // A name goes into the path of a request.
+        let PodName {
+            namespace, name, ..
+        } = PodName::parse(text);
+        namespace.map(object_name).transpose()?;
+        object_name(name.trim_end_matches('-'))?;
+    }
+    Ok(text.to_owned())
 }

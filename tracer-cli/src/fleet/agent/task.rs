@@ -36,7 +36,8 @@ pub async fn carry_out(order: Order, lease: &Lease, uplink: &Uplink) -> Result<(
         max_probes: order.max_probes,
         ..Settings::default()
     };
-    let run = NodeRun::new(order.question, focus)?;
+    let mut run = NodeRun::new(order.question, focus)?;
+    run.query_string = order.query_string;
     let mut session = if method == Method::Watch {
         let (mut session, scope) = run.prepare_watch(&settings, order.backends)?;
         let on_ready = || uplink.send(Message::Armed);

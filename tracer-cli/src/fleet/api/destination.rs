@@ -1,7 +1,7 @@
 //! What the API knows of the probes' destination: its Service, ports and endpoints.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::node::{DNS_NAMESPACES, DNS_SERVICES};
-use tracer_model::record::{Endpoint, LocalPolicy};
+use tracer_model::record::{Dialled, Endpoint, LocalPolicy};
 use tracer_model::text::{HostName, Quote, ServiceName, Text, list, text};
 
 use super::cluster::Cluster;
@@ -28,6 +28,18 @@ pub struct Destination {
     pub entry_node: Option<HostName>,
     pub why_no_endpoints: Vec<Text>,
     pub local_policy: Option<LocalPolicy>,
+    /// Set where the pods are to look a name up, or to fetch a page.
+    pub dialled: Option<Box<Dialled>>,
+    /// Those that a look-up goes to.
+    pub dns_endpoints: Vec<Endpoint>,
+    /// Of a Service with no address of its own.
+    pub bare_ports: BTreeSet<(Protocol, u16)>,
+}
+
+impl Destination {
+    pub fn all_endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.iter().chain(&self.dns_endpoints)
+    }
 }
 
 /// One way to dial one of a Service's ports.
@@ -51,26 +63,96 @@ impl Cluster {
         bail!("the cluster has no Service with a usual name for DNS, such as kube-system/kube-dns")
     }
 
+    /// `namespace` is that of the pod that was named.
     pub async fn destination(
         &self,
         target: &ServiceTarget,
+        namespace: Option<&str>,
         nodes: &[ClusterNode],
     ) -> Result<Destination> {
-        let name = match &target.host {
-            Host::Address(address) => return self.at_address(*address, target, nodes).await,
-            Host::Service(name) => name,
+        let mut dialled = target.dialled();
+        let found = match &target.host {
+            Host::Address(address) => self.at_address(*address, target, nodes).await?,
+            // The pods' own look-ups decide. This only tells which nodes should watch.
+            Host::Name(_) => {
+                let name = target.service_behind_the_name(namespace.or(Some("default")));
+                let service = self
+                    .service(name.as_deref().unwrap_or_default())
+                    .await
+                    .ok()
+                    .flatten();
+                match service {
+                    Some(service) => self.of_service(&service, target).await.unwrap_or_default(),
+                    None => Destination::default(),
+                }
+            }
+            Host::Service(name) => {
+                let service = self
+                    .service_named(name, target.kubectl_name(), namespace)
+                    .await?;
+                if cluster_ips(&service).is_empty() {
+                    let host = format!(
+                        "{}.{}",
+                        service.name_any(),
+                        service.namespace().unwrap_or_default()
+                    );
+                    dialled = target.at(Host::Name(host.into())).dialled();
+                }
+                self.of_service(&service, target).await?
+            }
         };
-        let (namespace, bare) = name.split_once('/').context("give namespace/name")?;
-        let service: Option<Service> = self.get(&self.within(namespace), bare).await?;
-        let service = service.with_context(|| format!("there is no Service {name}"))?;
-        let addresses = cluster_ips(&service);
-        ensure!(
-            !addresses.is_empty(),
-            "Service {name} has no ClusterIP, being headless or an ExternalName; give one of its \
-             addresses with a port, or try its name with `nettrace fleet dns`"
+        // A headless or ExternalName Service has no rules to give a node its ports.
+        if let Some(dialled) = dialled.as_mut().filter(|dialled| dialled.ports.is_empty()) {
+            dialled.ports.extend(found.bare_ports.iter().copied());
+        }
+        Ok(Destination { dialled, ..found })
+    }
+
+    async fn of_service(&self, service: &Service, target: &ServiceTarget) -> Result<Destination> {
+        let addresses = cluster_ips(service);
+        if !addresses.is_empty() {
+            return self
+                .through(service, frontends(service, &addresses), target)
+                .await;
+        }
+        // Its clients dial its pods themselves, so a frontend here only names a port and a family.
+        let mut frontends = frontends(
+            service,
+            &[Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()],
         );
-        self.through(&service, frontends(&service, &addresses), target)
-            .await
+        frontends.retain(|frontend| frontend.is_meant_by(target));
+        let found = self.behind(service, &frontends).await?;
+        let ports = Vec::from_iter(
+            found
+                .endpoints
+                .iter()
+                .map(|one| (one.protocol, one.address)),
+        );
+        let known = if ports.is_empty() {
+            &found.ports
+        } else {
+            &ports
+        };
+        let is_an_alias = service
+            .spec
+            .as_ref()
+            .is_some_and(|spec| spec.external_name.is_some());
+        Ok(Destination {
+            bare_ports: known
+                .iter()
+                .map(|(protocol, address)| (*protocol, address.port()))
+                .collect(),
+            why_no_endpoints: Vec::from_iter(
+                found
+                    .why_no_endpoints
+                    .iter()
+                    .filter(|_| !is_an_alias)
+                    .cloned(),
+            ),
+            local_policy: None,
+            ports,
+            ..found
+        })
     }
 
     async fn at_address(
@@ -199,6 +281,7 @@ impl Cluster {
             entry_node: None,
             why_no_endpoints: why_no_endpoints
                 .unwrap_or_else(|error| vec![text!("Why is not known: {}.", Quote::of(error))]),
+            ..Destination::default()
         })
     }
 }

@@ -1,10 +1,10 @@
-//! The cluster's nodes, and which of them a pod runs on.
+//! The cluster's nodes.
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use tracer_model::text::{HostName, Quote};
@@ -53,15 +53,5 @@ impl Cluster {
         let all = self.all::<Node>();
         self.list(&all, ListParams::default(), ClusterNode::new)
             .await
-    }
-
-    /// `pod` is `namespace/name`.
-    pub async fn node_of_pod(&self, pod: &str) -> Result<HostName> {
-        let (namespace, name) = pod.split_once('/').context("give NAMESPACE/NAME")?;
-        let Some(found) = self.get(&self.within::<Pod>(namespace), name).await? else {
-            bail!("there is no pod {pod}");
-        };
-        let node = found.spec.and_then(|spec| spec.node_name).map(Into::into);
-        node.with_context(|| format!("{pod} is not on a node yet, so nothing can be sent from it"))
     }
 }

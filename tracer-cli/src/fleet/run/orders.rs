@@ -13,7 +13,18 @@ impl Plan {
         if !self.clients.contains(node) {
             question.origin = Origin::Anywhere;
         }
-        self.order(node, question)
+        if let Some(pod) = self.pods.get(node) {
+            question.origin = Origin::Pod(pod.clone());
+        }
+        let target = self
+            .request
+            .target
+            .as_ref()
+            .filter(|_| question.sends_probes());
+        Order {
+            query_string: target.and_then(|target| target.query_string.clone()),
+            ..self.order(node, question)
+        }
     }
 
     /// What `node` does to see the other nodes' probes arrive.
@@ -31,7 +42,7 @@ impl Plan {
     }
 
     fn order(&self, node: &HostName, question: Question) -> Order {
-        let endpoints = self.destination.endpoints.iter();
+        let endpoints = self.destination.all_endpoints();
         let here = endpoints.filter(|one| one.node.as_ref() == Some(node));
         let backends = here.map(|one| Target {
             protocol: one.protocol,
@@ -42,6 +53,7 @@ impl Plan {
             node: node.clone(),
             pod_ranges: self.pod_ranges.clone(),
             question,
+            query_string: None,
             tracing: self.request.tracing,
             max_probes: self.probes_per_node(),
             backends: backends.collect(),

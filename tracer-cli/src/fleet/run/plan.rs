@@ -50,6 +50,8 @@ pub struct Plan {
     pub(super) nodes: Vec<ClusterNode>,
     /// The nodes that were asked about.
     pub(super) clients: Vec<HostName>,
+    /// The pod that each of those probes from, if the operator named any.
+    pub(super) pods: BTreeMap<HostName, HostName>,
     /// The nodes that the packets go to, which watch them arrive.
     pub(super) receivers: Vec<HostName>,
     pub(super) destination: Destination,
@@ -68,11 +70,36 @@ impl Plan {
         let (nodes, others): (Vec<_>, Vec<_>) =
             (cluster.nodes().await?.into_iter()).partition(|node| node.is_linux);
         let (question, mut notes) = (&mut request.question, Vec::new());
+        let pods = match &question.origin {
+            Origin::Pod(typed) => cluster.pods_by_node(typed).await?,
+            _ => BTreeMap::new(),
+        };
+        let namespace = pods.values().next().and_then(|pod| pod.split_once('/'));
         let destination = match &request.target {
             Some(target) => {
-                let found = cluster.destination(target, &nodes).await?;
+                let namespace = namespace.map(|(namespace, _)| namespace);
+                let mut found = cluster.destination(target, namespace, &nodes).await?;
+                let dialled = found.dialled.take().filter(|_| question.sends_probes());
+                ensure!(
+                    dialled.is_some() || !found.ports.is_empty(),
+                    "that is no Service with addresses to watch; give an address and a port"
+                );
+                if dialled
+                    .as_ref()
+                    .is_some_and(|dialled| dialled.name().is_some())
+                {
+                    found.dns_endpoints = cluster
+                        .dns_destination()
+                        .await
+                        .unwrap_or_default()
+                        .endpoints;
+                }
                 let (name, ports) = (found.service.clone(), found.ports.clone());
-                question.topic = Topic::Service { name, ports };
+                question.topic = Topic::Service {
+                    name,
+                    ports,
+                    dialled,
+                };
                 found
             }
             None if question.method == Method::Recall => Destination::default(),
@@ -98,7 +125,7 @@ impl Plan {
         question.fleet_run =
             (question.sends_probes()).then(|| format!("{:016x}", fastrand::u64(..)).into());
         let (clients, is_for_every_node) = match &question.origin {
-            Origin::Pod(pod) => (vec![cluster.node_of_pod(pod).await?], false),
+            Origin::Pod(_) => (pods.keys().cloned().collect(), false),
             _ => (
                 selection.among(cluster, &nodes).await?,
                 selection.is_everything(),
@@ -117,6 +144,7 @@ impl Plan {
             limits,
             nodes,
             clients,
+            pods,
             destination,
             notes,
             is_for_every_node,
@@ -141,7 +169,7 @@ impl Plan {
     /// They hold their connections throughout, so they may have half.
     fn choose_receivers(&mut self) {
         let mut backends = BTreeMap::<_, usize>::new();
-        for node in self.destination.endpoints.iter().flat_map(|one| &one.node) {
+        for node in self.destination.all_endpoints().flat_map(|one| &one.node) {
             *backends.entry(node).or_default() += 1;
         }
         backends.extend(

@@ -7,6 +7,8 @@ use crate::finding::Finding;
 use crate::journey::Visit;
 use crate::report::ExchangeReport;
 
+const MAX_HEALTHY: usize = 8;
+
 pub struct Excerpt {
     pub visit: Visit,
     pub finding: Option<Finding>,
@@ -29,10 +31,10 @@ impl Excerpt {
     }
 }
 
-/// One exchange that worked, and a bounded number that failed. Those are spread over the whole
+/// An exchange that worked for each of a few backends, and a bounded number that failed. Those are spread over the whole
 /// capture, since another node's may cover only a part of it.
 pub struct Sample {
-    healthy: Option<Excerpt>,
+    healthy: Vec<Excerpt>,
     failed: Vec<Excerpt>,
     limit: usize,
     offered: u64,
@@ -42,7 +44,7 @@ pub struct Sample {
 impl Sample {
     pub(super) fn new(limit: usize) -> Self {
         Self {
-            healthy: None,
+            healthy: Vec::new(),
             failed: Vec::new(),
             limit,
             offered: 0,
@@ -52,9 +54,15 @@ impl Sample {
 
     pub fn offer(&mut self, case: &Case, finding: Option<&Finding>) {
         let Some(finding) = finding else {
-            if self.healthy.is_none() {
-                self.healthy =
-                    Excerpt::of(case, None).filter(|one| one.visit.request_out.is_some());
+            let backend = case.exchange.backend();
+            // Only behind a connection can the far node know of a fault that its client does not.
+            let is_another = case.is_a_handshake()
+                && !case.was_followed_up()
+                && self.healthy.len() < MAX_HEALTHY
+                && self.healthy.iter().all(|one| one.visit.backend != backend);
+            if self.healthy.is_empty() || is_another {
+                self.healthy
+                    .extend(Excerpt::of(case, None).filter(|one| one.visit.request_out.is_some()));
             }
             return;
         };

@@ -29,7 +29,7 @@ use tracer_model::record::{ClusterFacts, Method};
 
 use crate::evidence::AddressOwners;
 use crate::finding::Finding;
-use crate::ranking::{explain_across, root_on_another_node, with_the_api};
+use crate::ranking::{behind_a_far_proxy, explain_across, root_on_another_node, with_the_api};
 use crate::report::{ExchangeReport, Report};
 
 /// How many failed exchanges are followed over all captures, and how many in each at least.
@@ -197,6 +197,24 @@ fn client_findings(
     for path in paths {
         let first = path[0];
         let reported = &analyses[first.capture_index].report.findings;
+        let has_a_page = first
+            .summary
+            .question
+            .dialled()
+            .is_some_and(|it| it.page.is_some());
+        let sightings: Vec<_> = path.iter().map(NodeExcerpt::sighting).collect();
+        // With a page, the application has given its own answer.
+        if let Some(finding) = behind_a_far_proxy(&sightings)
+            .filter(|_| first.excerpt.finding.is_none() && !has_a_page)
+        {
+            let journey = Some(splice(path, None));
+            findings.push(ClientFinding {
+                capture_index: first.capture_index,
+                finding,
+                journey,
+            });
+            continue;
+        }
         let Some((own, index)) = first.excerpt.finding.as_ref().and_then(|own| {
             let is_it =
                 |known: &Finding| (known.cause, &known.subject) == (own.cause, &own.subject);
@@ -210,7 +228,6 @@ fn client_findings(
         if continued.contains(&id(&first)) {
             continue;
         }
-        let sightings: Vec<_> = path.iter().map(NodeExcerpt::sighting).collect();
         let finding = Finding {
             count: 1,
             ..explain_across(own, &sightings, owners)

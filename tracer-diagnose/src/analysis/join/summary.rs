@@ -11,7 +11,7 @@ use crate::analysis::headline;
 use crate::evidence::AddressOwners;
 use crate::finding::Finding;
 use crate::ranking::{examine_together, rank};
-use crate::report::{Coverage, ExchangeReport, NodeReport, Report, Status};
+use crate::report::{Coverage, ExchangeReport, NodeReport, Report, Status, Step, StepStatus};
 
 pub fn of(
     analyses: &[NodeAnalysis],
@@ -70,6 +70,7 @@ pub fn of(
         };
         report.exchanges.extend(example.or_else(local));
     }
+    report.steps = steps(&report, &judged_nodes);
     report.notes.extend(notes(analyses));
     coverage(&mut report, &judged_nodes);
     headline::of_join(
@@ -79,6 +80,27 @@ pub fn of(
         facts.absent.is_empty(),
     );
     report
+}
+
+/// Those of a node whose client met the first finding. The joined finding may be surer than its own.
+fn steps(report: &Report, judged_nodes: &[&NodeAnalysis]) -> Vec<Step> {
+    let first = report.findings.first();
+    let has_met_it =
+        |one: &&&NodeAnalysis| first.is_some_and(|it| it.clients_on.contains(&one.summary.name));
+    let own = &judged_nodes
+        .iter()
+        .find(has_met_it)
+        .unwrap_or(&judged_nodes[0])
+        .report;
+    let mut steps = own.steps.clone();
+    let is_amiss =
+        |step: &Step| matches!(step.status, StepStatus::Failed | StepStatus::Inconclusive);
+    // Only the far node may have known of it.
+    let amiss = (steps.iter().position(is_amiss)).or(steps.len().checked_sub(1));
+    if let Some((index, finding)) = amiss.zip(first.filter(|it| it.is_decisive())) {
+        (steps[index].status, steps[index].exchange) = (StepStatus::Failed, finding.exchange);
+    }
+    steps
 }
 
 fn weakest(analyses: &[NodeAnalysis]) -> Visibility {
@@ -256,6 +278,20 @@ fn coverage(report: &mut Report, judged_nodes: &[&NodeAnalysis]) {
     let nodes = report.nodes.len();
     report.tested = on_every_node(|report| &report.tested);
     report.not_tested = on_every_node(|report| &report.not_tested);
+    for kind in [true, false] {
+        let counts = judged_nodes
+            .iter()
+            .flat_map(|one| &one.report.not_tested)
+            .filter_map(|line| match *line {
+                Coverage::RareLoss { of_queries, probes } if of_queries == kind => Some(probes),
+                _ => None,
+            });
+        let fewest = counts.min().map(|probes| Coverage::RareLoss {
+            of_queries: kind,
+            probes,
+        });
+        report.not_tested.extend(fewest);
+    }
     if !reached.is_empty() {
         report.tested.insert(
             0,

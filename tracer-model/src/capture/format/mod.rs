@@ -34,6 +34,7 @@ macro_rules! encoded_as {
     )+};
 }
 
+mod application;
 mod from_format_1;
 mod node;
 mod packets;

@@ -11,7 +11,7 @@ use crate::netfilter::{Conntrack, Ipvs, IpvsService, Pin, Ruleset};
 use crate::node::{
     Attachment, Cache, DnsServer, Flaw, Forwarder, HandedResolvConf, KubeProxy, Kubelet,
     Kubernetes, Link, MissingFeature, Namespace, NeighbourTable, Netkit, NetkitEnd, NetkitProgram,
-    NetnsId, Node, Program, ResolvConf, Route, Socket, Sysctls, Tunnel, TunnelKind,
+    NetnsId, Node, Program, ResolvConf, Route, Socket, Sysctls, Tunnel, TunnelKind, Zone,
 };
 use crate::text::{
     DnsName, FilePath, HostName, Id, InterfaceName, KernelRelease, LogLine, Mac, ProgramName, Term,
@@ -113,10 +113,21 @@ encoded_as! {
         running: bool,
         node_local: bool,
         forwarders: Option<Vec<Forwarder>>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        forwards_over_tcp: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        zones: Vec<Zone>,
         loop_line: Option<LogLine>,
         api_line: Option<LogLine>,
         upstream_line: Option<LogLine>,
         last_line: Option<LogLine>,
+    }
+
+    struct Zone {
+        name: DnsName,
+        is_kubernetes: bool,
+        forwarders: Vec<Forwarder>,
+        forwards_over_tcp: bool,
     }
 
     enum Forwarder {

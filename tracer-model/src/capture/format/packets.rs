@@ -19,6 +19,8 @@ encoded_as! {
         question: Option<Arc<(DnsName, Term)>>,
         #[serde(default, skip_serializing_if = "is_default")]
         is_odd: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_emptied: bool,
     }
 
     struct Event {
@@ -79,6 +81,8 @@ encoded_as! {
         Segment {
             flags: u8,
             sequence: u32,
+            #[serde(default, skip_serializing_if = "is_default")]
+            acknowledged: u32,
             payload: u32,
         },
         Echo,

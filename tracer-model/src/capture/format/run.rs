@@ -9,9 +9,10 @@ use super::{is_default, sentences};
 use crate::net::Protocol;
 use crate::node::{NetnsId, Node};
 use crate::record::{
-    AbsentNode, Answer, ClusterFacts, Effort, Endpoint, Event, Headers, LocalPolicy, Method,
-    Missed, Note, Origin, Probe, ProbeId, ProbeKind, Query, Question, Record, RecordType, Response,
-    Role, RuleStep, RuleTrace, Scope, Target, Topic, Visibility,
+    AbsentNode, Answer, ClusterFacts, Dialled, Dialogue, Effort, Endpoint, Event, Headers,
+    LocalPolicy, LookUp, Method, Missed, Note, Origin, Page, PortShortage, Probe, ProbeId,
+    ProbeKind, Query, Question, Record, RecordType, Response, Role, RuleStep, RuleTrace, Scope,
+    Target, Topic, Visibility,
 };
 use crate::text::{DnsName, FilePath, HostName, Id, ServiceName, Term, Text};
 
@@ -24,7 +25,13 @@ encoded_as! {
         Cluster(Box<ClusterFacts>),
         Scope(Scope),
         Probe(Probe),
-        Response { probe: ProbeId, response: Response },
+        Response {
+            probe: ProbeId,
+            response: Response,
+            #[serde(default)]
+            time_ns: u64,
+        },
+        LookUp(Box<LookUp>),
         Event(Event),
         Rule { netns: NetnsId, headers: Headers, step: RuleStep },
         Lost {
@@ -53,7 +60,12 @@ encoded_as! {
     #[serde(rename_all = "snake_case")]
     enum Topic {
         Dns { name: Option<DnsName> },
-        Service { name: Option<ServiceName>, ports: Vec<(Protocol, SocketAddr)> },
+        Service {
+            name: Option<ServiceName>,
+            ports: Vec<(Protocol, SocketAddr)>,
+            #[serde(default, skip_serializing_if = "is_default")]
+            dialled: Option<Box<Dialled>>,
+        },
         Node,
     }
 
@@ -77,6 +89,7 @@ encoded_as! {
     struct Effort {
         all_endpoints: bool,
         repeat: Option<(u32, Duration)>,
+        is_patient: bool,
     }
 
     #[serde(rename_all = "snake_case")]
@@ -101,6 +114,8 @@ encoded_as! {
         name: Option<DnsName>,
         #[serde(default, skip_serializing_if = "is_default")]
         suffixes: Option<BTreeSet<DnsName>>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        proxies: Vec<NetnsId>,
     }
 
     struct Target {
@@ -120,6 +135,10 @@ encoded_as! {
         netns: NetnsId,
         picked: bool,
         in_cluster_domain: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        user: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_a_repeat: bool,
         client: SocketAddr,
         server: SocketAddr,
     }
@@ -127,6 +146,8 @@ encoded_as! {
     #[serde(rename_all = "snake_case")]
     enum ProbeKind {
         Connection,
+        HeldConnection,
+        Get(Page),
         Datagram,
         Query(Query),
         Echo { size: u32 },
@@ -138,18 +159,23 @@ encoded_as! {
         protocol: Protocol,
         id: Option<u16>,
         strict: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        edns: bool,
     }
 
     #[serde(rename_all = "UPPERCASE")]
     enum RecordType {
         A,
         Aaaa,
+        Ptr,
     }
 
     #[serde(rename_all = "snake_case")]
     enum Response {
         Dns(Answer),
         Connected { largest_packet: Option<u32> },
+        Dialogue(Box<Dialogue>),
+        NoPort(Box<PortShortage>),
         Replied,
         Garbled { detail: Term },
         Failed { errno: i32 },
@@ -158,6 +184,8 @@ encoded_as! {
 
     struct Answer {
         code: u16,
+        #[serde(default, skip_serializing_if = "is_default")]
+        alias: Option<DnsName>,
         addresses: Vec<IpAddr>,
         truncated: bool,
         largest_packet: Option<u32>,

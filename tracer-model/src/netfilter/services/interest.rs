@@ -23,7 +23,7 @@ pub struct Interest {
     pub is_in_everything: bool,
     pub addresses: Vec<IpAddr>,
     pub node_ports: Vec<u16>,
-    /// `namespace/name`
+    /// `namespace/name`, or a name alone for that of any namespace.
     pub name: Option<ServiceName>,
 }
 
@@ -66,7 +66,10 @@ impl Interest {
         let Some((address, port, _)) = key else {
             return true;
         };
-        let is_named = |label: PortName| label.name == API_SERVICE || self.name == Some(label.name);
+        let is_named = |PortName { name, .. }| {
+            let bare = name.rsplit('/').next().unwrap_or_default();
+            name == API_SERVICE || (self.name.iter()).any(|own| *own == name || own == bare)
+        };
         port == DNS_PORT
             || match address {
                 Some(address) => self.addresses.contains(&address),

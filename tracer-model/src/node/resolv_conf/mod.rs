@@ -1,7 +1,7 @@
 //! resolv.conf, which glibc, musl and Go each read in their own way.
 //!
-//! Nothing says which C library a pod uses. Where the two differ, the reading under which the line
-//! works is taken, and a remark tells of the other.
+//! This is one reading for a node's snapshot. Where the libraries differ, it takes the one under
+//! which the line works, and a remark tells of the other. `resolver` has each one's own.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -11,7 +11,7 @@ const MAX_NAMESERVERS: usize = 3;
 const MAX_NDOTS: u8 = 15;
 const MAX_NAME_LEN: usize = 253;
 /// musl's line buffer holds 256 bytes, with the newline and a terminator.
-const MUSL_MAX_LINE_LEN: usize = 254;
+pub const MUSL_MAX_LINE_LEN: usize = 254;
 /// glibc's limit before 2.26.
 const OLD_GLIBC_MAX_DOMAINS: usize = 6;
 /// kubelet's own limit is 32.
@@ -82,21 +82,6 @@ impl ResolvConf {
             }
         }
         conf
-    }
-
-    /// The absolute names that glibc tries, in order.
-    pub fn candidates(&self, name: &str) -> Vec<DnsName> {
-        if name.ends_with('.') {
-            return vec![name.into()];
-        }
-        let searched = self.search.iter().map(|domain| format!("{name}.{domain}."));
-        let mut names: Vec<_> = searched.filter(|it| it.len() <= MAX_NAME_LEN + 1).collect();
-        let is_tried_first = name.matches('.').count() >= usize::from(self.ndots);
-        names.insert(
-            if is_tried_first { 0 } else { names.len() },
-            format!("{name}."),
-        );
-        names.into_iter().map(DnsName::from).collect()
     }
 
     pub fn cluster_domain(&self) -> Option<&str> {
@@ -195,7 +180,7 @@ impl ResolvConf {
     }
 }
 
-fn go_address(text: &str) -> Option<IpAddr> {
+pub fn go_address(text: &str) -> Option<IpAddr> {
     match text.split_once('%') {
         Some((address, _zone)) => address.parse().ok().map(IpAddr::V6),
         None => text.parse().ok(),
@@ -203,7 +188,7 @@ fn go_address(text: &str) -> Option<IpAddr> {
 }
 
 /// C libraries also take `inet_aton`'s forms: octal, hexadecimal, and short ones such as `127.1`.
-fn libc_address(text: &str) -> Option<IpAddr> {
+pub fn libc_address(text: &str) -> Option<IpAddr> {
     go_address(text).or_else(|| {
         let number = |part: &str| match part.strip_prefix("0x") {
             _ if part.contains('+') => None,

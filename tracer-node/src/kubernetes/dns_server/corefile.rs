@@ -1,8 +1,11 @@
-//! Where a Corefile sends the queries that no other zone takes.
+//! Which zones a Corefile serves, and where it sends their queries.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use tracer_model::node::Forwarder;
+use tracer_model::node::{Forwarder, Zone};
+
+const MAX_ZONES: usize = 64;
 
 /// None for a placeholder, such as `{$UPSTREAM}`.
 fn parse(target: &str) -> Option<Forwarder> {
@@ -17,10 +20,15 @@ fn parse(target: &str) -> Option<Forwarder> {
     }
 }
 
-/// The targets of `forward .` in the root zone's blocks. A stub zone's say nothing about the rest.
-pub fn forwarders(corefile: &str) -> Vec<Forwarder> {
-    let mut forwarders = Vec::new();
-    let (mut depth, mut in_root_zone) = (0_usize, false);
+/// The root zone, which takes what no other does, and the others.
+pub fn zones(corefile: &str) -> (Zone, Vec<Zone>) {
+    let mut zones = BTreeMap::<String, Zone>::new();
+    let (mut depth, mut block) = (0_usize, Vec::new());
+    let mut change = |names: &[String], change: &dyn Fn(&mut Zone)| {
+        for name in names {
+            change(zones.entry(name.clone()).or_default());
+        }
+    };
     for line in corefile.lines() {
         let line = line.split('#').next().unwrap_or_default();
         let words: Vec<_> = line
@@ -29,29 +37,52 @@ pub fn forwarders(corefile: &str) -> Vec<Forwarder> {
             .collect();
         for part in words.split_inclusive(|word| matches!(*word, "{" | "}")) {
             match (depth, part) {
-                (0, zones) => in_root_zone |= zones.iter().any(|zone| is_root_zone(zone)),
-                (1, ["forward" | "proxy", ".", targets @ ..]) if in_root_zone => {
-                    forwarders.extend(targets.iter().filter_map(|it| parse(it)));
+                (0, keys) => block.extend(names(keys).take(MAX_ZONES)),
+                (1, ["forward" | "proxy", from, targets @ ..]) => {
+                    let from = Vec::from_iter(names(&[from]).filter(|name| !name.is_empty()));
+                    change(if from.is_empty() { &block } else { &from }, &|zone| {
+                        (zone.forwarders).extend(targets.iter().filter_map(|it| parse(it)));
+                    });
                 }
+                (1, ["kubernetes", served @ ..]) => {
+                    let served = Vec::from_iter(names(served));
+                    change(if served.is_empty() { &block } else { &served }, &|zone| {
+                        zone.is_kubernetes = true;
+                    });
+                }
+                (2, ["force_tcp", ..]) => change(&block, &|zone| zone.forwards_over_tcp = true),
                 _ => {}
             }
             match part.last() {
                 Some(&"{") => depth += 1,
                 Some(&"}") => {
                     depth = depth.saturating_sub(1);
-                    in_root_zone &= depth > 0;
+                    block.retain(|_| depth > 0);
                 }
                 _ => {}
             }
         }
     }
-    forwarders
+    let root = zones.remove("").unwrap_or_default();
+    let forward = zones
+        .into_iter()
+        .filter(|(name, _)| !name.ends_with(".arpa"));
+    let named = forward.map(|(name, zone)| Zone {
+        name: name.into(),
+        ..zone
+    });
+    (root, named.take(MAX_ZONES).collect())
 }
 
-/// `.`, `.:53`, `:53` or `dns://.:53`
-fn is_root_zone(key: &str) -> bool {
-    let key = key.trim_start_matches("dns://").trim_end_matches(',');
-    matches!(key.split(':').next(), Some("." | ""))
+/// The root's is empty, whether it is written `.`, `.:53`, `:53` or `dns://.:53`. Address ranges
+/// and placeholders are left out.
+fn names(keys: &[&str]) -> impl Iterator<Item = String> {
+    keys.iter().filter_map(|key| {
+        let key = key.trim_start_matches("dns://").trim_end_matches(',');
+        let name = key.split(':').next()?.trim_end_matches('.');
+        let is_a_name = !key.contains('/') && !name.contains(['{', '}', '(']);
+        is_a_name.then(|| name.to_ascii_lowercase())
+    })
 }
 
 #[cfg(test)]
@@ -65,6 +96,7 @@ mod tests {
             forward . /etc/resolv.conf tls://9.9.9.9 [fd00::1]:5353 {$MORE} {\n  max_concurrent 1000\n }\n}\n\
             lan { forward . 10.0.0.1 }\n";
         let address = |text: &str| Forwarder::Address(text.parse().unwrap());
+        let forwarders = |corefile| zones(corefile).0.forwarders;
         let file = Forwarder::File("/etc/resolv.conf".into());
         assert_eq!(
             forwarders(corefile),
@@ -73,6 +105,31 @@ mod tests {
         assert_eq!(
             forwarders("} }\n. { forward . ::1 }"),
             [address("[::1]:53")]
+        );
+    }
+
+    #[test]
+    fn knows_the_clusters_zone_and_a_caches_way_to_it() {
+        let (_, served) = zones(
+            ".:53 {\n kubernetes Cluster.Lan in-addr.arpa 10.0.0.0/8 {\n pods insecure\n }\n}",
+        );
+        let served: Vec<_> = served
+            .iter()
+            .map(|it| (it.name.as_str(), it.is_kubernetes))
+            .collect();
+        assert_eq!(served, [("cluster.lan", true)]);
+
+        let (root, cached) = zones(
+            "cluster.local:53 {\n cache {\n denial 9984 5\n }\n forward . 10.96.0.53 {\n force_tcp\n }\n}\n\
+             .:53 {\n forward . /etc/resolv.conf\n}\n",
+        );
+        assert_eq!(
+            cached[0].forwarders,
+            [Forwarder::Address("10.96.0.53:53".parse().unwrap())]
+        );
+        assert_eq!(
+            (cached[0].forwards_over_tcp, root.forwards_over_tcp),
+            (true, false)
         );
     }
 }

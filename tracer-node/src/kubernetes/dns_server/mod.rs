@@ -50,7 +50,11 @@ pub(super) fn all(pods: &Pods, programs: &[Program], now: SystemTime) -> Vec<Dns
         }
         let mut server = from_log(pod, &log, program, now);
         server.node_local = container == NODE_LOCAL;
-        server.forwarders = read_corefile(pods, pod, program).map(|it| corefile::forwarders(&it));
+        if let Some(corefile) = read_corefile(pods, pod, program) {
+            let (root, zones) = corefile::zones(&corefile);
+            (server.forwarders, server.zones) = (Some(root.forwarders), zones);
+            server.forwards_over_tcp = root.forwards_over_tcp;
+        }
         Some(server)
     };
     pods.existing
@@ -89,6 +93,8 @@ fn from_log(
         running,
         node_local: false,
         forwarders: None,
+        forwards_over_tcp: false,
+        zones: Vec::new(),
         loop_line: lines
             .iter()
             .chain(&previous)

@@ -21,6 +21,7 @@ use crate::netfilter::piece::{Names, Piece};
 use crate::netfilter::wire::Attributes;
 use crate::netfilter::xtables::Extension;
 
+const NFT_SOCKET_CGROUPV2: u32 = 3;
 /// All that iptables-nft writes, in any version.
 const IPTABLES_EXPRESSIONS: [&str; 12] = [
     "payload",
@@ -132,6 +133,9 @@ impl<'a, 'b> Machine<'a, 'b> {
             // Only the attribute that names their register matters here.
             "exthdr" | "osf" | "rt" | "xfrm" if let Some(register) = data.number(1) => {
                 return self.load(register, Operand::unknown(name));
+            }
+            "socket" if data.number(1) == Some(NFT_SOCKET_CGROUPV2) => {
+                return self.load(data.number(2)?, Operand::unknown("socket cgroupv2"));
             }
             "hash" | "socket" | "tunnel" => {
                 return self.load(data.number(2)?, Operand::unknown(name));

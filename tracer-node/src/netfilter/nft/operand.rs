@@ -166,6 +166,7 @@ impl Operand {
             ),
             21 => ("iifgroup", Field::Unknown, Kind::HostNumber, 4),
             22 => ("oifgroup", Field::Unknown, Kind::HostNumber, 4),
+            23 => ("meta cgroup", Field::Unknown, Kind::HostNumber, 4),
             _ => return Self::unknown("meta"),
         };
         Self::new(name, field, kind, len)

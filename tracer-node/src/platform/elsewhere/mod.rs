@@ -7,9 +7,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::time::Duration;
 
-use socket2::Socket;
+use socket2::{Domain, Socket, Type};
 use tracer_model::net::Protocol;
 use tracer_model::node;
+
+use super::{PortUser, User};
 
 macro_rules! unsupported {
     ($(fn $name:ident($($parameter:ty),*) -> $result:ty;)+) => {$(
@@ -20,6 +22,9 @@ macro_rules! unsupported {
 }
 
 unsupported! {
+    fn act_as_user(&User) -> ();
+    fn cgroup_programs(&File) -> Vec<u32>;
+    fn enter_cgroup_namespace(impl AsFd) -> ();
     fn enter_hostname_namespace(impl AsFd) -> ();
     fn enter_network_namespace(impl AsFd) -> ();
     fn enter_new_network_namespace() -> ();
@@ -32,7 +37,10 @@ unsupported! {
     fn netkit_programs(u32, bool) -> Vec<u32>;
     fn open_netlink(isize) -> NetlinkSocket;
     fn receive_icmp_errors(&Socket, IpAddr) -> ();
+    fn port_users(Protocol) -> Vec<PortUser>;
+    fn set_mark(&Socket, u32) -> ();
     fn since_boot() -> Duration;
+    fn socket_in_cgroup(&File, Option<&User>, (Domain, Type, i32)) -> Socket;
     fn sockets(Protocol) -> Vec<node::Socket>;
 }
 

@@ -1,6 +1,8 @@
 //! Asks the kernel about other software's eBPF programs.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 
 use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType, loaded_programs};
 
@@ -24,16 +26,35 @@ pub fn tcx_programs(device: &str, ingress: bool) -> Vec<(u32, Option<String>)> {
 
 /// The ids of the programs on one end of the netkit pair with this primary. aya has no call for it.
 pub fn netkit_programs(primary_index: u32, is_peer: bool) -> io::Result<Vec<u32>> {
-    const BPF_PROG_QUERY: libc::c_int = 16;
     const BPF_NETKIT_PRIMARY: u32 = 54;
     const BPF_NETKIT_PEER: u32 = 55;
+    let end = if is_peer {
+        BPF_NETKIT_PEER
+    } else {
+        BPF_NETKIT_PRIMARY
+    };
+    attached_to(primary_index, end, 0)
+}
+
+/// The ids of the programs that a socket of this cgroup meets, those of its parents included.
+pub fn cgroup_programs(cgroup: &File) -> io::Result<Vec<u32>> {
+    const BPF_F_QUERY_EFFECTIVE: u32 = 1;
+    /// Ingress, egress, creation and `sock_ops`; then `connect` and `sendmsg` in both families.
+    const HOOKS: [u32; 8] = [0, 1, 2, 3, 10, 11, 14, 15];
+    let at = |hook| attached_to(cgroup.as_raw_fd() as u32, hook, BPF_F_QUERY_EFFECTIVE);
+    let ids: io::Result<Vec<_>> = HOOKS.into_iter().map(at).collect();
+    Ok(ids?.concat())
+}
+
+fn attached_to(target: u32, attach_type: u32, flags: u32) -> io::Result<Vec<u32>> {
+    const BPF_PROG_QUERY: libc::c_int = 16;
     const BPF_MPROG_MAX: usize = 64;
 
     /// The `query` part of `union bpf_attr`, up to `revision`, which the kernel always writes.
     #[repr(C)]
     #[derive(Default)]
     struct Query {
-        device: u32,
+        target: u32,
         attach_type: u32,
         flags: [u32; 2],
         ids: u64,
@@ -43,12 +64,9 @@ pub fn netkit_programs(primary_index: u32, is_peer: bool) -> io::Result<Vec<u32>
 
     let mut ids = vec![0u32; BPF_MPROG_MAX];
     let mut query = Query {
-        device: primary_index,
-        attach_type: if is_peer {
-            BPF_NETKIT_PEER
-        } else {
-            BPF_NETKIT_PRIMARY
-        },
+        target,
+        attach_type,
+        flags: [flags, 0],
         ids: ids.as_mut_ptr().expose_provenance() as u64,
         count: BPF_MPROG_MAX as u32,
         ..Query::default()

@@ -1,4 +1,4 @@
-//! Lists the TCP listeners or the UDP sockets of the calling thread's namespace.
+//! Lists the sockets of the calling thread's namespace.
 
 use std::io;
 use std::net::SocketAddr;
@@ -13,15 +13,39 @@ use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use tracer_model::net::Protocol;
 use tracer_model::node::Socket;
 
+use crate::platform::PortUser;
 use crate::platform::netlink::Connection;
 
+/// TCP's listeners, or every UDP socket.
 pub fn sockets(protocol: Protocol) -> io::Result<Vec<Socket>> {
-    let connection = Connection::open(NETLINK_SOCK_DIAG)?;
-    let mut sockets = Vec::new();
     let states = match protocol {
         Protocol::Tcp => StateFlags::LISTEN,
         _ => StateFlags::all(),
     };
+    dump(protocol, states, |response| {
+        from_response(protocol, response)
+    })
+}
+
+pub fn port_users(protocol: Protocol) -> io::Result<Vec<PortUser>> {
+    dump(protocol, StateFlags::all(), |response| {
+        let Socket { local, peer, .. } = from_response(protocol, response);
+        PortUser {
+            port: local.port(),
+            peer,
+            state: response.header.state,
+            inode: response.header.inode,
+        }
+    })
+}
+
+fn dump<T>(
+    protocol: Protocol,
+    states: StateFlags,
+    keep: impl Fn(&InetResponse) -> T,
+) -> io::Result<Vec<T>> {
+    let connection = Connection::open(NETLINK_SOCK_DIAG)?;
+    let mut sockets = Vec::new();
     for (family, socket_id) in [
         (libc::AF_INET, SocketId::new_v4()),
         (libc::AF_INET6, SocketId::new_v6()),
@@ -37,7 +61,7 @@ pub fn sockets(protocol: Protocol) -> io::Result<Vec<Socket>> {
         request.emit(&mut bytes);
         for message in connection.dump(SOCK_DIAG_BY_FAMILY, &bytes)? {
             let response = InetResponse::parse(&message.payload[..]).map_err(io::Error::other)?;
-            sockets.push(from_response(protocol, &response));
+            sockets.push(keep(&response));
         }
     }
     Ok(sockets)

@@ -82,3 +82,7 @@ pub fn segment_room(stream: &impl AsRawFd) -> Option<u32> {
     };
     Some(info.tcpi_snd_mss + options)
 }
+
+pub fn set_mark(socket: &Socket, mark: u32) -> io::Result<()> {
+    socket.set_mark(mark)
+}

@@ -62,3 +62,7 @@ pub fn locate_in_root(root: &File, path: &Path) -> io::Result<OwnedFd> {
         });
     }
 }
+
+pub fn enter_cgroup_namespace(namespace: impl AsFd) -> io::Result<()> {
+    Ok(setns(namespace, CloneFlags::CLONE_NEWCGROUP)?)
+}

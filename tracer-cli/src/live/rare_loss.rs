@@ -1,0 +1,134 @@
+//! Repeats the main probes, for the faults that spare most of them.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tracer_diagnose::evidence::SLOW;
+use tracer_diagnose::journey::Exchange;
+use tracer_diagnose::ranking::TRIES_FOR_A_LONE_LOSS;
+use tracer_model::net::{Direction, Protocol};
+use tracer_model::node::Node;
+use tracer_model::record::{Content, Effort, ProbeKind, Role};
+use tracer_node::probe::ProbePlan;
+
+use super::prober::Pace;
+use super::session::Session;
+
+/// A loss of one in five spares them all in one run of 200.
+const REPEATS: usize = 24;
+/// Few enough at once to pass a small backlog or a rate limit's burst.
+const BATCH: usize = 8;
+/// TCP would hide a lost SYN by sending it again after a second.
+const BEFORE_RETRANSMISSION: Duration = Duration::from_millis(900);
+
+/// How often `main`, which is one of `mains`, is sent again in a run that meets no failure.
+pub fn most_repeats(effort: Effort, main: &ProbePlan, mains: &[ProbePlan]) -> usize {
+    let asked_for = effort.repeat.map_or(0, |(count, _)| count as usize);
+    let is_unheard = match &main.kind {
+        ProbeKind::Query(_) => std::ptr::eq(main, &mains[0]) || main.protocol() == Protocol::Udp,
+        kind => *kind == ProbeKind::Connection,
+    };
+    // The addresses of one name share them.
+    let is_its_port = |other: &&ProbePlan| {
+        (
+            other.protocol(),
+            other.server.port(),
+            other.server.is_ipv4(),
+        ) == (main.protocol(), main.server.port(), main.server.is_ipv4())
+    };
+    let share = REPEATS.div_ceil(mains.iter().filter(is_its_port).count().max(1));
+    asked_for.max(if is_unheard { share } else { 0 })
+}
+
+impl Session {
+    /// Adds to `seen`.
+    pub(super) async fn repeat(
+        &mut self,
+        mains: &[ProbePlan],
+        effort: Effort,
+        seen: &mut Vec<Exchange>,
+    ) -> Result<()> {
+        let node = self.survey.node.clone();
+        let again = |main: &ProbePlan| ProbePlan {
+            is_a_repeat: true,
+            timeout: match main.protocol() {
+                Protocol::Tcp => main.timeout.min(BEFORE_RETRANSMISSION),
+                _ => main.timeout,
+            },
+            ..main.clone()
+        };
+        let (count, interval) = effort.repeat.unwrap_or_default();
+        let plans = (0..count).flat_map(|_| mains.iter().map(again)).collect();
+        seen.extend(
+            self.send(plans, Pace::Repeating(interval / mains.len().max(1) as u32))
+                .await?,
+        );
+
+        for main in mains {
+            let wanted = most_repeats(effort, main, mains) - count as usize;
+            if self.first_failure(seen).is_some() || !can_be_repeated(main, seen, &node) {
+                continue;
+            }
+            let mut sent = self.in_batches(&again(main), wanted).await?;
+            let is_slow = |one: &Exchange| one.took(&node).is_some_and(|took| took >= SLOW);
+            // One loss that nothing here was seen to cause, or one slow answer, may be chance.
+            let is_in_doubt = match self.failures(&sent)[..] {
+                [] => sent.iter().any(is_slow),
+                [lost] => !lost.fate(&node).outcome.is_final(),
+                _ => false,
+            };
+            if is_in_doubt {
+                let more = self.in_batches(&again(main), TRIES_FOR_A_LONE_LOSS).await?;
+                if more.len() == TRIES_FOR_A_LONE_LOSS && self.first_failure(&more).is_none() {
+                    sent.retain(|one| one.fate(&node).outcome.is_success());
+                }
+                sent.extend(more);
+            }
+            seen.extend(sent);
+        }
+        Ok(())
+    }
+
+    /// It stops at the first batch with a failure, or with a slow answer.
+    async fn in_batches(&mut self, plan: &ProbePlan, wanted: usize) -> Result<Vec<Exchange>> {
+        let (wanted, mut sent) = (wanted.min(self.budget.spare()), Vec::new());
+        for first in (0..wanted).step_by(BATCH) {
+            let batch = self
+                .send(
+                    vec![plan.clone(); BATCH.min(wanted - first)],
+                    Pace::UntilFailure,
+                )
+                .await?;
+            let is_slow =
+                |one: &Exchange| one.took(&self.survey.node).is_some_and(|took| took >= SLOW);
+            let is_telling = self.first_failure(&batch).is_some() || batch.iter().any(is_slow);
+            sent.extend(batch);
+            if is_telling || self.interrupt.has_come() {
+                break;
+            }
+        }
+        Ok(sent)
+    }
+}
+
+/// Not if its server heard of the first handshake, as when a promiscuous bridge doubles the SYN,
+/// nor if a proxy took it, nor on a path so long that an answer could pass for a loss.
+fn can_be_repeated(main: &ProbePlan, seen: &[Exchange], node: &Node) -> bool {
+    let is_its = |one: &&Exchange| {
+        one.role() == Some(Role::Main)
+            && (one.protocol, one.server) == (main.protocol(), main.server)
+    };
+    let was_completed = |handshake: &Exchange| {
+        let mut sent = handshake.going(Direction::Request);
+        sent.any(|packet| packet.content().has_flag(Content::ACK) && !packet.is_refusal())
+    };
+    let mut earlier = seen.iter().filter(is_its);
+    main.protocol() == Protocol::Udp
+        || earlier.all(|one| {
+            one.proxy_by_the_client(node).is_none()
+                && one
+                    .took(node)
+                    .is_none_or(|took| took < BEFORE_RETRANSMISSION / 2)
+                && (main.kind != ProbeKind::Connection || !was_completed(one))
+        })
+}

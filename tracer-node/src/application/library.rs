@@ -1,0 +1,58 @@
+//! Tells which resolver a process has, from its program and the libraries that it has mapped.
+
+use std::fs::{self, File};
+
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ReadCache};
+use tracer_model::resolver::Resolver;
+
+use crate::host::Process;
+
+/// The first musl that asks over TCP.
+const MUSL_WITH_TCP: (u8, u8) = (2, 4);
+
+/// `None` for a program that was linked statically, which could hold any.
+pub fn resolver_of(process: &Process) -> Option<Resolver> {
+    // Even one that links a C library resolves by itself, unless it is told not to.
+    if is_go(process) == Some(true) {
+        return Some(Resolver::Go);
+    }
+    let maps = fs::read(format!("/proc/{}/maps", process.pid)).ok()?;
+    String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let path = &line[line.find('/')?..];
+        let name = path.rsplit('/').next()?;
+        if name.starts_with("libc.so.6") || name.starts_with("libc-2.") {
+            return Some(Resolver::Glibc);
+        }
+        let is_musl = name.starts_with("ld-musl-") || path.ends_with("musl/libc.so");
+        is_musl.then(|| musl_in(&process.root().read_bytes(path).unwrap_or_default()))
+    })
+}
+
+fn is_go(process: &Process) -> Option<bool> {
+    let program = ReadCache::new(File::open(format!("/proc/{}/exe", process.pid)).ok()?);
+    let elf = ElfFile64::<Endianness, _>::parse(&program).ok()?;
+    Some(elf.section_by_name(".go.buildinfo").is_some())
+}
+
+/// The library holds its version as a string of its own, such as `1.2.3`.
+fn musl_in(library: &[u8]) -> Resolver {
+    let version = library.split(|byte| *byte == 0).find_map(|string| {
+        let numbers = str::from_utf8(string.strip_prefix(b"1.")?).ok()?;
+        let (minor, patch) = numbers.split('_').next()?.split_once('.')?;
+        minor.parse().ok().zip(patch.parse().ok())
+    });
+    match version {
+        Some(version) if version < MUSL_WITH_TCP => Resolver::OldMusl,
+        _ => Resolver::Musl,
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn musl_is_old_only_if_its_version_says_so() {
+    assert_eq!(musl_in(b"x\x001.1.24\0"), Resolver::OldMusl);
+    assert_eq!(musl_in(b"127.0.0.1\x001.2.3\0"), Resolver::OldMusl);
+    assert_eq!(musl_in(b"\x001.2.4_git20230717\0"), Resolver::Musl);
+    assert_eq!(musl_in(b""), Resolver::Musl);
+}
