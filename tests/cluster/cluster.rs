@@ -71,7 +71,8 @@ impl Cluster {
         self.mode = mode;
         self.nodes.iter().try_for_each(Node::restore_settings)?;
         if std::mem::take(&mut self.has_visitors) {
-            self.control.kubectl("delete pods -l visitor")?;
+            self.control
+                .kubectl("delete deployments,replicasets,services,pods -l visitor")?;
         }
         let stale: Vec<_> = (0..2)
             .filter(|&node| self.proxies[node] != Some(mode))
@@ -135,11 +136,16 @@ impl Cluster {
         Ok(())
     }
 
-    /// Returns the new pod's name, without waiting for it.
-    pub fn replace_coredns(&mut self) -> Result<String> {
+    pub fn stop_coredns(&mut self) -> Result<()> {
         self.has_good_dns = false;
         self.control
-            .kubectl("-n kube-system delete pods -l app=coredns")?;
+            .kubectl("-n kube-system delete pods -l app=coredns")
+            .map(drop)
+    }
+
+    /// Returns the new pod's name, without waiting for it.
+    pub fn replace_coredns(&mut self) -> Result<String> {
+        self.stop_coredns()?;
         let name = self.new_name("coredns");
         self.control
             .create(&[workloads::coredns(&name, self.nodes[0].name)])?;
@@ -153,7 +159,7 @@ impl Cluster {
         self.control.kubectl(wait).map(drop)
     }
 
-    /// The same, without waiting for them to be ready.
+    /// The same for pods, Deployments and Services, without waiting for them to be ready.
     pub fn send_visitors(&mut self, pods: &mut [Value]) -> Result<()> {
         self.has_visitors = true;
         for pod in pods.iter_mut() {

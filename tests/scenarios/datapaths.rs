@@ -31,7 +31,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::healthy(socket_balancer_replaces_kube_proxy)
             .once()
             .resembles("service-rules-missing"),
-        Scenario::inconclusive(INTERCEPTED, sidecar_accepts_for_a_dead_service),
+        Scenario::inconclusive(INTERCEPTED, sidecar_accepts_and_never_dials),
         Scenario::healthy(sidecar_leaves_this_port_alone).resembles(INTERCEPTED),
         Scenario::custom(workload_is_behind_a_tap_device),
     ]
@@ -122,25 +122,13 @@ fn tc_program_passes_and_a_rule_drops(lab: &mut Lab) -> Result<()> {
 
 /// As under Cilium: `connect` itself picks the backend, so no packet has the Service's address.
 fn socket_balancer_replaces_kube_proxy(lab: &mut Lab) -> Result<()> {
-    // Offsets in the kernel's `struct bpf_sock_addr`, whose fields are in network order.
-    const ADDRESS: i16 = 4;
-    const PORT: i16 = 24;
     let (SocketAddr::V4(service), SocketAddr::V4(backend)) = (
         lab.web_address(),
         SocketAddr::new(lab.local.ip(), TARGET_PORT),
     ) else {
         bail!("the program knows only IPv4");
     };
-    let code = [
-        Instruction::load_from_context(2, ADDRESS),
-        Instruction::skip_unless_equal(2, i32::from_ne_bytes(service.ip().octets()), 4),
-        Instruction::set(2, i32::from_ne_bytes(backend.ip().octets())),
-        Instruction::store_in_context(ADDRESS, 2),
-        Instruction::set(2, backend.port().to_be().into()),
-        Instruction::store_in_context(PORT, 2),
-        Instruction::set(0, 1),
-        Instruction::EXIT,
-    ];
+    let code = Instruction::redirecting_connect(service, backend);
     lab.proxy.services.clear();
     lab.sync()?;
     let cgroup = Cgroup::around(lab)?;
@@ -170,7 +158,7 @@ fn inject_sidecar(lab: &mut Lab, excluded_port: u16) -> Result<()> {
     Ok(())
 }
 
-fn sidecar_accepts_for_a_dead_service(lab: &mut Lab) -> Result<()> {
+fn sidecar_accepts_and_never_dials(lab: &mut Lab) -> Result<()> {
     inject_sidecar(lab, 15020)?;
     lab.edit_service(WEB, |service| service.endpoints.clear())?;
     lab.diagnose(&lab.web())?.finding_mentions(SIDECAR_PORT)

@@ -11,13 +11,16 @@ mod doctor;
 mod endings;
 mod external;
 mod firewall;
+mod identity;
 mod ipvs;
 mod journeys;
 mod kube_proxy;
 mod kubelet;
 mod large;
+mod legs;
 mod limits;
 mod listeners;
+mod look_ups;
 mod noise;
 mod output;
 mod overload;
@@ -32,9 +35,11 @@ mod restricted;
 mod routing;
 mod services;
 mod sources;
+mod targets;
 mod tunnels;
 mod turmoil;
 mod unexplained;
+mod urls;
 mod watching;
 
 use std::process::ExitCode;
@@ -51,6 +56,11 @@ fn main() -> anyhow::Result<ExitCode> {
         routing::scenarios(),
         conntrack::scenarios(),
         resolving::scenarios(),
+        look_ups::scenarios(),
+        targets::scenarios(),
+        urls::scenarios(),
+        identity::scenarios(),
+        legs::scenarios(),
         kubelet::scenarios(),
         kube_proxy::scenarios(),
         datapaths::scenarios(),

@@ -26,6 +26,13 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::healthy(server_accepts_none_of_the_probes).in_guests_too(),
         Scenario::custom(failing_replica_is_not_counted_as_answering).once(),
         Scenario::suspected("unanswered-beyond-node", count_finds_the_lossy_backend),
+        Scenario::broken("firewall-drop", one_connection_in_five_is_lost),
+        Scenario::suspected(
+            "unanswered-beyond-node",
+            one_query_in_five_is_lost_elsewhere,
+        )
+        .remote_backend(),
+        Scenario::healthy(one_connection_in_a_thousand_is_lost_elsewhere).remote_backend(),
     ]
 }
 
@@ -88,6 +95,28 @@ fn count_finds_the_lossy_backend(lab: &mut Lab) -> Result<()> {
         report.get("backends")
     );
     report.finding_mentions(lossy.ip())
+}
+
+fn one_connection_in_five_is_lost(lab: &mut Lab) -> Result<()> {
+    let rule = format!("tcp dport {TARGET_PORT} tcp flags syn numgen inc mod 5 == 4 drop");
+    let chain = lab.add_rule(&lab.node, "forward", &rule)?;
+    lab.diagnose(&lab.web().repeated(5))?
+        .finding_has(&[("rule.chain", &chain)])
+}
+
+fn one_query_in_five_is_lost_elsewhere(lab: &mut Lab) -> Result<()> {
+    lab.lose_between_nodes("udp dport 53 numgen inc mod 5 == 4")?;
+    lab.diagnose(&lab.dns().repeated(5).with("--timeout 1s"))
+        .map(drop)
+}
+
+fn one_connection_in_a_thousand_is_lost_elsewhere(lab: &mut Lab) -> Result<()> {
+    lab.lose_between_nodes(&format!(
+        "tcp dport {TARGET_PORT} tcp flags syn numgen inc mod 1000 == 10"
+    ))?;
+    lab.diagnose(&lab.web())?
+        .mentions("notes", "was lost")
+        .map(drop)
 }
 
 /// Starts a run with `--count`, and returns once it is well into its repeats.

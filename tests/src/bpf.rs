@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::net::SocketAddrV4;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
@@ -35,6 +36,23 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    /// A program for `connect` that puts the backend in the Service's place.
+    pub fn redirecting_connect(service: SocketAddrV4, backend: SocketAddrV4) -> [Self; 8] {
+        // Offsets in the kernel's `struct bpf_sock_addr`, whose fields are in network order.
+        const ADDRESS: i16 = 4;
+        const PORT: i16 = 24;
+        [
+            Self::load_from_context(2, ADDRESS),
+            Self::skip_unless_equal(2, i32::from_ne_bytes(service.ip().octets()), 4),
+            Self::set(2, i32::from_ne_bytes(backend.ip().octets())),
+            Self::store_in_context(ADDRESS, 2),
+            Self::set(2, backend.port().to_be().into()),
+            Self::store_in_context(PORT, 2),
+            Self::set(0, 1),
+            Self::EXIT,
+        ]
+    }
+
     pub const EXIT: Self = Self::new(0x95, 0, 0, 0, 0);
 
     pub const fn set(register: u8, value: i32) -> Self {

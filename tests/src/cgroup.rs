@@ -11,6 +11,7 @@ use crate::host::on_a_thread;
 use crate::sandbox::mount_new;
 
 const PARENT: &str = "/run/cgroup";
+const APART: &str = "pod";
 
 /// No namespace takes a cgroup with it, so this one is removed when dropped.
 pub struct Cgroup {
@@ -39,6 +40,18 @@ impl Cgroup {
         Ok(File::open(&self.directory)?)
     }
 
+    /// Moves one member into a cgroup of its own below. Returns that, and its list of members as
+    /// the node sees it.
+    pub fn set_apart(&self, pid: u32) -> Result<(File, String)> {
+        let directory = self.directory.join(APART);
+        fs::create_dir(&directory)?;
+        fs::write(directory.join("cgroup.procs"), pid.to_string())?;
+        Ok((
+            File::open(directory)?,
+            format!("/sys/fs/cgroup/{APART}/cgroup.procs"),
+        ))
+    }
+
     fn move_members_to(&self, directory: &Path) -> Result<()> {
         let join = |pid: &u32| fs::write(directory.join("cgroup.procs"), pid.to_string());
         Ok(self.members.iter().try_for_each(join)?)
@@ -48,6 +61,7 @@ impl Cgroup {
 impl Drop for Cgroup {
     fn drop(&mut self) {
         let emptied = self.move_members_to(Path::new(PARENT));
+        let _ = fs::remove_dir(self.directory.join(APART));
         if let Err(error) = emptied.and_then(|()| Ok(fs::remove_dir(&self.directory)?)) {
             eprintln!("{} is left behind: {error}", self.directory.display());
         }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use anyhow::Result;
 
 use crate::cluster::{KUBE_DNS, Lab, NODE, OUTSIDE_PORT, PEER, TARGET_PORT, WEB};
-use crate::dns::server::Zones;
+use crate::dns::server::{Action, Zones};
 use crate::kubelet::{self, Pod};
 use crate::proxy::{Protocol, Service};
 use crate::question::Question;
@@ -93,6 +93,13 @@ impl Lab {
             .local_dns
             .extend(zones.serve(&self.local, self.family().any())?);
         Ok(())
+    }
+
+    /// Restarts the local DNS server with one more zone, which comes before the others.
+    pub fn add_zone(&mut self, ending: &'static str, action: Action) -> Result<()> {
+        let mut zones = self.cluster_zones(self.outside.ip());
+        zones.0.insert(0, (ending, action));
+        self.reconfigure_dns(&zones)
     }
 
     /// Starts a web server outside the cluster, and asks about the client's way to it.

@@ -13,7 +13,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::Result;
 
 use crate::dns::server::{Action, Zones};
-use crate::dns::{self, API_NAME, Code, OUTSIDE_NAME};
+use crate::dns::{self, API_NAME, Code, OUTSIDE_NAME, WEB_NAME};
 use crate::host::{Host, Network};
 use crate::kubelet::{self, Pod};
 use crate::machine;
@@ -151,6 +151,13 @@ impl Lab {
             .in_each_family(|family| self.plan.service(family, 1));
         Zones(vec![
             (API_NAME, Action::Answer(api)),
+            (
+                WEB_NAME,
+                Action::Answer(
+                    self.plan
+                        .in_each_family(|family| self.plan.service(family, 20)),
+                ),
+            ),
             ("cluster.local", Action::Fail(Code::NoSuchName)),
             ("", Action::Forward(upstream)),
         ])

@@ -103,7 +103,10 @@ fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
         return all;
     }
     let turn = u128::from(hash(scenario.name)) + u128::from(seed);
-    vec![all.swap_remove((turn % all.len() as u128) as usize)]
+    let picked = all.swap_remove((turn % all.len() as u128) as usize);
+    all.retain(|other| other.mode == picked.mode && scenario.in_each_family && !is_guest());
+    all.insert(0, picked);
+    all
 }
 
 impl Variant<'_> {

@@ -121,6 +121,25 @@ impl Host {
             .with_context(|| format!("`{line}` failed\n{input}"))
     }
 
+    /// Starts a command line of plain words, which ends with the sandbox. Returns its process.
+    pub fn start(&self, line: &str) -> Result<u32> {
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(words.next().context("an empty command")?);
+        command
+            .args(words)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        self.enter(move || Ok(command.spawn()?.id()))
+    }
+
+    pub fn wait_for_a_listener(&self, port: u16) -> Result<()> {
+        let listeners = || self.run(&format!("ss -Hltn sport = :{port}"));
+        eventually(&format!("port {port} is open"), || {
+            listeners().is_ok_and(|all| !all.is_empty())
+        })
+    }
+
     pub fn shell(&self, script: &str) -> Result<String> {
         let mut command = Command::new("sh");
         command.args(["-ec", script]).stdin(Stdio::null());

@@ -103,6 +103,18 @@ impl Report {
         Ok(())
     }
 
+    /// Checks the steps, each given as its name and its status.
+    pub fn has_steps(&self, wanted: &str) -> Result<&Self> {
+        let steps = self
+            .column("steps", "name")
+            .into_iter()
+            .zip(self.column("steps", "status"));
+        let found =
+            Vec::from_iter(steps.map(|(name, status)| format!("{name} {status}"))).join(", ");
+        ensure!(found == wanted, "the steps are `{found}`, not `{wanted}`");
+        Ok(self)
+    }
+
     /// The judge runs whatever commands there are; this checks that there were some.
     pub fn offers_a_fix(&self) -> Result<()> {
         ensure!(

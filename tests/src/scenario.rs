@@ -41,6 +41,7 @@ pub struct Scenario {
     pub(crate) venue: Venue,
     pub(crate) modes: Vec<Mode>,
     pub(crate) families: Vec<Family>,
+    pub(crate) in_each_family: bool,
     pub(crate) in_old_guests: bool,
     pub(crate) in_each_guest: bool,
     pub(crate) guest_series: Option<&'static str>,
@@ -58,6 +59,7 @@ impl Scenario {
             venue: Venue::Native,
             modes: vec![Mode::Nftables, Mode::IptablesNft, Mode::IptablesLegacy],
             families: vec![Family::V4, Family::V6],
+            in_each_family: false,
             in_old_guests: false,
             in_each_guest: false,
             guest_series: None,
@@ -123,6 +125,12 @@ impl Scenario {
 
     pub fn ipv4_only(mut self) -> Self {
         self.families = vec![Family::V4];
+        self
+    }
+
+    /// In each, even where the seed otherwise picks one.
+    pub fn in_both_families(mut self) -> Self {
+        self.in_each_family = true;
         self
     }
 

@@ -56,7 +56,7 @@ impl ControlPlane {
             "kube-controller-manager --kubeconfig={PKI}/admin.conf --leader-elect=false \
              --secure-port=0 --root-ca-file={PKI}/ca.crt --flex-volume-plugin-dir=/run/flex \
              --controllers=endpointslice,serviceaccount,root-ca-cert-publisher,daemonset,\
-             garbagecollector,namespace"
+             deployment,replicaset,garbagecollector,namespace"
         ))?;
         self.machine.start_daemon(&format!(
             "kube-scheduler --kubeconfig={PKI}/admin.conf --leader-elect=false --secure-port=0"

@@ -12,6 +12,7 @@ pub const API_IP: &str = "10.96.0.1";
 pub const DNS_IP: &str = "10.96.0.10";
 pub const WEB_IP: &str = "10.96.0.20";
 pub const NODE_PORT: u16 = 30080;
+pub const FAILING_PAGE: &str = "/cgi-bin/down";
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 const COREFILE: &str = ".:53 {
@@ -86,13 +87,25 @@ pub fn idle(app: &str, name: &str, node: &str) -> Value {
     pod
 }
 
+/// `/` is its name, and [`FAILING_PAGE`] a 503.
 pub fn web(name: &str, node: &str) -> Value {
-    script(
-        "web",
-        name,
-        node,
-        "hostname >/tmp/index.html; exec httpd -f -p 8080 -h /tmp",
-    )
+    let serve = format!(
+        r#"hostname >/tmp/index.html; mkdir /tmp/cgi-bin
+        printf '#!/bin/sh\nprintf "Status: 503 Service Unavailable\\r\\n\\r\\n"' >/tmp{FAILING_PAGE}
+        chmod +x /tmp{FAILING_PAGE}; exec httpd -f -p 8080 -h /tmp"#
+    );
+    script("web", name, node, &serve)
+}
+
+/// Two idle clients on `node`.
+pub fn deployment(name: &str, node: &str) -> Value {
+    let labels = json!({"app": name, "visitor": "yes"});
+    let template =
+        json!({"metadata": {"labels": labels}, "spec": idle("client", name, node)["spec"]});
+    json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name},
+        "spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": template},
+    })
 }
 
 /// On the node's network, with the cluster's DNS.

@@ -1,13 +1,15 @@
 //! A name server that plays CoreDNS, a node's cache or the upstream resolver.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::wire::{Message, receive_framed, send_framed};
+use super::wire::{AAAA, Message, receive_framed, send_framed};
 use super::{Code, PORT};
 use crate::host::Host;
-use crate::server::{Server, exchange};
+use crate::proxy::Protocol;
+use crate::server::{Server, connect, exchange};
 
 #[derive(Clone)]
 pub enum Action {
@@ -15,6 +17,16 @@ pub enum Action {
     Fail(Code),
     /// Relays the query, and stays silent if no answer comes in time.
     Forward(IpAddr),
+    /// The same, over TCP.
+    ForwardOverTcp(IpAddr),
+    /// A record of this type that gives another name, and that name's addresses.
+    Alias(u8, &'static str, Vec<IpAddr>),
+    Ignore,
+    Late(Duration, Box<Action>),
+    /// The first for A, and the second for AAAA.
+    ByType(Box<[Action; 2]>),
+    /// These addresses, which fit only over TCP.
+    TooBig(Vec<IpAddr>),
 }
 
 /// Name endings and what to do about each. The first that matches decides; "" matches any name.
@@ -34,7 +46,7 @@ impl Zones {
         let zones = self.clone();
         Server::tcp(host, address, move |stream| {
             loop {
-                if let Some(reply) = zones.answer(&receive_framed(&stream)?) {
+                if let Some(reply) = zones.answer_over(Protocol::Tcp, &receive_framed(&stream)?) {
                     send_framed(&stream, &reply)?;
                 }
             }
@@ -42,15 +54,47 @@ impl Zones {
     }
 
     pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+        self.answer_over(Protocol::Udp, query)
+    }
+
+    pub fn answer_over(&self, protocol: Protocol, query: &[u8]) -> Option<Vec<u8>> {
         let message = Message::parse(query)?;
         let zone = self
             .0
             .iter()
             .find(|(ending, _)| message.name.ends_with(ending));
-        match zone.map_or(&Action::Fail(Code::NoSuchName), |(_, action)| action) {
-            Action::Answer(addresses) => Some(message.reply(Code::NoError, addresses)),
-            Action::Fail(code) => Some(message.reply(*code, &[])),
-            Action::Forward(upstream) => exchange(SocketAddr::new(*upstream, PORT), query).ok(),
+        zone.map_or(&Action::Fail(Code::NoSuchName), |(_, action)| action)
+            .on(protocol, query)
+    }
+}
+
+impl Action {
+    pub fn on(&self, protocol: Protocol, query: &[u8]) -> Option<Vec<u8>> {
+        let message = Message::parse(query)?;
+        match self {
+            Self::TooBig(_) if protocol == Protocol::Udp => Some(message.truncated()),
+            Self::Answer(addresses) | Self::TooBig(addresses) => {
+                Some(message.reply(Code::NoError, addresses))
+            }
+            Self::Fail(code) => Some(message.reply(*code, &[])),
+            Self::Forward(upstream) => exchange(SocketAddr::new(*upstream, PORT), query).ok(),
+            Self::ForwardOverTcp(upstream) => {
+                let stream = connect(SocketAddr::new(*upstream, PORT)).ok()?;
+                send_framed(&stream, query)
+                    .and_then(|()| receive_framed(&stream))
+                    .ok()
+            }
+            Self::Alias(kind, name, addresses) => {
+                Some(message.reply_through(Code::NoError, Some((*kind, name)), addresses))
+            }
+            Self::Ignore => None,
+            Self::Late(delay, action) => {
+                std::thread::sleep(*delay);
+                action.on(protocol, query)
+            }
+            Self::ByType(actions) => {
+                actions[usize::from(message.record_type == AAAA)].on(protocol, query)
+            }
         }
     }
 }

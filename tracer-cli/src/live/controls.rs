@@ -7,7 +7,7 @@ use anyhow::Result;
 use tracer_diagnose::evidence::Case;
 use tracer_diagnose::journey::{Exchange, Outcome};
 use tracer_model::net::{DNS_PORT, Protocol, is_link_local};
-use tracer_model::node::Namespace;
+use tracer_model::node::{Namespace, Node};
 use tracer_model::record::{ProbeKind, Query, RecordType, Response, Role};
 use tracer_node::probe::{ProbePlan, SMALL_ECHO, Source, reverse_name};
 
@@ -181,19 +181,8 @@ impl Session {
         let is_cached = Case::new(failure, node, node, &[]).is_to_a_cache();
         let server = (failure.server_namespace(node))
             .filter(|here| has_arrived && (is_cached || here.id != node.host.id));
-        if let Some(service) = services
-            .first()
-            .filter(|_| !is_outside_name && failure.answer().is_some())
-        {
-            let query = Query {
-                record_type: RecordType::Ptr,
-                ..Query::any_answer_will_do(reverse_name(*service))
-            };
-            plans.push(ProbePlan {
-                role: Role::Zone,
-                kind: ProbeKind::Query(query),
-                ..control.clone()
-            });
+        if !is_outside_name && failure.answer().is_some() {
+            plans.extend(asking_for_the_zone(node, control));
         }
         let has_no_endpoints = services.contains(&failure.server.ip())
             && node.endpoints(failure.protocol, failure.server).is_empty();
@@ -270,4 +259,17 @@ fn leg_kind(control: &ProbePlan, protocol: Protocol, upstream: SocketAddr) -> Pr
         DNS_OVER_TLS_PORT => ProbeKind::Connection,
         _ => control.with_query(|query| query.protocol = protocol).kind,
     }
+}
+
+/// The DNS Service's address has a name in whichever zone the server keeps its Services.
+pub(super) fn asking_for_the_zone(node: &Node, like: &ProbePlan) -> Option<ProbePlan> {
+    let query = Query {
+        record_type: RecordType::Ptr,
+        ..Query::any_answer_will_do(reverse_name(*node.dns_service().first()?))
+    };
+    Some(ProbePlan {
+        role: Role::Zone,
+        kind: ProbeKind::Query(query),
+        ..like.clone()
+    })
 }

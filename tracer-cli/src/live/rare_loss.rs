@@ -66,7 +66,11 @@ impl Session {
 
         for main in mains {
             let wanted = most_repeats(effort, main, mains) - count as usize;
-            if self.first_failure(seen).is_some() || !can_be_repeated(main, seen, &node) {
+            // A direct probe that failed may be the one in five, and is excused if no other does.
+            let has_failed = self
+                .first_failure(seen)
+                .is_some_and(|it| it.role() == Some(Role::Main));
+            if has_failed || !can_be_repeated(main, seen, &node) {
                 continue;
             }
             let mut sent = self.in_batches(&again(main), wanted).await?;

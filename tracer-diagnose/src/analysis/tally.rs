@@ -85,10 +85,7 @@ impl Tally {
         .or(finding);
         self.history.learn(&case);
         let is_unfounded = |finding: &Arc<Finding>| match is_success {
-            // Nothing has the node read again after a success, so a closed port may be old news.
-            true => finding
-                .cause
-                .is_any(&[Trait::Inconclusive, Trait::NobodyThere]),
+            true => finding.cause.is(Trait::Inconclusive),
             false => !is_trustworthy(&case, views),
         };
         if finding.as_ref().is_some_and(is_unfounded) {

@@ -77,7 +77,7 @@ impl Analysis {
                 || exchange.is_midstream
                 || (is_long && outcome.is_success());
             let needs_survey = is_over
-                && !outcome.is_success()
+                && (!outcome.is_success() || exchange.closed_behind_a_proxy(&node).is_some())
                 && node.taken_ns < failed_ns
                 && !(is_fresh && awaiting >= MAX_AWAITING_A_SURVEY);
             awaiting += usize::from(needs_survey);

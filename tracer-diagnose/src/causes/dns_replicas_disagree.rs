@@ -80,6 +80,7 @@ fn finding(odd: &Case, other: SocketAddr, others_claim: Text) -> Option<Finding>
     let line = pod.and_then(|pod| odd.node.dns_server_in(pod)?.api_line.as_ref());
     let finding = (odd
         .finding(&CAUSE, summary)
+        .in_pod(pod)
         .about(Subject::Address(backend.ip())))
     .evidence(line.map(|line| text!("Its log: {line}")));
     Some(finding.fix(text!(

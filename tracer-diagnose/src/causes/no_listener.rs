@@ -65,11 +65,8 @@ fn refusal(case: &Case) -> Option<Finding> {
 /// A mesh's proxy answers the handshake, and there is no socket behind it to pass that on to.
 fn reply(case: &Case) -> Option<Finding> {
     let (exchange, port) = (case.exchange, case.exchange.backend().port());
-    let (pod, taken_on) = exchange.proxy_by_the_server(case.node)?;
-    let is_closed =
-        pod.sockets.is_some() && pod.sockets_on(exchange.protocol, port).next().is_none();
-    let is_moot = case.has_its_answer() || case.was_followed_up() || case.onward().is_some();
-    if !is_closed || is_moot || !pod.rules.redirects_every_port() {
+    let (pod, taken_on) = exchange.closed_behind_a_proxy(case.node)?;
+    if case.has_its_answer() || case.was_followed_up() || case.onward().is_some() {
         return None;
     }
     let summary = text!(

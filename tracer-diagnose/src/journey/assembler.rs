@@ -44,6 +44,7 @@ impl Assembler {
         let exchange = Exchange {
             probe: Some(Box::new(probe.clone())),
             ..begin(
+                self.host,
                 probe.kind.protocol(),
                 probe.client,
                 probe.server,
@@ -201,7 +202,7 @@ impl Assembler {
                 .as_ref()
                 .is_none_or(|only| origin.is_some_and(|id| only.contains(&id)));
 
-        let exchange = begin(protocol, client, server, origin, event.time_ns);
+        let exchange = begin(self.host, protocol, client, server, origin, event.time_ns);
         let is_lossy = event.time_ns <= self.lossy_until_ns;
         let is_onward = origin.is_some_and(|id| self.scope.proxies.contains(&id))
             && event.headers.content.has_flag(Content::SYN);
@@ -263,6 +264,7 @@ impl Assembler {
 }
 
 fn begin(
+    host: NetnsId,
     protocol: Protocol,
     client: SocketAddr,
     server: SocketAddr,
@@ -274,6 +276,7 @@ fn begin(
         client,
         server,
         origin,
+        host,
         probe: None,
         parent: None,
         response: None,

@@ -22,6 +22,8 @@ pub struct Exchange {
     pub server: SocketAddr,
     /// `None` for a client beyond this node.
     pub origin: Option<NetnsId>,
+    /// The node's own namespace.
+    pub host: NetnsId,
     /// `None` for real traffic.
     pub probe: Option<Box<Probe>>,
     /// The exchange that led to it, by its index among those that are judged together.
@@ -61,23 +63,15 @@ impl Exchange {
 
     /// Where the request was last seen heading, before any rule in its server's own pod.
     pub fn backend(&self) -> SocketAddr {
-        let seen = self.request().map(|request| {
-            let is_redirected = |at: &Event| {
-                at.translation().is_some_and(|(before, _)| {
-                    before.destination.ip() == at.headers.tuple.destination.ip()
-                        && before.destination != at.headers.tuple.destination
-                })
-            };
-            match request.last_visit() {
-                [came, .., last]
-                    if Some(last.netns) != self.origin
-                        && is_redirected(last)
-                        && came.netns != request.first().netns =>
-                {
-                    came
-                }
-                _ => request.last(),
+        let seen = self.request().map(|request| match request.last_visit() {
+            [came, .., last]
+                if ![self.origin, Some(self.host)].contains(&Some(last.netns))
+                    && came.headers.tuple.destination.ip()
+                        == last.headers.tuple.destination.ip() =>
+            {
+                came
             }
+            _ => request.last(),
         });
         seen.map_or(self.server, |event| event.headers.tuple.destination)
     }

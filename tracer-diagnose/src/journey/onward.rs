@@ -65,6 +65,18 @@ impl Exchange {
         Some((pod, port))
     }
 
+    /// The same, if it is a mesh's proxy and no socket has the port that was meant.
+    pub fn closed_behind_a_proxy<'a>(&self, node: &'a Node) -> Option<(&'a Namespace, u16)> {
+        self.proxy_by_the_server(node).filter(|(pod, _)| {
+            pod.rules.redirects_every_port()
+                && pod.sockets.is_some()
+                && pod
+                    .sockets_on(self.protocol, self.backend().port())
+                    .next()
+                    .is_none()
+        })
+    }
+
     pub fn proxy<'a>(&self, node: &'a Node) -> Option<&'a Namespace> {
         (self.proxy_by_the_client(node)).or_else(|| Some(self.proxy_by_the_server(node)?.0))
     }

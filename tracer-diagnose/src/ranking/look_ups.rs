@@ -39,7 +39,12 @@ pub fn weigh(
         false if look_up.unasked.is_some() => return None,
         false => Some(first(|checks| checks.look_up?(look_up, &failures))?),
     };
-    explained.retain(|one| !is_its(one));
+    // The probes that looked into a failure met it again, which the look-up's finding covers.
+    let is_covered = |again: &Finding| {
+        let is_it = |failure: &Finding| (failure.cause, failure.ends) == (again.cause, again.ends);
+        finding.as_ref().is_some_and(|own| own.cause != again.cause) && failures.iter().any(is_it)
+    };
+    explained.retain(|one| !is_its(one) && !is_covered(&one.1));
     finding
 }
 

@@ -6,12 +6,13 @@ mod faults;
 mod lifecycle;
 mod proxies;
 mod removal;
+mod urls;
 mod watching;
 
 use super::Body;
 
 /// In the order that restarts the agents least.
-pub const ALL: [(&str, Body); 24] = [
+pub const ALL: [(&str, Body); 26] = [
     ("fleet_install", lifecycle::install),
     ("fleet_bad_input", lifecycle::bad_input),
     ("fleet_healthy", faults::healthy),
@@ -20,6 +21,11 @@ pub const ALL: [(&str, Body); 24] = [
     ("fleet_no_endpoints", faults::no_endpoints),
     ("fleet_draining_and_local", faults::draining_and_local),
     ("fleet_proxies", proxies::on_the_way),
+    ("fleet_targets_as_typed", urls::targets_as_typed),
+    (
+        "fleet_url_names_the_failing_step",
+        urls::the_failing_step_is_named,
+    ),
     ("fleet_probe_limit", faults::probe_limit),
     ("fleet_watch", watching::watch),
     ("fleet_client_killed", watching::client_killed),

@@ -12,6 +12,7 @@ use tracer_model::text::DnsName;
 use tracer_node::probe::ProbePlan;
 
 use super::{Purpose, Walk, own_settings};
+use crate::live::controls::asking_for_the_zone;
 use crate::live::prober::Pace;
 use crate::live::rounds::direct;
 use crate::live::session::Session;
@@ -48,6 +49,7 @@ impl Walk<'_> {
         }
         if case.resolving_run().is_none() {
             self.ask_for_a_known_name(session, &deciding).await?;
+            self.ask_for_the_zone(session, &deciding).await?;
         }
         match self
             .harmful(session)
@@ -274,6 +276,20 @@ impl Walk<'_> {
         // Where it is denied as well, it is the failure to look into.
         self.seen.splice(..0, sent);
         Ok(())
+    }
+
+    /// A server that denies even the known name may have the cluster under another domain.
+    async fn ask_for_the_zone(&self, session: &mut Session, deciding: &ProbePlan) -> Result<()> {
+        let known = self.node.default_dns_name();
+        let is_denied = self.seen.iter().any(|query| {
+            query.question().is_some_and(|(name, _)| *name == known)
+                && query.response_code() == Some(Answer::NO_SUCH_NAME)
+        });
+        let plan = asking_for_the_zone(&self.node, deciding).filter(|_| is_denied);
+        session
+            .send(Vec::from_iter(plan), Pace::Together)
+            .await
+            .map(drop)
     }
 
     /// Where the twin of a silent query was answered: more pairs, and then the silent type alone.
