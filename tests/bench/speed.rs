@@ -17,9 +17,11 @@ use crate::measure::{TRACERS, Tracer, median, run_to_the_end};
 const ROUNDS: usize = 5;
 
 pub fn run(lab: &mut Lab) -> Result<()> {
-    time_to_verdict(lab, "healthy")?;
+    lab.serve_pages()?;
+    time_to_verdict(lab, "dns", "healthy")?;
+    time_to_verdict(lab, "service http://web.default", "healthy")?;
     lab.node.sysctl(&lab.bridge_netfilter_sysctl(), "0")?;
-    time_to_verdict(lab, "broken")?;
+    time_to_verdict(lab, "dns", "broken")?;
     lab.node.sysctl(&lab.bridge_netfilter_sysctl(), "1")?;
 
     lab.load()?;
@@ -54,16 +56,17 @@ pub fn run(lab: &mut Lab) -> Result<()> {
     Ok(server.kill()?)
 }
 
-fn time_to_verdict(lab: &Lab, status: &str) -> Result<()> {
+fn time_to_verdict(lab: &Lab, question: &str, status: &str) -> Result<()> {
+    let arguments = Vec::from_iter(question.split(' ').map(str::to_owned));
     let (mut times, mut peak) = (Vec::new(), 0f64);
     for _ in 0..21 {
-        let (report, seconds, mebibytes) = run_to_the_end(&lab.node, &["dns".into()])?;
+        let (report, seconds, mebibytes) = run_to_the_end(&lab.node, &arguments)?;
         report.has("status", status)?;
         times.push(seconds);
         peak = peak.max(mebibytes);
     }
     println!(
-        "`nettrace dns`, {status}: {:.2} s from start to exit, {peak:.0} MiB",
+        "`nettrace {question}`, {status}: {:.2} s from start to exit, {peak:.0} MiB",
         median(times)
     );
     Ok(())

@@ -86,6 +86,8 @@ impl From<&Ask> for Sent {
     }
 }
 
+type Log = Arc<Mutex<BTreeSet<Sent>>>;
+
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(hash(seed));
@@ -124,7 +126,7 @@ impl World {
     }
 
     /// Starts the nameservers. Returns them, and the queries that they get.
-    pub fn serve(&self, host: &Host) -> Result<(Vec<Server>, Arc<Mutex<BTreeSet<Sent>>>)> {
+    pub fn serve(&self, host: &Host) -> Result<(Vec<Server>, Log)> {
         let (mut servers, log) = (Vec::new(), Arc::new(Mutex::new(BTreeSet::new())));
         for server in SERVERS.map(IpAddr::from) {
             let (world, log, mood) = (self.clone(), log.clone(), self.mood(server));

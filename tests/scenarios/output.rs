@@ -18,6 +18,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::custom(replay_repeats_the_live_text_and_json).in_guests_too(),
         Scenario::custom(verbose_shows_more_hops),
         Scenario::custom(colour_only_on_a_terminal_that_wants_it),
+        Scenario::custom(a_terminal_is_told_what_the_run_waits_for),
         Scenario::broken("firewall-drop", escapes_in_a_comment_stay_text),
     ]
 }
@@ -81,6 +82,27 @@ fn colour_only_on_a_terminal_that_wants_it(lab: &mut Lab) -> Result<()> {
     ensure!(
         !on_a_terminal(lab, &[("NO_COLOR", "1")])?.contains(ESCAPE),
         "colour despite NO_COLOR"
+    );
+    Ok(())
+}
+
+fn a_terminal_is_told_what_the_run_waits_for(lab: &mut Lab) -> Result<()> {
+    lab.serve_pages()?;
+    let arguments = lab
+        .url("http://web.default/stuck")
+        .with("--timeout 2s")
+        .arguments();
+    let terminal = openpty(None, None)?;
+    let mut nettrace = Nettrace::on(&lab.node, &arguments)
+        .adjusted(|command| command.stderr(terminal.slave).env("TERM", "xterm"))
+        .spawn()?;
+    let mut text = Vec::new();
+    let _ = File::from(terminal.master).read_to_end(&mut text);
+    nettrace.wait()?;
+    let text = String::from_utf8(text)?;
+    ensure!(
+        text.contains("to answer the GET") && text.ends_with("\r\x1b[K"),
+        "{text:?}"
     );
     Ok(())
 }

@@ -62,16 +62,14 @@ impl<'a> PodName<'a> {
         };
         // A namespace that is really called `deploy` wins.
         let mut found = Vec::from_iter(pods.iter().filter(|pod| name_of(pod) == self.typed));
-        let tiers: [&dyn Fn(&P, &str) -> bool; 2] = match self.workload {
-            Some(workload) => [&move |pod, _| owns(workload, pod), &|_, _| false],
-            None => [&|_, name| name == self.name, &|_, name| {
-                !self.name.is_empty() && name.starts_with(self.name)
-            }],
-        };
-        for tier in tiers {
-            if found.is_empty() {
-                found = having(tier);
-            }
+        if found.is_empty() {
+            found = match self.workload {
+                Some(workload) => having(&|pod, _| owns(workload, pod)),
+                None => having(&|_, name| name == self.name),
+            };
+        }
+        if found.is_empty() && self.workload.is_none() && !self.name.is_empty() {
+            found = having(&|_, name| name.starts_with(self.name));
         }
         let namespace_of = |pod: &&P| name_of(pod).parts().map(|(namespace, _)| namespace);
         let names = || list(found.iter().map(|pod| name_of(pod)));

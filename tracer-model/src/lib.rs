@@ -3,6 +3,7 @@
 // The macros name this crate.
 extern crate self as tracer_model;
 
+mod answer;
 pub mod capture;
 pub mod errno;
 pub mod net;

@@ -6,7 +6,7 @@ use xshell::{Shell, cmd};
 use crate::{ebpf, formatting, layers, system};
 
 pub fn run(sh: &Shell) -> Result<()> {
-    system::install(sh, &["mypy", "shellcheck"])?;
+    system::install(sh, &["cppcheck", "mypy", "shellcheck"])?;
     formatting::run(sh, &["--check"])?;
     layers::check(sh)?;
     cmd!(
@@ -33,6 +33,10 @@ pub fn run(sh: &Shell) -> Result<()> {
         .run()?;
     cmd!(sh, "mypy --strict --cache-dir=/dev/null")
         .args(python.lines())
+        .run()?;
+    let c = cmd!(sh, "git ls-files *.c").read()?;
+    cmd!(sh, "cppcheck --quiet --enable=style --error-exitcode=1")
+        .args(c.lines())
         .run()?;
     let scripts = cmd!(sh, "git ls-files *.sh .ci/run").read()?;
     Ok(cmd!(sh, "shellcheck --external-sources")

@@ -11,16 +11,20 @@ use crate::guest::{self, Kernel};
 use crate::platform::{self, Architecture};
 use crate::{cargo, dist, image, system};
 
-pub const LAB_PACKAGES: [&str; 7] = [
+pub const LAB_PACKAGES: [&str; 10] = [
     "conntrack",
+    "curl",
     "ethtool",
+    "haproxy",
     "iproute2",
     "iptables",
     "nftables",
+    "openssl",
     "procps",
     "tcpdump",
 ];
-const CLUSTER_PACKAGES: [&str; 1] = ["openssl"];
+/// They build the clients that resolve with a real C library.
+const COMPILERS: [&str; 2] = ["gcc", "musl-tools"];
 const REPORT_PACKAGES: [&str; 5] = [
     "chromium",
     "cmark-gfm",
@@ -40,6 +44,7 @@ const LANES: [&[Stage]; 2] = [
         ("cluster", cluster),
         ("no numgen", kube_proxy_in_a_guest),
         ("scenarios", |sh| natively(sh, "scenarios")),
+        ("resolvers", |sh| natively(sh, "resolvers")),
         ("reports", reports),
     ],
     &[
@@ -53,7 +58,7 @@ pub fn everything(sh: &Shell) -> Result<()> {
     // Beforehand, because apt takes one caller at a time.
     let packages = [
         &LAB_PACKAGES[..],
-        &CLUSTER_PACKAGES,
+        &COMPILERS,
         &REPORT_PACKAGES,
         &IPVS_PACKAGES,
         &guest::PACKAGES,
@@ -166,7 +171,7 @@ pub fn demo(sh: &Shell, in_guest: bool) -> Result<()> {
 
 /// Installs the lab's tools, and builds nettrace unless a binary has been named.
 pub fn prepare(sh: &Shell) -> Result<()> {
-    system::install(sh, &LAB_PACKAGES)?;
+    system::install(sh, &[&LAB_PACKAGES[..], &COMPILERS].concat())?;
     let binary = match sh.var_os(BINARY_VARIABLE) {
         Some(named) => std::path::absolute(named)?,
         None => dist::binary(sh, Architecture::HOST)?,

@@ -53,7 +53,7 @@ fn look_up(case: &LookUpCase, _: &[Finding]) -> Option<Finding> {
     let shown = stop.or(case.deciding(failing))?;
     let (last, code) = (shown.question()?.0.bare(), shown.response_code()?);
     let suffix = DnsName::from(last.strip_prefix(name.as_str())?.trim_start_matches('.'));
-    let in_full = text!("Use the name in full, with a final dot: {found}");
+    let in_full = text!("Use the name in full, with a final dot: `{found}`");
     let (summary, fix) = match stop {
         Some(_) => (
             text!(

@@ -107,6 +107,7 @@ pub enum Isolation {
 
 type OfExchange = fn(&Case) -> Option<Finding>;
 type OfFinding<T> = fn(&Case, &Finding) -> Option<T>;
+type OfLookUp = fn(&LookUpCase, &[Finding]) -> Option<Finding>;
 type OfAddress = fn(&Finding, &NodeSummary, IpAddr, &AddressOwners) -> Option<Finding>;
 type OfApi = fn(&Finding, &HostName, &ClusterFacts) -> Option<Finding>;
 
@@ -127,7 +128,7 @@ pub struct Checks {
     pub stall: Option<OfExchange>,
     /// A look-up that fails or is slow, with the findings for those of its queries that failed. It
     /// gives one to use instead of them.
-    pub look_up: Option<fn(&LookUpCase, &[Finding]) -> Option<Finding>>,
+    pub look_up: Option<OfLookUp>,
     /// A watched query, in the light of earlier ones. It gives a finding to use instead of a symptom.
     pub history: Option<fn(&Case, &History) -> Option<Finding>>,
     /// A probe that was sent to test for this cause, by its role.

@@ -20,14 +20,13 @@ pub use event::{Event, Loss, LossKind, Point, RuleStep, Tracking};
 pub use headers::{Content, Headers, IcmpError};
 pub use look_up::LookUp;
 pub use note::Note;
-pub use probe::{
-    Answer, PortHolder, PortShortage, Probe, ProbeId, ProbeKind, Query, RecordType, Response, Role,
-};
+pub use probe::{PortHolder, PortShortage, Probe, ProbeId, ProbeKind, Query, Response, Role};
 pub use question::{Dialled, Effort, Host, Method, Origin, Question, Topic};
 use schemars::JsonSchema;
 pub use scope::{Scope, Target};
 use serde::{Deserialize, Serialize};
 
+pub use crate::answer::{Answer, RecordType};
 use crate::node::{NetnsId, Node};
 use crate::text::{Redact, Text};
 

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::dialogue::{Dialogue, Page};
+use crate::answer::{Answer, RecordType};
 use crate::net::Protocol;
 use crate::node::NetnsId;
 use crate::text::{DnsName, HostName, Label, Redact, Term};
@@ -67,13 +68,6 @@ pub struct Query {
     pub edns: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Redact)]
-pub enum RecordType {
-    A,
-    Aaaa,
-    Ptr,
-}
-
 impl ProbeKind {
     pub fn protocol(&self) -> Protocol {
         match self {
@@ -124,18 +118,6 @@ impl Query {
         Self {
             strict: false,
             ..Self::new(name, Ipv4Addr::UNSPECIFIED.into())
-        }
-    }
-}
-
-impl RecordType {
-    pub const ADDRESSES: [Self; 2] = [Self::A, Self::Aaaa];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::A => "A",
-            Self::Aaaa => "AAAA",
-            Self::Ptr => "PTR",
         }
     }
 }
@@ -247,33 +229,6 @@ pub struct PortHolder {
     pub state: Term,
     pub peer: Option<SocketAddr>,
     pub program: Option<Label>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Redact)]
-pub struct Answer {
-    pub code: u16,
-    /// Where its CNAME records lead in the end, or its PTR record.
-    pub alias: Option<DnsName>,
-    pub addresses: Vec<IpAddr>,
-    pub truncated: bool,
-    /// Over TCP, as in [`Response::Connected`].
-    pub largest_packet: Option<u32>,
-}
-
-impl Answer {
-    pub const NO_ERROR: u16 = 0;
-    pub const SERVER_FAILURE: u16 = 2;
-    pub const NO_SUCH_NAME: u16 = 3;
-    pub const NOT_IMPLEMENTED: u16 = 4;
-    pub const REFUSED: u16 = 5;
-
-    pub fn is_server_error(code: u16) -> bool {
-        !matches!(code, Self::NO_ERROR | Self::NO_SUCH_NAME)
-    }
-
-    pub fn resolves(&self) -> bool {
-        self.code == Self::NO_ERROR && (self.truncated || !self.addresses.is_empty())
-    }
 }
 
 crate::net::display_as_serialized!(Role);

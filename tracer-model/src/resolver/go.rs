@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{Heard, Pairing, Unasked, Walk, absolute, is_tried_as_it_is_first};
+use crate::answer::{Answer, RecordType};
 use crate::net::Protocol;
-use crate::record::{Answer, RecordType};
 use crate::text::DnsName;
 
 pub(super) fn look_up(walk: &mut Walk, name: &str) -> Result<(), Unasked> {

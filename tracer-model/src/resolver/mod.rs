@@ -19,8 +19,8 @@ use std::time::Duration;
 pub use hosts::addresses_in_hosts;
 pub use settings::{Pairing, Settings};
 
+use crate::answer::{Answer, RecordType};
 use crate::net::Protocol;
-use crate::record::{Answer, RecordType};
 use crate::text::{DnsName, Phrase, Redact, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Redact)]

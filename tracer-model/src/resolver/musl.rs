@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Heard, Unasked, Walk, absolute, is_tried_as_it_is_first};
+use crate::answer::{Answer, RecordType};
 use crate::net::Protocol;
-use crate::record::{Answer, RecordType};
 use crate::text::DnsName;
 
 /// Nameservers whose replies come this close together can win the race in either order.

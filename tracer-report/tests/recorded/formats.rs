@@ -181,7 +181,7 @@ fn new_fields_and_kinds_of_names_change_nothing() {
 fn a_new_kind_of_record_or_probe_is_left_out_and_nothing_is_then_healthy() {
     let changes: [fn(&mut Vec<Value>); 2] = [
         |records| records.push(json!({"handshake": {"probe": 0, "alert": 40}})),
-        |records| first(records, "probe")["kind"] = json!({"get": {"secure": true}}),
+        |records| first(records, "probe")["kind"] = json!({"stream": {"secure": true}}),
     ];
     for change in changes {
         let report = analyse(later(change));

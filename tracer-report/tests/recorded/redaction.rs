@@ -16,7 +16,7 @@ use super::{records, replay, runs};
 
 const MARKER: &str = "zq";
 const TRIAL: &str = "does-a-name-fit-here";
-const MAX_RECORDS: usize = 300;
+const MAX_EVENTS: usize = 250;
 /// Only nettrace or the kernel writes these, so nothing is planted there.
 const NOT_NAMES: [&str; 19] = [
     "/datapath",
@@ -40,7 +40,8 @@ const NOT_NAMES: [&str; 19] = [
     "/why_no_endpoints/*/*",
 ];
 /// Each is fixed for one kind of name, where it rightly stays.
-const FIXED: [&str; 9] = [
+const FIXED: [&str; 10] = [
+    "azure",
     "calico",
     "default",
     "filter",
@@ -191,9 +192,14 @@ fn no_planted_name_survives_and_no_word_of_ours_is_touched() {
     let mut takes_a_name = BTreeMap::new();
     for (seed, (name, files)) in (0..).zip(runs()) {
         let mut captures: Vec<_> = files.iter().map(records).collect();
-        captures
-            .iter_mut()
-            .for_each(|records| records.truncate(MAX_RECORDS));
+        for records in &mut captures {
+            let mut events = 0;
+            records.retain(|record| {
+                let is_one = matches!(record, Record::Event(_) | Record::Rule { .. });
+                events += usize::from(is_one);
+                !is_one || events <= MAX_EVENTS
+            });
+        }
         // The same addresses both times, since their length decides where a label is cut.
         let redactor = Redactor::default();
         let [(ours, _), (marked, frames)] = ["", MARKER].map(|marker| {

@@ -350,7 +350,7 @@ mod tests {
         ];
         for (text, host, port, protocol) in cases {
             assert_eq!(
-                ServiceTarget::parse(&text).unwrap(),
+                ServiceTarget::parse(text).unwrap(),
                 ServiceTarget {
                     host,
                     port,
@@ -438,7 +438,7 @@ mod tests {
             "[::1]:",
         ];
         for text in texts {
-            assert!(ServiceTarget::parse(&text).is_err(), "{text}");
+            assert!(ServiceTarget::parse(text).is_err(), "{text}");
         }
     }
 }
