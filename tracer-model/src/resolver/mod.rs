@@ -212,7 +212,8 @@ fn absolute(name: &str, suffix: &str) -> Option<DnsName> {
         (name, suffix) => format!("{name}.{suffix}."),
     };
     hickory_proto::rr::Name::from_ascii(&whole).ok()?;
-    Some(whole.into())
+    // glibc asks for one with a CR in it, and nobody has that.
+    (!whole.contains(char::is_control)).then(|| whole.into())
 }
 
 fn is_tried_as_it_is_first(settings: &Settings, name: &str) -> bool {

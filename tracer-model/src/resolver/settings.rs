@@ -88,9 +88,7 @@ impl Settings {
 
     fn set_search(&mut self, suffixes: &[&str]) {
         let bare = suffixes.iter().map(|one| one.trim_end_matches('.'));
-        // One with a CR in it is asked for, and nobody has it.
-        let usable = bare.filter(|one| !one.contains(char::is_control));
-        self.search = usable.take(MAX_SUFFIXES).map(DnsName::from).collect();
+        self.search = bare.take(MAX_SUFFIXES).map(DnsName::from).collect();
     }
 
     fn set_number(&mut self, resolver: Resolver, option: &str) {

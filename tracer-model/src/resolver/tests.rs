@@ -57,6 +57,24 @@ fn musl_asks_again_over_tcp_from_1_2_4() {
 }
 
 #[test]
+fn musl_fails_if_the_nameserver_that_truncated_has_no_tcp() {
+    let attempt = look_up(Resolver::Musl, |ask| {
+        match (ask.server == IpAddr::from([10, 0, 0, 1]), ask.protocol) {
+            (true, Protocol::Udp) => Heard::Answer(
+                Answer {
+                    truncated: true,
+                    ..Answer::default()
+                },
+                Duration::ZERO,
+            ),
+            (true, _) => Heard::Refusal,
+            (false, _) => answer(0, &[ADDRESS]),
+        }
+    });
+    assert!(!attempt.resolves());
+}
+
+#[test]
 fn the_first_queries_are_sent_as_each_resolver_sends_them() {
     let first = |resolver: Resolver, options: &str| {
         let settings = Settings::read(resolver, &format!("{FILE}options {options}\n"));
