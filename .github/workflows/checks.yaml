@@ -17,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [.ci/run, cargo xtask arm64]
+        command: [.ci/run, cargo xtask slow, cargo xtask arm64]
     steps:
       - uses: actions/checkout@v4
         with:

@@ -9,7 +9,9 @@ use lab::wiring::TUNNEL;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        Scenario::healthy(dns_on_one_bridge).in_old_guests_too(),
+        Scenario::healthy(dns_on_one_bridge)
+            .in_old_guests_too()
+            .in_each_guest_too(),
         Scenario::healthy(service_between_routed_pods).routed(),
         Scenario::healthy(dns_through_vxlan)
             .overlay()

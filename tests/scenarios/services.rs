@@ -20,7 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken(RULES_MISSING, kube_proxy_wrote_nothing)
             .resembles("kube-proxy-not-syncing")
             .resembles("kernel-feature-missing")
-            .in_each_guest_too(),
+            .in_guests_too(),
         Scenario::broken(RULES_MISSING, one_service_is_unallocated)
             .modes(&[Mode::Nftables])
             .resembles(PORT_UNDEFINED),

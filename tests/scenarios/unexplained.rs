@@ -12,7 +12,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::inconclusive(BEYOND, switch_loses_the_request)
             .remote_backend()
             .resembles("route-missing")
-            .in_each_guest_too(),
+            .in_guests_too(),
         Scenario::inconclusive(BEYOND, switch_loses_the_tunnel)
             .overlay()
             .resembles("mtu-blackhole"),
@@ -21,7 +21,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .resembles("firewall-drop"),
         dropped(uplink_queue_has_no_room)
             .remote_backend()
-            .in_each_guest_too(),
+            .in_guests_too(),
         dropped(queue_to_the_client_has_no_room).routed(),
         dropped(ipsec_policy_blocks_the_server),
         dropped(reply_is_for_another_mac).routed(),

@@ -139,7 +139,7 @@ impl Scenario {
         self
     }
 
-    /// In both guests even when they share the work, as the Core scenarios are.
+    /// In both guests even when they share the work, for what differs between their kernels.
     pub fn in_each_guest_too(mut self) -> Self {
         self.in_each_guest = true;
         self.in_guests_too()
@@ -148,7 +148,7 @@ impl Scenario {
     /// Also on Linux 5.10, which has time for only a few.
     pub fn in_old_guests_too(mut self) -> Self {
         self.in_old_guests = true;
-        self.in_each_guest_too()
+        self.in_guests_too()
     }
 
     /// Makes the guest itself the node, for limits that only its first namespace can see and set.

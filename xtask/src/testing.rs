@@ -42,7 +42,6 @@ type Stage = (&'static str, fn(&Shell) -> Result<()>);
 const LANES: [&[Stage]; 2] = [
     &[
         ("cluster", cluster),
-        ("no numgen", kube_proxy_in_a_guest),
         ("scenarios", |sh| natively(sh, "scenarios")),
         ("resolvers", |sh| natively(sh, "resolvers")),
         ("reports", reports),
@@ -125,6 +124,18 @@ pub fn in_guests(sh: &Shell, kernels: &[Kernel], filter: Option<&str>) -> Result
     guest::run_side_by_side(sh, kernels, &command)
 }
 
+/// What takes too long for [`everything`]: each guest with all of its scenarios, and kube-proxy on
+/// a kernel that lacks a module.
+pub fn slow(sh: &Shell) -> Result<()> {
+    prepare(sh)?;
+    // It installs the Kubernetes that the guest uses.
+    let executable = test_executable(sh, "cluster")?.display().to_string();
+    system::as_root(sh, &executable).arg("outside_name").run()?;
+    let command = [executable, "--color=never".into(), "report_2".into()];
+    guest::run_side_by_side(sh, &[Kernel::Linux6_12], &command)?;
+    in_guests(sh, &Kernel::ALL, None)
+}
+
 pub fn on_arm64(sh: &Shell, filter: Option<&str>) -> Result<()> {
     let binary = dist::binary(sh, Architecture::Arm64)?;
     let arguments = [
@@ -150,13 +161,6 @@ fn scenarios_command(executable: &Path, filter: Option<&str>) -> Vec<String> {
             .flat_map(|filter| [filter.into(), "--nocapture".into()]),
     );
     command
-}
-
-/// The one cluster test that changes the kernel. It uses what the native run has installed.
-fn kube_proxy_in_a_guest(sh: &Shell) -> Result<()> {
-    let executable = test_executable(sh, "cluster")?.display().to_string();
-    let command = [executable, "--color=never".into(), "report_2".into()];
-    guest::run_side_by_side(sh, &[Kernel::Linux6_12], &command)
 }
 
 pub fn demo(sh: &Shell, in_guest: bool) -> Result<()> {

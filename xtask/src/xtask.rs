@@ -38,6 +38,8 @@ enum Task {
     },
     /// Run the unit tests, the scenarios, the cluster tests and the guests
     Test,
+    /// Run the tests in guests that take too long for `test`
+    Slow,
     /// Run only the tests of the HTML, pcapng and other outputs, and of the tarball
     Reports,
     /// Run the scenarios, or any command, on Debian's kernels in QEMU
@@ -128,6 +130,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { guest } => testing::demo(&sh, guest),
         Task::Test => testing::everything(&sh),
+        Task::Slow => testing::slow(&sh),
         Task::Reports => testing::reports(&sh),
         Task::Arm64 { filter } => testing::on_arm64(&sh, filter.as_deref()),
         Task::Vm {

@@ -21,13 +21,15 @@ pub struct Case {
 }
 
 pub fn all() -> Vec<Case> {
-    let once: [(&str, Body); 4] = [
+    let once: [(&str, Body); 6] = [
         ("harness_never_skips", harness::never_skips),
         ("report_5_resolv_conf_missing", reports::resolv_conf_missing),
         ("outside_name", everyday::outside_name),
         ("from_a_debug_pod", everyday::from_a_debug_pod),
+        ("coredns_cut_off_from_the_api", reports::coredns_cut_off),
+        ("report_4_dns_loop", reports::dns_loop),
     ];
-    let in_each_mode: [(&str, Body); 11] = [
+    let in_each_mode: [(&str, Body); 9] = [
         ("dns_picks_real_pods", everyday::dns_picks_real_pods),
         ("named_pod", everyday::named_pod),
         ("node_port", everyday::node_port),
@@ -45,8 +47,6 @@ pub fn all() -> Vec<Case> {
             "no_false_alarm_under_traffic",
             everyday::no_false_alarm_under_traffic,
         ),
-        ("coredns_cut_off_from_the_api", reports::coredns_cut_off),
-        ("report_4_dns_loop", reports::dns_loop),
         (
             "report_3_kube_proxy_not_syncing",
             reports::kube_proxy_not_syncing,
