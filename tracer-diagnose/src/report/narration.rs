@@ -32,19 +32,22 @@ pub fn hops(case: &Case, packet: &Packet, is_decisive: bool) -> Vec<Hop> {
         .filter(|_| packet.direction() == Direction::Request);
     let mut before = as_made.unwrap_or(first.headers.tuple);
     let mut rewritten_at = None;
+    let mut rest = packet.events();
     for run in packet.events().chunk_by(is_same_walk) {
         let event = &run[0];
+        rest = &rest[run.len()..];
+        let witness = narrator.later_witness(event, rest).unwrap_or(event);
+        let now = Tuple {
+            destination: witness.headers.tuple.destination,
+            ..event.headers.tuple
+        };
         if !matches!(event.headers.content, Content::Error { .. }) {
-            narrator.translation(
-                rewritten_at.take().unwrap_or(event),
-                before,
-                event.headers.tuple,
-            );
+            narrator.translation(rewritten_at.take().unwrap_or(witness), before, now);
         }
-        before = event.headers.tuple;
+        before = now;
         match &event.point {
             Point::Nat => rewritten_at = Some(event),
-            Point::Rule(_) => narrator.walk(run),
+            Point::Rule(_) => narrator.walk(run, now),
             _ => narrator.event(event),
         }
     }
@@ -99,6 +102,23 @@ impl Narrator<'_> {
 
     fn link(&self, event: &Event) -> Option<&Link> {
         self.case.node.link(event.netns, event.device)
+    }
+
+    /// A trace message is given the addresses of the sighting before it. Past routing, its
+    /// destination has been translated, which only the next sighting shows.
+    fn later_witness<'e>(&self, event: &Event, rest: &'e [Event]) -> Option<&'e Event> {
+        let Point::Rule(step) = &event.point else {
+            return None;
+        };
+        let rules = &self.case.node.namespace(event.netns)?.rules;
+        let hook = rules.hook_of(step.family, &step.table, &step.base_chain)?;
+        let next = rest
+            .iter()
+            .find(|next| !matches!(next.point, Point::Rule(_)))?;
+        (matches!(hook, Hook::Forward | Hook::Input | Hook::Postrouting)
+            && (next.netns, next.tunnel) == (event.netns, event.tunnel)
+            && next.headers.tuple.destination != event.headers.tuple.destination)
+            .then_some(next)
     }
 
     fn translation(&mut self, event: &Event, before: Tuple, after: Tuple) {
@@ -157,7 +177,7 @@ impl Narrator<'_> {
     }
 
     /// One run of a base chain.
-    fn walk(&mut self, run: &[Event]) {
+    fn walk(&mut self, run: &[Event], addresses: Tuple) {
         let steps: Vec<_> = run
             .iter()
             .filter_map(|event| {
@@ -202,6 +222,7 @@ impl Narrator<'_> {
             .any(|event| matches!(event.point, Point::HookEntered { .. }));
         let hop = self.add(&run[0], HopKind::Rule, text, minor);
         hop.time_us = hop.time_us.filter(|_| is_timed);
+        hop.destination = addresses.destination;
         let matched = steps.iter().filter_map(|step| rule_of(here, step));
         hop.rules = matched.map(|rule| rule.text).collect();
         (hop.interface, hop.chains, hop.hook) = (
