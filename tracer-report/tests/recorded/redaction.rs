@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use anstream::adapter::strip_str;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use tracer_model::record::Record;
@@ -158,7 +159,8 @@ fn every_output(captures: &[Vec<Record>], mut redactor: Redactor) -> (String, Ve
     );
     let report = redactor.report(&replay(captures));
     let renderings = [
-        render(&report, true),
+        // A colour's code would join whichever word happens to start a line.
+        strip_str(&render(&report, true)).to_string(),
         markdown(&report, true),
         html(&report),
         json_line(&report).unwrap(),
