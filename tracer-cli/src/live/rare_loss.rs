@@ -23,11 +23,11 @@ const BEFORE_RETRANSMISSION: Duration = Duration::from_millis(900);
 
 /// How often `main`, which is one of `mains`, is sent again in a run that meets no failure.
 pub fn most_repeats(effort: Effort, main: &ProbePlan, mains: &[ProbePlan]) -> usize {
+    if is_only_a_fallback(main, mains) {
+        return 0;
+    }
     let asked_for = effort.repeat.map_or(0, |(count, _)| count as usize);
-    let is_unheard = match &main.kind {
-        ProbeKind::Query(_) => std::ptr::eq(main, &mains[0]) || main.protocol() == Protocol::Udp,
-        kind => *kind == ProbeKind::Connection,
-    };
+    let is_unheard = matches!(main.kind, ProbeKind::Query(_) | ProbeKind::Connection);
     // The addresses of one name share them.
     let is_its_port = |other: &&ProbePlan| {
         (
@@ -38,6 +38,13 @@ pub fn most_repeats(effort: Effort, main: &ProbePlan, mains: &[ProbePlan]) -> us
     };
     let share = REPEATS.div_ceil(mains.iter().filter(is_its_port).count().max(1));
     asked_for.max(if is_unheard { share } else { 0 })
+}
+
+/// DNS over TCP, where the look-up uses UDP. Each would tie up one of the server's few connections.
+fn is_only_a_fallback(main: &ProbePlan, mains: &[ProbePlan]) -> bool {
+    let is_a_query =
+        |plan: &ProbePlan, protocol| plan.kind.query().is_some_and(|it| it.protocol == protocol);
+    is_a_query(main, Protocol::Tcp) && mains.iter().any(|other| is_a_query(other, Protocol::Udp))
 }
 
 impl Session {
@@ -58,13 +65,14 @@ impl Session {
             ..main.clone()
         };
         let (count, interval) = effort.repeat.unwrap_or_default();
-        let plans = (0..count).flat_map(|_| mains.iter().map(again)).collect();
-        seen.extend(
-            self.send(plans, Pace::Repeating(interval / mains.len().max(1) as u32))
-                .await?,
-        );
+        let repeated = Vec::from_iter(mains.iter().filter(|main| !is_only_a_fallback(main, mains)));
+        let plans = (0..count)
+            .flat_map(|_| repeated.iter().map(|main| again(main)))
+            .collect();
+        let pace = Pace::Repeating(interval / repeated.len().max(1) as u32);
+        seen.extend(self.send(plans, pace).await?);
 
-        for main in mains {
+        for main in repeated {
             let wanted = most_repeats(effort, main, mains) - count as usize;
             // A direct probe that failed may be the one in five, and is excused if no other does.
             let has_failed = self
