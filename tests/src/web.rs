@@ -60,8 +60,8 @@ impl Lab {
         );
         pod.shell(&format!(
             "openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {key} -subj /CN=lab \
-             -addext subjectAltName=DNS:{name} |
-             openssl x509 -req -signkey {key} -days {days} -copy_extensions copy -out {certificate}"
+                          -addext subjectAltName=DNS:{name} -out {key}.request &&
+             openssl x509 -req -in {key}.request -signkey {key} -days {days} -copy_extensions copy -out {certificate}"
         ))?;
         let address = self.any(PORT);
         pod.start(&format!(

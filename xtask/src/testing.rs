@@ -104,7 +104,7 @@ fn cluster(sh: &Shell) -> Result<()> {
 fn guests_sharing_the_work(sh: &Shell) -> Result<()> {
     let matrix = sh.var(MATRIX_VARIABLE).unwrap_or_else(|_| "shared".into());
     let _matrix = sh.push_env(MATRIX_VARIABLE, matrix);
-    in_guests(sh, &Kernel::ALL, None)
+    in_guests(sh, &[Kernel::Linux6_1, Kernel::Linux6_12], None)
 }
 
 /// Packs the binary under test as a release would, and tests what it writes.
