@@ -60,7 +60,7 @@ impl Lab {
         );
         pod.shell(&format!(
             "openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {key} -subj /CN=lab \
-                          -addext subjectAltName=DNS:{name} -out {key}.request &&
+             -addext subjectAltName=DNS:{name} -out {key}.request &&
              openssl x509 -req -in {key}.request -signkey {key} -days {days} -copy_extensions copy -out {certificate}"
         ))?;
         let address = self.any(PORT);
