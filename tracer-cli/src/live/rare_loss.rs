@@ -8,10 +8,11 @@ use tracer_diagnose::journey::Exchange;
 use tracer_diagnose::ranking::TRIES_FOR_A_LONE_LOSS;
 use tracer_model::net::{Direction, Protocol};
 use tracer_model::node::Node;
-use tracer_model::record::{Content, Effort, ProbeKind, Role};
+use tracer_model::record::{Content, Effort, ProbeKind};
 use tracer_node::probe::ProbePlan;
 
 use super::prober::Pace;
+use super::rounds::is_a_try_of;
 use super::session::Session;
 
 /// A loss of one in five spares them all in one run of 200.
@@ -75,17 +76,13 @@ impl Session {
         for main in repeated {
             let wanted = most_repeats(effort, main, mains) - count as usize;
             // A direct probe that failed may be the one in five, and is excused if no other does.
-            let has_failed = self
-                .first_failure(seen)
-                .is_some_and(|it| it.role() == Some(Role::Main));
-            if has_failed || !can_be_repeated(main, seen, &node) {
+            if self.has_a_main_failed(seen) || !can_be_repeated(main, seen, &node) {
                 continue;
             }
             let mut sent = self.in_batches(&again(main), wanted).await?;
-            let is_slow = |one: &Exchange| one.took(&node).is_some_and(|took| took >= SLOW);
             // One loss that nothing here was seen to cause, or one slow answer, may be chance.
             let is_in_doubt = match self.failures(&sent)[..] {
-                [] => sent.iter().any(is_slow),
+                [] => has_a_slow_one(&sent, &node),
                 [lost] => !lost.fate(&node).outcome.is_final(),
                 _ => false,
             };
@@ -111,9 +108,8 @@ impl Session {
                     Pace::UntilFailure,
                 )
                 .await?;
-            let is_slow =
-                |one: &Exchange| one.took(&self.survey.node).is_some_and(|took| took >= SLOW);
-            let is_telling = self.first_failure(&batch).is_some() || batch.iter().any(is_slow);
+            let is_telling =
+                self.first_failure(&batch).is_some() || has_a_slow_one(&batch, &self.survey.node);
             sent.extend(batch);
             if is_telling || self.interrupt.has_come() {
                 break;
@@ -123,18 +119,20 @@ impl Session {
     }
 }
 
+fn has_a_slow_one(exchanges: &[Exchange], node: &Node) -> bool {
+    exchanges
+        .iter()
+        .any(|one| one.took(node).is_some_and(|took| took >= SLOW))
+}
+
 /// Not if its server heard of the first handshake, as when a promiscuous bridge doubles the SYN,
 /// nor if a proxy took it, nor on a path so long that an answer could pass for a loss.
 fn can_be_repeated(main: &ProbePlan, seen: &[Exchange], node: &Node) -> bool {
-    let is_its = |one: &&Exchange| {
-        one.role() == Some(Role::Main)
-            && (one.protocol, one.server) == (main.protocol(), main.server)
-    };
     let was_completed = |handshake: &Exchange| {
         let mut sent = handshake.going(Direction::Request);
         sent.any(|packet| packet.content().has_flag(Content::ACK) && !packet.is_refusal())
     };
-    let mut earlier = seen.iter().filter(is_its);
+    let mut earlier = seen.iter().filter(|one| is_a_try_of(one, main));
     main.protocol() == Protocol::Udp
         || earlier.all(|one| {
             one.proxy_by_the_client(node).is_none()

@@ -119,6 +119,11 @@ fn was_sent_as(exchange: &Exchange, plan: &ProbePlan) -> bool {
         && exchange.query().map(asked) == plan.kind.query().map(asked)
 }
 
+pub fn is_a_try_of(exchange: &Exchange, main: &ProbePlan) -> bool {
+    exchange.role() == Some(Role::Main)
+        && (exchange.protocol, exchange.server) == (main.protocol(), main.server)
+}
+
 pub fn has_failed(exchange: &Exchange, node: &Node) -> bool {
     let is_bad_answer = match &exchange.response {
         Some(Response::Dns(answer)) => Answer::is_server_error(answer.code),
@@ -145,6 +150,11 @@ impl Session {
 
     pub(super) fn first_failure<'a>(&self, exchanges: &'a [Exchange]) -> Option<&'a Exchange> {
         self.failures(exchanges).first().copied()
+    }
+
+    pub(super) fn has_a_main_failed(&self, exchanges: &[Exchange]) -> bool {
+        self.first_failure(exchanges)
+            .is_some_and(|failure| failure.role() == Some(Role::Main))
     }
 
     /// Follows the first probes, which `seen` holds, with those to each endpoint and the repeats.
@@ -195,10 +205,7 @@ impl Session {
             endpoints_to_cover(effort, &node, main),
             most_tries(effort, &node, main),
         );
-        let is_one_of_these = |exchange: &&Exchange| {
-            exchange.role() == Some(Role::Main)
-                && (exchange.protocol, exchange.server) == (main.protocol(), main.server)
-        };
+        let is_one_of_these = |exchange: &&Exchange| is_a_try_of(exchange, main);
         let mut tries = 1;
         loop {
             let met: BTreeSet<_> = seen
@@ -211,9 +218,7 @@ impl Session {
                 .filter(|endpoint| !met.contains(endpoint))
                 .count();
             let batch = wanted.len().min(most - tries);
-            let has_main_failed = self
-                .first_failure(seen)
-                .is_some_and(|failure| failure.role() == Some(Role::Main));
+            let has_main_failed = self.has_a_main_failed(seen);
             // A cache or a proxy that takes the Service's address hides which endpoint it uses.
             let is_hidden = seen.iter().filter(is_one_of_these).any(|one| {
                 Case::new(one, &node, &node, &[]).is_to_a_cache()

@@ -181,10 +181,7 @@ impl ServiceCheck {
         if session.first_failure(&seen).is_none() {
             session.test_sizes(source, &seen).await?;
         }
-        if session
-            .first_failure(&seen)
-            .is_some_and(|failure| failure.role() == Some(Role::Main))
-        {
+        if session.has_a_main_failed(&seen) {
             return Ok(seen);
         }
         for main in mains
