@@ -22,6 +22,7 @@ prints its section, and `nettrace generate causes` this page.
 pub fn manual() -> String {
     let sections = [
         (Section::OneNode, "One node"),
+        (Section::Routes, "Routes, links and addresses"),
         (Section::Dns, "DNS"),
         (Section::Application, "The client and the application"),
         (Section::AcrossNodes, "Across nodes"),

@@ -137,7 +137,7 @@ impl Analysis {
     /// A probe's exchange as it stands.
     pub fn probe(&self, id: ProbeId) -> Option<Exchange> {
         let mut exchange = self.assembler.probe(id)?.clone();
-        exchange.drop_copies(&self.node);
+        exchange.tidy(&self.node);
         Some(exchange)
     }
 
@@ -146,7 +146,7 @@ impl Analysis {
         let later = |one: &&Exchange| one.onward.is_some() && one.started_ns >= probe.started_ns;
         let mut all: Vec<_> = self.assembler.open().filter(later).cloned().collect();
         all.sort_by_key(|one| one.started_ns);
-        all.iter_mut().for_each(|one| one.drop_copies(&self.node));
+        all.iter_mut().for_each(|one| one.tidy(&self.node));
         all.insert(0, probe.clone());
         tie_onward_connections(&mut all, &self.node);
         all.retain(|one| one.onward.is_some() && one.parent.is_some());

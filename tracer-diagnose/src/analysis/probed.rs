@@ -27,7 +27,7 @@ impl Analysis {
         });
         exchanges
             .iter_mut()
-            .for_each(|exchange| exchange.drop_copies(&node));
+            .for_each(|exchange| exchange.tidy(&node));
         // Of the connections beside a proxy, only those that it made for ours do.
         tie_onward_connections(&mut exchanges, &node);
         exchanges.retain(|one| one.onward.is_none() || one.parent.is_some());

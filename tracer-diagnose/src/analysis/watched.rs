@@ -64,7 +64,7 @@ impl Analysis {
             if !is_overdue && !is_long && !is_settled() {
                 return false;
             }
-            exchange.drop_copies(&node);
+            exchange.tidy(&node);
             let Fate { outcome, packet } = exchange.fate(&node);
             // A reading from before this may show a pod that had gone by then.
             let failed_ns = packet
@@ -142,7 +142,7 @@ impl Analysis {
     pub(super) fn finish_watch(&mut self, report: &mut Report) {
         let mut open = self.assembler.close(|_| true);
         open.retain_mut(|exchange| {
-            exchange.drop_copies(&self.node);
+            exchange.tidy(&self.node);
             let outcome = exchange.fate(&self.node).outcome;
             ((outcome.is_final() || outcome.is_success()) && !exchange.is_emptied())
                 || exchange.is_midstream

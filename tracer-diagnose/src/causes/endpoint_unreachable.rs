@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 
 use tracer_model::net::Direction;
-use tracer_model::node::Namespace;
+use tracer_model::node::Route;
 use tracer_model::record::{IcmpError, LossKind, Point};
 use tracer_model::text::{Text, list, text};
 
-use crate::evidence::Case;
+use crate::evidence::{Case, Solicitation};
 use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject, Trait, advice};
 use crate::journey::Outcome;
 
@@ -16,8 +16,8 @@ pub static CAUSE: Cause = Cause {
     manual: Manual {
         section: Section::OneNode,
         symptom: "A share of the connections to a Service hang or fail with \"no route to host\".",
-        evidence: "The request was translated to an address whose neighbour look-up failed, or \
-            that was reported unreachable. The report counts answers for each backend.",
+        evidence: "The request was translated to an address that no pod on this node has, and \
+            whose neighbour look-up failed or that was reported unreachable. The report counts answers for each backend.",
         fix: "If the Service still lists the address, its pod or node is gone or cut off. If it \
             does not, kube-proxy is behind: restart it.",
     },
@@ -34,10 +34,19 @@ fn failure(case: &Case) -> Option<Finding> {
     let (node, backend) = (case.node, case.exchange.backend());
     let service = (node.services().ports.iter()).find(|port| port.endpoints.contains(&backend));
     let is_an_endpoint = case.exchange.is_translated() || service.is_some();
-    if !is_an_endpoint || case.direction() != Direction::Request {
+    let asked = case.solicitation();
+    let is_a_router = |asked: &Solicitation| {
+        asked.passage.choice.route.is_some_and(Route::is_default) && asked.address != backend.ip()
+    };
+    let is_there = node.namespaces().any(|here| here.owns(backend.ip()));
+    if !is_an_endpoint
+        || is_there
+        || asked.as_ref().is_some_and(is_a_router)
+        || case.direction() != Direction::Request
+    {
         return None;
     }
-    let (why, was_seen) = why_it_is_gone(case, backend.ip())?;
+    let (why, was_seen) = why_it_is_gone(case, backend.ip(), asked)?;
     let name = service.and_then(|port| port.name.as_ref());
     let summary = text!(
         "Endpoint {backend} of {} cannot be reached: {why}.",
@@ -66,12 +75,12 @@ fn failure(case: &Case) -> Option<Finding> {
 }
 
 /// With whether a packet showed that.
-fn why_it_is_gone(case: &Case, address: IpAddr) -> Option<(Text, bool)> {
+fn why_it_is_gone(
+    case: &Case,
+    address: IpAddr,
+    asked: Option<Solicitation>,
+) -> Option<(Text, bool)> {
     let node = case.node;
-    let is_on_link = |here: &Namespace| {
-        here.route_to(address)
-            .is_some_and(|route| route.gateway.is_none())
-    };
     // With the old neighbour entry still cached, the bridge floods the packet and nobody takes it.
     let fell_off_the_bridge = case.lost_to(LossKind::OtherHost)
         || (case.decision().is_none()
@@ -85,8 +94,18 @@ fn why_it_is_gone(case: &Case, address: IpAddr) -> Option<(Text, bool)> {
         Some((error @ (IcmpError::HostUnreachable | IcmpError::NetworkUnreachable), from)) => {
             (text!("{from} reports \"{error}\""), true)
         }
-        _ if case.lost_to(LossKind::NeighbourFailed) && is_on_link(case.here()?) => {
-            (text!("nothing answers the neighbour look-up for it"), true)
+        _ if let Some(asked) = asked.filter(|asked| asked.was_seen) => {
+            match asked.address == address {
+                true => (text!("nothing answers the neighbour look-up for it"), true),
+                false => (
+                    text!(
+                        "its next hop, {}, does not answer on {}",
+                        asked.address,
+                        asked.link.name
+                    ),
+                    true,
+                ),
+            }
         }
         _ if node.is_vacant(address)
             && (fell_off_the_bridge || case.fate.outcome == Outcome::Vanished) =>

@@ -1,10 +1,10 @@
 //! A rule or a chain's policy dropped or rejected the packet.
 
 use tracer_model::net::{Direction, Hook, Tuple};
-use tracer_model::netfilter::{Backend, ProxyMode, Rule, Verdict};
+use tracer_model::netfilter::{Backend, ProxyMode, Purpose, Rule, Trail, Verdict};
 use tracer_model::node::Namespace;
 use tracer_model::record::IcmpError;
-use tracer_model::text::{Text, text};
+use tracer_model::text::{Text, list, text};
 
 use crate::evidence::{Case, Decision, Owner, controller};
 use crate::finding::accept_rule::accept;
@@ -130,6 +130,14 @@ fn by_decision(
         .evidence(in_the_other_backend(case, rule));
     (finding.rule, finding.place.hook) = (DecidingRule::of(decision), decision.hook);
 
+    let trail = case.trail().unwrap_or_default();
+    let mut finding =
+        finding.evidence(case.set_evidence(trail.selecting.iter().chain(&trail.missed)));
+    if let Some((what, fix)) = of_a_plugin(case, rule, &trail) {
+        finding.evidence.insert(0, what);
+        finding.policies = trail.policies;
+        return finding.fix(fix);
+    }
     // A pod's own rules, and a controller's, are not ours to edit.
     let lasting = lasting_remedy(case, owner, decision.hook);
     if !is_on_the_node || in_chain.is_some() || owner == Some(Owner::Ufw) {
@@ -156,6 +164,35 @@ fn by_decision(
             ))
             .risk((!is_policy).then_some("Someone may have blocked this traffic on purpose.")),
     }
+}
+
+/// What a network plugin drops on its own account or the node's, and not for a pod's policy.
+fn of_a_plugin(case: &Case, rule: &Rule, trail: &Trail) -> Option<(Text, &'static str)> {
+    Some(match rule.purpose {
+        Some(Purpose::UnknownNode) => (
+            text!(
+                "This is no NetworkPolicy: Calico takes tunnel packets only from the addresses of its nodes, and {} is not one.",
+                case.last()?.outermost().source.ip()
+            ),
+            "The sending node uses another address than the one that Calico detected for it, or NAT lies \
+             between the nodes. Set IP_AUTODETECTION_METHOD, or list the address in externalNodesList.",
+        ),
+        Some(Purpose::TunnelFromAPod) => (
+            text!("This is no NetworkPolicy: Calico lets no pod send tunnel packets."),
+            "Use another port, or set allowVXLANPacketsFromWorkloads or allowIPIPPacketsFromWorkloads.",
+        ),
+        _ if controller::guards_the_node(&trail.chains) => (
+            text!(
+                "This is no pod's NetworkPolicy: the node is a HostEndpoint of Calico's, and {}.",
+                match &trail.policies[..] {
+                    [] => text!("no policy allows this traffic there"),
+                    policies => text!("{} did not let it through", list(policies)),
+                }
+            ),
+            "Allow the traffic in a GlobalNetworkPolicy that selects this node. Next: `kubectl get hostendpoints,globalnetworkpolicies`",
+        ),
+        _ => return None,
+    })
 }
 
 fn what_was_dropped(case: &Case, direction: Direction) -> Text {

@@ -2,13 +2,12 @@
 
 use std::net::SocketAddr;
 
-use tracer_model::net::{Direction, Tuple};
-use tracer_model::netfilter::Rule;
+use tracer_model::net::Tuple;
 use tracer_model::node::Namespace;
-use tracer_model::text::{Text, text};
+use tracer_model::text::{Text, list, text};
 
 use super::firewall_drop;
-use crate::evidence::{Case, controller};
+use crate::evidence::{Case, Denial, controller};
 use crate::finding::shell::{command, words};
 use crate::finding::{Cause, Checks, Finding, Isolation, Manual, Rank, Section, Trait};
 
@@ -17,11 +16,13 @@ pub static CAUSE: Cause = Cause {
     manual: Manual {
         section: Section::OneNode,
         symptom: "One pod cannot reach another, while other pods can.",
-        evidence: "The packet was dropped in a chain or queue of Calico, kube-router, Weave, \
-            Azure's policy manager or kube-network-policies. The finding names the pod, and \
-            egress or ingress. Any other engine's drop is a `firewall-drop`, with no command.",
-        fix: "Allow the traffic in a NetworkPolicy. nettrace prints no command that would bypass \
-            one.",
+        evidence: "Calico, Cilium, kube-router, Weave, Azure's policy manager or \
+            kube-network-policies dropped the packet, or Cilium's DNS proxy refused the name. The \
+            finding names the pod, egress or ingress, the policies that took part, and the sets \
+            that held or lacked the address, as far as the node records them. Any other engine's \
+            drop is a `firewall-drop` or a `bpf-program-drop`, with no command.",
+        fix: "Allow the traffic in a NetworkPolicy; the finding says what that must allow. \
+            nettrace prints no command that would bypass one.",
     },
     rank: Rank::Policy,
     traits: &[Trait::ByARule],
@@ -37,26 +38,14 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn failure(case: &Case) -> Option<Finding> {
-    let is_a_denial = |rule: &&Rule| {
-        controller::is_policy_chain(&rule.table, &rule.chain) && !rule.matches_invalid
-    };
-    let (rule, tuple) = (
-        case.dropping_rule().filter(is_a_denial)?,
-        case.last()?.headers.tuple,
-    );
+    let finding = blame(case, case.denial_by_rule()?);
+    Some(finding.likely_unless(case.decision()?.is_certain))
+}
+
+fn blame(case: &Case, denial: Denial) -> Finding {
+    let tuple = denial.tuple;
     let [sender, receiver] =
         [tuple.source, tuple.destination].map(|end| case.node.pod_at(end.ip()));
-    let comment = rule.comment.as_deref().unwrap_or_default();
-    let is_named = |pod: &Namespace| {
-        (pod.name.parts()).is_some_and(|(_, name)| comment.contains(&format!("name:{name} ")))
-    };
-    let is_egress = controller::is_for_egress(&rule.chain).or(match (sender, receiver) {
-        (Some(_), None) => Some(true),
-        (None, Some(_)) => Some(false),
-        // kube-router's comment names the pod whose chain it is.
-        _ if sender.is_some_and(is_named) => Some(true),
-        _ => receiver.is_some_and(is_named).then_some(false),
-    });
     let name = |pod: Option<&Namespace>, end: SocketAddr| {
         pod.map_or(Text::from(&end.ip()), |pod| Text::from(&pod.name))
     };
@@ -64,19 +53,28 @@ fn failure(case: &Case) -> Option<Finding> {
         name(sender, tuple.source),
         name(receiver, tuple.destination),
     );
-    let port = match case.direction() {
-        Direction::Request => tuple.destination.port(),
-        Direction::Reply => tuple.source.port(),
-    };
-    let (denied, pod) = match is_egress {
+    let (denied, pod) = match denial.is_egress {
         Some(true) => (text!("egress from {from} to {to}"), sender),
         Some(false) => (text!("ingress to {to} from {from}"), receiver),
         None => (text!("egress from {from}, or ingress to {to},"), None),
     };
-    let summary = text!(
-        "A NetworkPolicy denies {denied} on {port}/{}.",
+    let traffic = text!(
+        "{denied} on {}/{}",
+        case.served_port(tuple),
         case.exchange.protocol
     );
+    let summary = match (&denial.policies[..], denial.is_explicit) {
+        ([], _) => text!("A NetworkPolicy denies {traffic}."),
+        ([only], true) => text!("{only} denies {traffic}."),
+        (several, true) => text!("One of {} denies {traffic}.", list(several)),
+        ([only], false) => text!("{only} selects the pod, and does not allow {traffic}."),
+        (several, false) => text!(
+            "{} select the pod, and none allows {traffic}.",
+            list(several)
+        ),
+    };
+    let unnamed = (denial.policies.is_empty())
+        .then(|| text!("Nothing on this node says which policy it is."));
     let listing = (pod.and_then(|pod| pod.name.parts()))
         .and_then(|(namespace, _)| {
             command(&words![
@@ -88,13 +86,20 @@ fn failure(case: &Case) -> Option<Finding> {
             ])
         })
         .unwrap_or_else(|| text!("kubectl get networkpolicies -A"));
-    let finding = case
-        .finding_by_rule(&CAUSE, summary)
-        .likely_unless(case.decision()?.is_certain)
-        .in_pod(pod);
-    Some(finding.fix(text!(
-        "If this traffic should pass, allow it in a NetworkPolicy. Next: `{listing}`"
-    )))
+    let remedy = match denial.is_explicit {
+        true => text!("change the rule that denies it: no other policy's allowance overrules that"),
+        false => case.allowance(&denial),
+    };
+    let finding = (case.finding_by_rule(&CAUSE, summary).in_pod(pod))
+        .evidence(denial.evidence)
+        .evidence(unnamed)
+        .fix(text!(
+            "If this traffic should pass, {remedy}. Next: `{listing}`"
+        ));
+    Finding {
+        policies: denial.policies,
+        ..finding
+    }
 }
 
 /// With no packet to show its ends, only the rule can be named.

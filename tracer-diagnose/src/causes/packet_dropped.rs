@@ -1,6 +1,7 @@
 //! What can be said when no other cause fits: the last place, the direction, and the kernel's words.
 
 use tracer_model::errno::describe_errno;
+use tracer_model::node::Way;
 use tracer_model::record::{Loss, Point};
 use tracer_model::text::{Text, text};
 
@@ -158,7 +159,7 @@ fn misaddressed(case: &Case) -> Finding {
 
 /// Facts about the place that often turn out to be the cause.
 fn surroundings(case: &Case) -> Vec<Text> {
-    let (Some(here), Some(event)) = (case.here(), case.last()) else {
+    let Some(event) = case.last() else {
         return Vec::new();
     };
     let destination = event.outermost().destination.ip();
@@ -173,13 +174,9 @@ fn surroundings(case: &Case) -> Vec<Text> {
         .chain(onward)
         .find(|link| !link.up)
         .map(|link| text!("{} is down.", link.name));
-    let discarding = here.route_to(destination).filter(|route| route.discards);
-    let discarding = discarding.map(|route| {
-        text!(
-            "The route for {} is a blackhole, unreachable or prohibit route.",
-            route.destination
-        )
-    });
+    let discarding = (case.passages_in_question().pop())
+        .filter(|passage| passage.choice.way == Way::Discarded)
+        .map(|passage| text!("It was discarded by {}.", passage.account()));
     let queued =
         (event.point == Point::Queue).then(|| text!("It was queued for a program in user space."));
     [down, discarding, queued].into_iter().flatten().collect()

@@ -4,22 +4,24 @@ use std::net::IpAddr;
 
 use tracer_model::errno::ENETUNREACH;
 use tracer_model::net::Direction;
-use tracer_model::node::{Link, Namespace, Node, Route};
+use tracer_model::node::{Link, Namespace, Node, Route, Way};
 use tracer_model::record::LossKind;
 use tracer_model::text::text;
 
-use crate::evidence::{Arrival, Case, Transit};
+use crate::evidence::{Arrival, Case, Passage, Transit};
+use crate::finding::shell::words;
 use crate::finding::{
-    Cause, Checks, Confidence, Finding, Isolation, Manual, Rank, Section, Subject, Trait,
+    Cause, Change, Checks, Confidence, Finding, Isolation, Manual, Rank, Section, Subject, Trait,
 };
+use crate::journey::Outcome;
 
 pub static CAUSE: Cause = Cause {
     id: "route-missing",
     manual: Manual {
-        section: Section::OneNode,
+        section: Section::Routes,
         symptom: "Pods on one other node, or everything outside, cannot be reached.",
-        evidence: "There is no route, or a pod's address left by the default route while the node \
-            carries pod traffic in a tunnel.",
+        evidence: "No table has a route, the node has none to one of its own pods, or a pod's \
+            address left by the default route while the node carries pod traffic in a tunnel.",
         fix: "Restore the route. The CNI's agent adds those to other nodes' pods, so read its log \
             and restart it.",
     },
@@ -35,7 +37,9 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn failure(case: &Case) -> Option<Finding> {
-    no_route(case).or_else(|| left_bare(case))
+    (to_a_local_pod(case))
+        .or_else(|| no_route(case))
+        .or_else(|| left_bare(case))
 }
 
 fn isolation(case: &Case, finding: &Finding) -> Option<Isolation> {
@@ -66,25 +70,69 @@ fn transit(transit: &Transit) -> Option<Finding> {
     })
 }
 
-fn no_route(case: &Case) -> Option<Finding> {
-    let (here, destination) = match case.last() {
-        Some(event) => (case.here()?, event.outermost().destination.ip()),
-        None => (
-            case.node.namespace(case.exchange.origin?)?,
-            case.exchange.server.ip(),
-        ),
+/// What it takes instead is the default route, or the blackhole that Calico puts on its block.
+fn to_a_local_pod(case: &Case) -> Option<Finding> {
+    let node = case.node;
+    let passages = case.passages_in_question();
+    let mut on_the_node = passages.iter().filter(|it| it.here.id == node.host.id);
+    let (passage, (pod, port)) = on_the_node.find_map(|it| Some((it, unrouted_pod(node, it)?)))?;
+    let (address, way) = (passage.destination(), node.host.routing_link(port.index)?);
+    let range = way.subnet_of(address).filter(|_| way.is_bridge());
+    let summary = text!(
+        "The node has no route to its own pod {}, at {address}.",
+        pod.name
+    );
+    let finding = (case.finding(&CAUSE, summary).in_pod(None))
+        .about(Subject::Address(address))
+        .evidence([text!(
+            "It is behind {}, and the node goes by {} instead.",
+            way.name,
+            passage.account()
+        )]);
+    let words = words![range.unwrap_or(address.into()), "dev", way.name];
+    Some(finding.changes([Change::ip_add("route", address.is_ipv6(), &words)]).fix(
+        "The CNI adds that route as the pod starts. Restore it, or recreate the pod. systemd-networkd \
+         deletes such routes unless ManageForeignRoutes=no.",
+    ))
+}
+
+/// A program or a switch needs no route, and one that discards this very address is meant to.
+fn unrouted_pod<'a>(node: &'a Node, passage: &Passage) -> Option<(&'a Namespace, &'a Link)> {
+    let (address, choice) = (passage.destination(), passage.choice);
+    let mut holders = node.holders_of(address);
+    let (pod, port) = holders.next().filter(|_| holders.next().is_none())?;
+    let way = node.host.routing_link(port.index)?;
+    let needs_one = match way.is_bridge() {
+        true => way.subnet_of(address).is_some(),
+        false => {
+            port.master.is_none()
+                && !port.has_programs()
+                && !passage.link().is_some_and(Link::has_programs)
+        }
     };
-    let route = here.route_to(destination);
+    let is_meant = choice
+        .route
+        .is_some_and(|it| it.discards && it.destination == address.into());
+    let has_one = (node.host.routes_for(Route::MAIN_TABLE, address))
+        .any(|it| it.devices.contains(&way.index));
+    (needs_one && !has_one && !is_meant && choice.way != Way::In && !passage.leads_to(port))
+        .then_some((pod, port))
+}
+
+fn no_route(case: &Case) -> Option<Finding> {
+    let passage = case.failed_passages().pop().filter(Passage::is_borne_out)?;
+    let (here, destination) = (passage.here, passage.destination());
     let was_seen = case.lost_to(LossKind::NoRoute)
         || (case.last().is_none() && case.errno() == Some(ENETUNREACH));
-    // A discarding route, and any drop on an older kernel, comes with no reason of its own.
+    // A reply that found no route, and any drop on an older kernel, comes with no reason of its own.
     let is_unexplained = case.lost_to(LossKind::NotForwarded)
+        || case.fate.outcome == Outcome::Unanswered
         || case.loss().is_some_and(|loss| {
             loss.reason.is_none() && loss.function.as_deref().is_some_and(is_routing_function)
         });
-    if route.is_some_and(|route| route.discards)
-        || !(was_seen || is_unexplained && route.is_none())
-        || (case.last().is_none() && route.is_some())
+    if passage.choice.way != Way::NoRoute
+        || here.route_to(destination).is_some()
+        || !(was_seen || is_unexplained)
     {
         return None;
     }
@@ -106,7 +154,7 @@ fn no_route(case: &Case) -> Option<Finding> {
 fn left_bare(case: &Case) -> Option<Finding> {
     let (node, backend, link) = (case.node, case.exchange.backend().ip(), case.bare_exit()?);
     let tunnel = (node.host.links.iter())
-        .find(|link| link.is_tunnel() && link.up && carries_pods(node, link))?;
+        .find(|link| link.is_tunnel() && link.up && carries_pods(node, link, None))?;
     if !node.is_pod_address(backend) || !node.host.route_to(backend).is_some_and(Route::is_default)
     {
         return None;
@@ -127,10 +175,13 @@ fn is_routing_function(name: &str) -> bool {
     name.starts_with("ip_rcv_finish") || name.starts_with("br_nf_pre_routing_finish")
 }
 
-fn carries_pods(node: &Node, tunnel: &Link) -> bool {
+/// By its address, or by any route but `apart_from`.
+pub(super) fn carries_pods(node: &Node, tunnel: &Link, apart_from: Option<&Route>) -> bool {
     let has_pod_route = |host: &Namespace| {
         host.main_routes().any(|route| {
-            route.devices.contains(&tunnel.index) && node.is_pod_address(route.destination.addr())
+            route.devices.contains(&tunnel.index)
+                && apart_from.is_none_or(|it| !std::ptr::eq(it, route))
+                && node.is_pod_address(route.destination.addr())
         })
     };
     tunnel

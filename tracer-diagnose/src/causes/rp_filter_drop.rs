@@ -1,8 +1,5 @@
 //! A packet came in on another interface than its reply would leave by.
 
-use std::net::IpAddr;
-
-use tracer_model::record::LossKind;
 use tracer_model::text::text;
 
 use crate::evidence::Case;
@@ -12,7 +9,7 @@ use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Trait};
 pub static CAUSE: Cause = Cause {
     id: "rp-filter-drop",
     manual: Manual {
-        section: Section::OneNode,
+        section: Section::Routes,
         symptom: "Traffic fails in one direction on a node with several interfaces.",
         evidence: "The reverse-path filter dropped the packet. The finding gives the interface \
             that it came in on and the one that was expected. The larger of `all` and the \
@@ -29,24 +26,18 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn failure(case: &Case) -> Option<Finding> {
-    let (here, event, loss) = (case.here()?, case.last()?, case.loss()?);
-    let source = Some(event.outermost().source.ip()).filter(IpAddr::is_ipv4)?;
-    let link = here.routing_link(event.input_device)?;
+    let (back, loss) = (case.reverse_path()?, case.loss()?);
+    let (here, source) = (back.here, back.destination());
+    let link = here.routing_link(case.last()?.input_device)?;
     let own = here.sysctls.of_link(&link.name, "rp_filter")?;
-    let mode = own.max(here.sysctls.get("net/ipv4/conf/all/rp_filter")?);
-    let way_back = here.route_to(source).filter(|route| !route.discards);
-    let fails_the_test =
-        mode != 0 && way_back.is_none_or(|route| mode == 1 && !route.devices.contains(&link.index));
-    let is_at_routing = loss.reason.is_none()
-        && (loss.function.as_deref()).is_some_and(|name| name.starts_with("ip_rcv_finish"));
-    if !(case.lost_to(LossKind::ReversePath) || is_at_routing && fails_the_test) {
-        return None;
-    }
-    let expected = way_back.and_then(|route| here.link(*route.devices.first()?));
-    let why = match (expected.filter(|other| other.index != link.index), way_back) {
-        (Some(expected), _) => text!("the route back to {source} is through {}", expected.name),
-        (None, Some(_)) => text!("policy routing sends {source} another way"),
-        (None, None) => text!("there is no route back to {source}"),
+    let mode = here.sysctls.in_effect(&link.name, "rp_filter")?;
+    let way_back = back.link();
+    let why = match way_back {
+        Some(other) if other.index != link.index => {
+            text!("the route back to {source} is through {}", other.name)
+        }
+        Some(_) => text!("policy routing sends {source} another way"),
+        None => text!("there is no route back to {source}"),
     };
     let summary = text!(
         "The reverse-path filter dropped the {}: it came in on {}, but {why}.",
@@ -59,7 +50,12 @@ fn failure(case: &Case) -> Option<Finding> {
         .finding(&CAUSE, summary)
         .likely_unless(loss.reason.is_some())
         .on_interface(&link.name)
-        .evidence([evidence]);
+        .evidence([evidence])
+        .evidence(
+            back.choice
+                .rule
+                .map(|_| text!("The way back is by {}.", back.account())),
+        );
     if mode != 1 || way_back.is_none() || !case.is_on_the_node() {
         return Some(finding.fix(text!("Add a route to {source} through {}.", link.name)));
     }

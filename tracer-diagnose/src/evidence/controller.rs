@@ -5,7 +5,7 @@
 
 use tracer_model::netfilter::{NearbyRule, Rule, Verdict};
 use tracer_model::node::{Namespace, Node};
-use tracer_model::text::{Text, text};
+use tracer_model::text::{ChainName, Text, text};
 
 /// Chains that use marks and sets, and are known to enforce no policy on pods.
 const PLUMBING: [&str; 11] = [
@@ -34,6 +34,9 @@ const EGRESS: [&str; 5] = [
 const INGRESS: [&str; 4] = ["cali-tw-", "cali-pi-", "cali-pri-", "AZURE-NPM-INGRESS"];
 
 const EITHER: [&str; 4] = ["KUBE-POD-FW-", "KUBE-NWPLCY-", "WEAVE-NPC", "AZURE-NPM"];
+
+/// Calico's for a host endpoint: from it and to it, and the same for what is forwarded.
+const OF_THE_NODE: [&str; 4] = ["cali-fh-", "cali-th-", "cali-fhfw-", "cali-thfw-"];
 
 pub struct Sign {
     pub sentence: Text,
@@ -143,6 +146,11 @@ pub fn is_policy_chain(table: &str, chain: &str) -> bool {
 pub fn is_for_egress(chain: &str) -> Option<bool> {
     let is_egress = is_among(&EGRESS, chain);
     (is_egress || is_among(&INGRESS, chain)).then_some(is_egress)
+}
+
+/// Whether these chains enforce policies on the node's own interfaces, and not on a pod.
+pub fn guards_the_node(chains: &[ChainName]) -> bool {
+    chains.iter().any(|chain| is_among(&OF_THE_NODE, chain))
 }
 
 fn is_among(prefixes: &[&str], chain: &str) -> bool {

@@ -5,7 +5,7 @@
 //! was dropped, and the counters settle what matching cannot. Such a rule is marked as inferred.
 
 use tracer_model::net::{Direction, Hook, Protocol, Tuple};
-use tracer_model::netfilter::{Backend, ConntrackState, PacketFacts, Rule, Stop, Verdict};
+use tracer_model::netfilter::{Backend, ConntrackState, PacketFacts, Rule, Stop, Trail, Verdict};
 use tracer_model::node::Namespace;
 use tracer_model::record::{Content, Event, Loss, LossKind, Point, RuleStep};
 use tracer_model::text::ChainName;
@@ -113,13 +113,14 @@ impl Decision {
         let has_counted = |rule: &Rule| {
             Some(rule.packets? != case.baseline.host.rules.counter_of(rule).unwrap_or(0))
         };
-        let reply = Tuple {
-            source: request.destination,
-            destination: request.source,
-        };
+
         let packets = [
             (Direction::Request, request, ConntrackState::New),
-            (Direction::Reply, reply, ConntrackState::Established),
+            (
+                Direction::Reply,
+                request.reversed(),
+                ConntrackState::Established,
+            ),
         ];
         packets.into_iter().find_map(|(direction, tuple, state)| {
             let (is_from_here, is_for_here) = (
@@ -180,6 +181,17 @@ impl Decision {
     /// No rule was even a candidate: one of netfilter's own hooks dropped it.
     pub fn has_no_rule(&self) -> bool {
         self.rule.is_none() && self.suspects.is_empty() && !self.is_certain
+    }
+}
+
+impl Case<'_> {
+    /// The policies and sets that the packet met on its way to the rule that dropped it.
+    pub(crate) fn trail(&self) -> Option<Trail> {
+        let (decision, here) = (self.decision()?, self.here()?);
+        let (rule, hook) = (decision.rule.as_ref()?, decision.hook?);
+        let packet = facts(self, here, self.last()?, hook);
+        let first_chain = decision.chains.first().map(ChainName::as_str);
+        Some(here.rules.retrace(first_chain, rule, hook, &packet))
     }
 }
 
@@ -286,7 +298,7 @@ fn facts(case: &Case, here: &Namespace, drop: &Event, hook: Hook) -> PacketFacts
                 .zip(entry.reply)
                 .is_some_and(|(original, reply)| original.destination != reply.source)
         }),
-        destination_is_local: Some(here.owns(tuple.destination.ip())),
+        destination_is_local: Some(here.takes_as_its_own(tuple.destination.ip())),
         source_is_local: Some(here.owns(tuple.source.ip())),
         length: drop.tunnel.is_none().then_some(drop.headers.length),
         ..PacketFacts::new(protocol, tuple)

@@ -12,10 +12,11 @@ pub enum Owner {
     Controller(&'static str),
 }
 
-const CHAIN_OWNERS: [(&str, Owner); 10] = [
+const CHAIN_OWNERS: [(&str, Owner); 11] = [
     ("DOCKER", Owner::Docker),
     ("ufw", Owner::Ufw),
     ("KUBE-ROUTER", Owner::Controller("kube-router")),
+    ("KUBE-NWPLCY-", Owner::Controller("kube-router")),
     ("KUBE-", Owner::Controller("kube-proxy or kubelet")),
     ("cali-", Owner::Controller("Calico")),
     ("CILIUM", Owner::Controller("Cilium")),

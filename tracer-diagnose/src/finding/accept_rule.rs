@@ -100,24 +100,35 @@ pub fn accept_within_bridge(node: &Node, policy: &Rule, bridge: &InterfaceName) 
         .filter(|_| policy.position.is_none() && policy.table != "firewalld")
 }
 
+/// The start of a command on the rule's own table.
+pub fn iptables_for(rule: &Rule) -> Option<Vec<Text>> {
+    let version = match rule.family {
+        Family::Ip => "",
+        Family::Ip6 => "6",
+        _ => return None,
+    };
+    let backend = match rule.backend {
+        Backend::IptablesLegacy => "legacy",
+        _ => "nft",
+    };
+    let mut program = words![text!("ip{version}tables-{backend}")];
+    if rule.table != "filter" {
+        program.extend(words!["-t", rule.table]);
+    }
+    Some(program)
+}
+
 impl Traffic {
     /// Adds the accepting rule before `rule`, or last in the chain if `rule` is its policy.
     fn accept(&self, rule: &Rule) -> Option<Change> {
         match rule.backend {
             Backend::Nftables => self.with_nft(rule),
-            Backend::IptablesNft => self.with_iptables("nft", rule),
-            Backend::IptablesLegacy => self.with_iptables("legacy", rule),
+            Backend::IptablesNft | Backend::IptablesLegacy => self.with_iptables(rule),
         }
     }
 
-    fn with_iptables(&self, backend: &'static str, rule: &Rule) -> Option<Change> {
-        if !matches!(rule.family, Family::Ip | Family::Ip6) {
-            return None;
-        }
-        let mut program = words![text!("ip{}tables-{backend}", self.ipv6.then_some("6"))];
-        if rule.table != "filter" {
-            program.extend(words!["-t", rule.table]);
-        }
+    fn with_iptables(&self, rule: &Rule) -> Option<Change> {
+        let program = iptables_for(rule)?;
         let mut matches = Vec::new();
         for (flag, addresses) in [("-s", &self.sources), ("-d", &self.destinations)] {
             if !addresses.is_empty() {

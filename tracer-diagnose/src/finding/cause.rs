@@ -37,6 +37,7 @@ pub struct Manual {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Section {
     OneNode,
+    Routes,
     Dns,
     Application,
     AcrossNodes,
@@ -56,6 +57,8 @@ pub enum Rank {
     Signature,
     /// Two networks share addresses.
     Addressing,
+    /// A link, an address or a route led the packet astray, and all that it met then follows.
+    Wiring,
     /// A flow follows rules that have since changed.
     OldFlow,
     Service,

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 pub use shell::Change;
 use tracer_model::net::{Direction, Family, Hook};
-use tracer_model::netfilter::{Backend, Rule};
+use tracer_model::netfilter::{Backend, Policy, Rule};
 use tracer_model::node::Namespace;
 use tracer_model::text::{
     ChainName, DnsName, FilePath, HostName, InterfaceName, Phrase, Redact, RuleText, SysctlPath,
@@ -31,6 +31,8 @@ pub struct Finding {
     pub summary: Text,
     pub place: Place,
     pub rule: Option<DecidingRule>,
+    /// Those that took part in a denial, as far as the node records them.
+    pub policies: Vec<Policy>,
     pub evidence: Vec<Text>,
     pub fix: Fix,
     /// How many exchanges showed it.
@@ -57,6 +59,8 @@ pub enum Subject {
     Address(IpAddr),
     Port(SocketAddr),
     Range(IpNet),
+    /// By its namespace and its priority.
+    RoutingRule(HostName, u32),
     Setting(SysctlPath),
     File(FilePath),
     SearchSuffix(DnsName),

@@ -24,6 +24,7 @@ impl Finding {
                 ..Place::default()
             },
             rule: None,
+            policies: Vec::new(),
             evidence: Vec::new(),
             fix: Fix::default(),
             count: 0,

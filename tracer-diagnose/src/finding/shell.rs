@@ -1,6 +1,6 @@
 //! Commands for the operator to paste. Names from the node stay single words in them.
 
-use tracer_model::text::{Quote, SysctlPath, Text, joined, text};
+use tracer_model::text::{InterfaceName, Quote, SysctlPath, Text, joined, text};
 
 /// The words of a command, each a [`Phrase`](tracer_model::text::Phrase).
 macro_rules! words {
@@ -30,6 +30,27 @@ impl Change {
             apply: command(apply)?,
             undo: None,
         })
+    }
+
+    /// `ip OBJECT add …`, which `del` takes back.
+    pub fn ip_add(object: &'static str, ipv6: bool, what: &[Text]) -> Option<Self> {
+        let with = |verb: &'static str| {
+            let start = ["ip"]
+                .into_iter()
+                .chain(ipv6.then_some("-6"))
+                .chain([object, verb]);
+            Vec::from_iter(
+                start
+                    .map(|word| text!("{word}"))
+                    .chain(what.iter().cloned()),
+            )
+        };
+        Self::new(&with("add"), &with("del"))
+    }
+
+    pub fn link_set(link: &InterfaceName, setting: &[Text], undo: &[Text]) -> Option<Self> {
+        let with = |rest| [&words!["ip", "link", "set", "dev", link][..], rest].concat();
+        Self::new(&with(setting), &with(undo))
     }
 
     /// `path` is under `/proc/sys`.

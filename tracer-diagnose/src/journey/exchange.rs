@@ -261,12 +261,11 @@ impl Exchange {
             .or(Some(latest))
     }
 
-    /// Leaves only what happened to the packets themselves. Call it before asking for the fate.
-    pub fn drop_copies(&mut self, node: &Node) {
+    /// Leaves only what happened to the packets themselves, and fills in the steps that are never
+    /// seen. Call it before asking for the fate.
+    pub fn tidy(&mut self, node: &Node) {
         routed_copies::remove(self, node);
-        self.packets
-            .iter_mut()
-            .for_each(|packet| packet.drop_copies(node));
+        self.packets.iter_mut().for_each(|packet| packet.tidy(node));
     }
 }
 

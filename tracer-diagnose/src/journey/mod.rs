@@ -10,6 +10,7 @@ mod routed_copies;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod unseen_steps;
 mod visit;
 
 pub use assembler::Assembler;

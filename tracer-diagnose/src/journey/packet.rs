@@ -5,7 +5,7 @@ use tracer_model::netfilter::Verdict;
 use tracer_model::node::{NetnsId, Node};
 use tracer_model::record::{Content, Event, Headers, Loss, LossKind, Point, RuleStep};
 
-use super::copies;
+use super::{copies, unseen_steps};
 
 /// Ends a packet that circles, and so bounds memory.
 const MAX_EVENTS: usize = 2048;
@@ -170,8 +170,9 @@ impl Packet {
         !self.events.is_empty()
     }
 
-    pub(super) fn drop_copies(&mut self, node: &Node) {
+    pub(super) fn tidy(&mut self, node: &Node) {
         copies::remove(&mut self.events, node);
+        unseen_steps::add(&mut self.events, node);
     }
 }
 

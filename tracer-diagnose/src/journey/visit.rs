@@ -10,6 +10,7 @@ use tracer_model::text::{DnsName, InterfaceName, Mac};
 use super::exchange::Exchange;
 use super::fate::{Outcome, leaves_the_node};
 use super::packet::Packet;
+use super::unseen_steps::ipsec_peer;
 
 /// What NAT leaves alone in a request. Two requests can share one, so addresses settle a match.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -176,10 +177,12 @@ fn way_out(packet: &Packet, node: &Node) -> Option<Crossing> {
         (link.name.clone(), mac.cloned())
     });
     let route = here.route_to(event.outermost().destination.ip());
+    let crossing = crossing(event, here.link(event.device)?);
     Some(Crossing {
         gateway: route.and_then(|route| Some((route.gateway?, route.is_default()))),
         tunnel_device,
-        ..crossing(event, here.link(event.device)?)
+        is_opaque: crossing.is_opaque || ipsec_peer(event, node).is_some(),
+        ..crossing
     })
 }
 

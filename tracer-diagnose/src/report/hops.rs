@@ -51,6 +51,7 @@ impl Hop {
     pub fn spot(&self) -> String {
         match self.kind {
             HopKind::Nat => "conntrack".to_owned(),
+            HopKind::Route => "routing".to_owned(),
             HopKind::Rule => self.hook.map(|hook| hook.to_string()).unwrap_or_default(),
             _ => self.interface.as_deref().unwrap_or_default().to_owned(),
         }
@@ -74,6 +75,8 @@ pub enum HopKind {
     Rule,
     Conntrack,
     Nat,
+    /// An `ip rule` or a route that is not the plain one. It is worked out, and was not seen.
+    Route,
     Bridge,
     Socket,
     Drop,

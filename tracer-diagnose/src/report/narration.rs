@@ -7,7 +7,7 @@ use tracer_model::record::{Content, Event, Point, RuleStep};
 use tracer_model::text::{Text, text};
 
 use super::hops::{Hop, HopKind};
-use crate::evidence::{Case, rule_of};
+use crate::evidence::{Case, Passage, rule_of};
 use crate::journey::{Outcome, Packet};
 
 struct Narrator<'a> {
@@ -33,6 +33,8 @@ pub fn hops(case: &Case, packet: &Packet, is_decisive: bool) -> Vec<Hop> {
     let mut before = as_made.unwrap_or(first.headers.tuple);
     let mut rewritten_at = None;
     let mut rest = packet.events();
+    let mut passages = case.passages_of(packet);
+    passages.retain(|one| one.is_borne_out() && !one.is_plain(case.node));
     for run in packet.events().chunk_by(is_same_walk) {
         let event = &run[0];
         rest = &rest[run.len()..];
@@ -45,11 +47,18 @@ pub fn hops(case: &Case, packet: &Packet, is_decisive: bool) -> Vec<Hop> {
             narrator.translation(rewritten_at.take().unwrap_or(witness), before, now);
         }
         before = now;
+        let is_witnessed = |one: &&Passage| one.witness.is_some_and(|it| std::ptr::eq(it, event));
+        if let Some(passage) = passages.iter().find(is_witnessed) {
+            narrator.route(event, passage);
+        }
         match &event.point {
             Point::Nat => rewritten_at = Some(event),
             Point::Rule(_) => narrator.walk(run, now),
             _ => narrator.event(event),
         }
+    }
+    if let Some(passage) = passages.iter().find(|one| one.witness.is_none()) {
+        narrator.route(packet.last(), passage);
     }
     narrator.restoration_at_the_socket(before);
     narrator.hops
@@ -119,6 +128,11 @@ impl Narrator<'_> {
             && (next.netns, next.tunnel) == (event.netns, event.tunnel)
             && next.headers.tuple.destination != event.headers.tuple.destination)
             .then_some(next)
+    }
+
+    fn route(&mut self, event: &Event, passage: &Passage) {
+        let hop = self.add(event, HopKind::Route, passage.account(), false);
+        (hop.time_us, hop.interface) = (None, None);
     }
 
     fn translation(&mut self, event: &Event, before: Tuple, after: Tuple) {

@@ -218,6 +218,8 @@ impl TestNode {
             tunnel: Some(Tunnel {
                 kind: TunnelKind::Vxlan,
                 port: 8472,
+                id: 1,
+                local: None,
             }),
             ..link(TUNNEL, "flannel.1", "vxlan", Some(own.into()))
         });
@@ -353,11 +355,10 @@ fn route(destination: IpNet, device: u32, gateway: Option<SocketAddr>) -> Route 
     Route {
         destination: destination.trunc(),
         table: Route::MAIN_TABLE,
-        metric: 0,
+
         gateway: gateway.map(|gateway| gateway.ip()),
         devices: vec![device],
-        discards: false,
-        advertised: false,
+        ..Route::default()
     }
 }
 

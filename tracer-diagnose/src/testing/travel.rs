@@ -237,13 +237,13 @@ impl Request<'_> {
         let packet = &mut self.packet;
         // An error quotes the packet that it is about.
         if !matches!(content, Content::Error { .. }) {
-            packet.headers.tuple = reversed(packet.headers.tuple);
+            packet.headers.tuple = packet.headers.tuple.reversed();
         }
         if let Place::Delivered(netns) = packet.place {
             packet.place = Place::Unsent(netns);
         }
         (packet.direction, packet.headers.content) = (Direction::Reply, content);
-        (packet.tunnel, packet.input) = (packet.tunnel.map(reversed), 0);
+        (packet.tunnel, packet.input) = (packet.tunnel.map(Tuple::reversed), 0);
         self
     }
 
@@ -268,7 +268,7 @@ impl Request<'_> {
             packet.headers.tuple = if is_quoted {
                 original
             } else {
-                reversed(original)
+                original.reversed()
             };
         }
         self
@@ -315,7 +315,7 @@ impl Request<'_> {
             original: packet.translation.map(|(original, _)| original),
             reply: packet
                 .translation
-                .map(|(_, translated)| reversed(translated)),
+                .map(|(_, translated)| translated.reversed()),
         };
         packet.is_tracked.then(|| tracking.into())
     }
@@ -333,6 +333,7 @@ impl Request<'_> {
             point,
             device,
             input_device: self.packet.input,
+            mark: 0,
             headers: self.packet.headers.clone(),
             tunnel: self.packet.tunnel,
             conntrack,
@@ -352,12 +353,5 @@ impl Request<'_> {
 
     fn host(&self) -> &Namespace {
         &self.node.state.host
-    }
-}
-
-fn reversed(tuple: Tuple) -> Tuple {
-    Tuple {
-        source: tuple.destination,
-        destination: tuple.source,
     }
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 
+use super::ipset::PacketEnd;
 use crate::net::address_from;
 use crate::text::{InterfaceName, InterfacePrefix, Redact, SetName, Term, unchanged};
 
@@ -13,13 +14,15 @@ pub enum Condition {
     Is(Field, Vec<Pattern>),
     /// The fields, joined, are a key of the table's set of this name.
     InSet(Vec<Field>, SetName),
+    /// The namespace's ipset of this name holds it, by these ends for the parts of its key.
+    InIpset(Vec<PacketEnd>, SetName),
     /// Its connection's destination was translated.
     Translated,
     /// It is passing from one port of a bridge to another.
     Bridged,
     Any(Vec<Condition>),
     Not(Box<Condition>),
-    /// Depends on something that a capture lacks: chance, a rate, an ipset.
+    /// Depends on something that a capture lacks: chance, or a rate.
     Unknown,
 }
 

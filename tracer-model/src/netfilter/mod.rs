@@ -2,7 +2,9 @@
 
 mod condition;
 mod conntrack;
+mod ipset;
 mod ipvs;
+mod policy;
 mod rule;
 mod ruleset;
 mod services;
@@ -12,7 +14,9 @@ mod walk;
 
 pub use condition::{ADDRESS_TYPES, Condition, Field, Pattern, STATES};
 pub use conntrack::{Conntrack, Pin};
+pub use ipset::{Ipset, IpsetMember, Ipsets, KeyPart, PacketEnd};
 pub use ipvs::{Ipvs, IpvsService};
+pub use policy::{Policy, Purpose};
 pub use rule::{Backend, Rule, Verdict};
 pub use ruleset::Ruleset;
 pub use services::{
@@ -22,4 +26,4 @@ pub use services::{
 pub(crate) use table::HandleIndex;
 pub use table::{Base, Chain, Element, Entry, Step, Table};
 pub use vicinity::NearbyRule;
-pub use walk::{ConntrackState, PacketFacts, Stop};
+pub use walk::{ConntrackState, PacketFacts, SetLookUp, Stop, Trail};

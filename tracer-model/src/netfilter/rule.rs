@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::policy::Purpose;
 use crate::net::{Family, display_as_serialized};
 use crate::text::{ChainName, Comment, Redact, RuleText, TableName};
 
@@ -47,6 +48,7 @@ pub struct Rule {
     /// Its fixed verdict; address translation accepts. A walk also fills in a verdict map's choice.
     pub verdict: Option<Verdict>,
     pub packets: Option<u64>,
+    pub purpose: Option<Purpose>,
     /// It singles out conntrack state INVALID, so no new or established packet is stopped by it.
     pub matches_invalid: bool,
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::ipset::Ipsets;
+use super::policy::Policy;
 use super::rule::{Backend, ChainInfo, Rule};
 use super::table::{Entry, Step, Table};
 use super::vicinity::NearbyRule;
-use super::walk::{PacketFacts, Walk};
+use super::walk::{PacketFacts, Trail, Walk};
 use super::{vicinity, walk};
 use crate::net::{Family, Hook};
 use crate::text::Redact;
@@ -13,6 +15,8 @@ use crate::text::Redact;
 #[derive(Clone, Debug, Default, PartialEq, Redact)]
 pub struct Ruleset {
     pub tables: Vec<Table>,
+    /// Only those that rules name, and that could be read.
+    pub ipsets: Ipsets,
 }
 
 impl Ruleset {
@@ -125,10 +129,19 @@ impl Ruleset {
         self.entries().any(|entry| entry.text.contains("cgroup"))
     }
 
-    fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         let tables = self.tables.iter().filter(|table| !table.dormant);
         let chains = tables.flat_map(|table| table.chains.values());
         chains.flat_map(|chain| &chain.rules)
+    }
+
+    /// The one whose own chain the rule is in.
+    pub fn policy_of(&self, rule: &Rule) -> Option<&Policy> {
+        self.table_of(rule)?
+            .chains
+            .get(&rule.chain)?
+            .policy
+            .as_ref()
     }
 
     pub fn is_held_by_a_program(&self, rule: &Rule) -> bool {
@@ -144,7 +157,35 @@ impl Ruleset {
 
     /// Works out what the chains on `hook` do to a packet that enters it like this.
     pub fn walk(&self, hook: Hook, packet: &PacketFacts) -> Walk {
-        walk::walk(&self.tables, hook, packet)
+        walk::walk((&self.tables, &self.ipsets), hook, packet)
+    }
+
+    /// Only the table of `rule`, as if that rule did nothing.
+    pub fn without(&self, rule: &Rule) -> Self {
+        let mut tables = Vec::from_iter(self.table_of(rule).cloned());
+        let chains = tables
+            .iter_mut()
+            .filter_map(|table| table.chains.get_mut(&rule.chain));
+        for entry in chains.filter_map(|chain| chain.rules.get_mut(rule.position? - 1)) {
+            entry.steps.clear();
+        }
+        Self {
+            tables,
+            ipsets: Ipsets::new(),
+        }
+    }
+
+    /// How a packet that met `rule` came to it, from `first_chain` on.
+    pub fn retrace(
+        &self,
+        first_chain: Option<&str>,
+        rule: &Rule,
+        hook: Hook,
+        packet: &PacketFacts,
+    ) -> Trail {
+        self.table_of(rule).map_or_else(Trail::default, |table| {
+            walk::retrace((table, &self.ipsets), first_chain, rule, hook, packet)
+        })
     }
 
     fn table_of(&self, rule: &Rule) -> Option<&Table> {

@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::sync::OnceLock;
 
 use super::condition::{Condition, Field, Pattern};
+use super::policy::{Policy, Purpose};
 use super::rule::{Backend, Rule, Verdict};
 use crate::net::{Family, Hook};
 use crate::text::{ChainName, Comment, Redact, RuleText, SetName, StandIns, TableName};
@@ -33,6 +34,8 @@ pub struct Chain {
     /// Set where it differs from the table's: `nft` can add chains to the tables of iptables-nft.
     pub backend: Option<Backend>,
     pub rules: Vec<Entry>,
+    /// The one that an engine wrote it for.
+    pub policy: Option<Policy>,
 }
 
 /// Where a base chain is attached.
@@ -52,9 +55,11 @@ pub struct Base {
 pub struct Entry {
     pub handle: Option<u64>,
     pub text: RuleText,
+    /// Several are joined by "; ".
     pub comment: Option<Comment>,
     pub packets: Option<u64>,
     pub steps: Vec<Step>,
+    pub purpose: Option<Purpose>,
 }
 
 #[derive(Clone, Debug, PartialEq, Redact)]
@@ -184,6 +189,7 @@ impl Table {
             comment: entry.comment.clone(),
             verdict: entry.steps.iter().find_map(Step::verdict),
             packets: entry.packets,
+            purpose: entry.purpose,
             matches_invalid: entry
                 .steps
                 .iter()
@@ -210,6 +216,7 @@ impl Table {
             comment: None,
             verdict: Some(base.policy),
             packets: base.packets,
+            purpose: None,
             matches_invalid: false,
         })
     }

@@ -81,7 +81,9 @@ impl NearbyRule {
 
     fn add_condition(&mut self, table: &Table, condition: &Condition) {
         match condition {
-            Condition::Is(Field::Unknown, _) | Condition::Unknown => self.has_unknown_step = true,
+            Condition::Is(Field::Unknown, _) | Condition::Unknown | Condition::InIpset(..) => {
+                self.has_unknown_step = true
+            }
             Condition::Is(field, patterns) => self
                 .tests
                 .extend(patterns.iter().map(|pattern| (*field, pattern.clone()))),

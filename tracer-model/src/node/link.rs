@@ -1,6 +1,6 @@
 //! Network interfaces and their addresses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -17,7 +17,11 @@ pub struct Link {
     /// As `ip -d link` shows it; empty for a physical device.
     pub kind: Term,
     pub mtu: u32,
+    /// It is switched on, and has a carrier.
     pub up: bool,
+    pub is_switched_off: bool,
+    /// It neither asks nor answers for addresses.
+    pub no_arp: bool,
     pub loopback: bool,
     pub promiscuous: bool,
     #[redact(each_address)]
@@ -30,15 +34,27 @@ pub struct Link {
     pub peer: Option<u32>,
     /// The number by which this namespace knows the peer's.
     pub peer_namespace: Option<i32>,
+    /// For a pod's macvlan or ipvlan: the link of the node that it hangs off.
+    pub parent: Option<u32>,
+    /// A bridge port's state, unless that is "forwarding".
+    pub port_state: Option<Term>,
+    /// The bridge passes nothing between two such ports.
+    pub isolated: bool,
     pub hairpin: bool,
     /// A bridge's own switches for bridge netfilter, beside the sysctls.
     pub calls_iptables: bool,
     pub calls_ip6tables: bool,
     pub tunnel: Option<Tunnel>,
-    /// Kept for tunnels only, whose peers must be told of it.
+
     pub mac: Option<Mac>,
-    /// The MAC address that a tunnel puts on frames for each next hop.
+    /// The MAC address that it puts on frames for each next hop.
     pub peer_macs: BTreeMap<IpAddr, Mac>,
+    /// Those of them that are never looked up again.
+    pub permanent_peers: BTreeSet<IpAddr>,
+    /// The next hops whose look-up has failed, or is still waiting.
+    pub silent_peers: BTreeSet<IpAddr>,
+    /// Where a VXLAN device sends the frames for each MAC address. That of all zeroes takes the rest.
+    pub remotes: Option<BTreeMap<Mac, IpAddr>>,
     pub programs: Vec<Program>,
     /// On the primary end of a netkit pair.
     pub netkit: Option<Netkit>,
@@ -48,6 +64,10 @@ pub struct Link {
 pub struct Tunnel {
     pub kind: TunnelKind,
     pub port: u16,
+    /// Its VNI.
+    pub id: u32,
+    /// The outer source address that it insists on.
+    pub local: Option<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Redact)]
@@ -64,8 +84,17 @@ impl Link {
     pub fn is_tunnel(&self) -> bool {
         matches!(
             &*self.kind,
-            "vxlan" | "geneve" | "ipip" | "ip6tnl" | "gre" | "wireguard"
-        )
+            "vxlan" | "geneve" | "ipip" | "ip6tnl" | "wireguard"
+        ) || self.is_gre()
+    }
+
+    pub fn is_gre(&self) -> bool {
+        matches!(&*self.kind, "gre" | "gretap" | "ip6gre" | "ip6gretap")
+    }
+
+    /// An eBPF program on it may send packets where no route leads.
+    pub fn has_programs(&self) -> bool {
+        !self.programs.is_empty() || self.netkit.is_some()
     }
 
     pub fn has_address(&self, address: IpAddr) -> bool {

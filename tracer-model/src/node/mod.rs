@@ -2,6 +2,9 @@
 
 mod cluster;
 mod features;
+mod forwarding;
+mod host_port;
+mod ipsec;
 mod kubernetes;
 mod link;
 mod namespace;
@@ -9,6 +12,7 @@ mod netkit;
 mod programs;
 mod resolv_conf;
 mod route;
+mod routing_rule;
 mod snapshot;
 mod socket;
 mod sysctl;
@@ -16,6 +20,9 @@ mod wiring;
 
 pub use cluster::{DNS_NAMESPACES, DNS_SERVICES};
 pub use features::MissingFeature;
+pub use forwarding::{RouteChoice, Way};
+pub use host_port::HostPort;
+pub use ipsec::{Ipsec, IpsecPolicy};
 pub use kubernetes::{
     DnsServer, Flaw, Forwarder, HandedResolvConf, KubeProxy, Kubelet, Kubernetes, Zone,
 };
@@ -26,6 +33,7 @@ pub use programs::{Attachment, Program};
 pub use resolv_conf::ResolvConf;
 pub(crate) use resolv_conf::{MUSL_MAX_LINE_LEN, go_address, libc_address};
 pub use route::{NeighbourTable, Route};
+pub use routing_rule::{RouteQuery, RoutingRule, RuleAction};
 pub use snapshot::{BridgeNetfilter, Cache, Node};
 pub use socket::Socket;
 pub use sysctl::Sysctls;

@@ -2,9 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use super::ipsec::Ipsec;
 use super::link::Link;
 use super::resolv_conf::ResolvConf;
 use super::route::Route;
+use super::routing_rule::RoutingRule;
 use super::socket::Socket;
 use super::sysctl::Sysctls;
 use crate::net::Protocol;
@@ -22,6 +24,9 @@ pub struct Namespace {
     pub resolv_conf: Option<ResolvConf>,
     pub links: Vec<Link>,
     pub routes: Vec<Route>,
+    /// Only for an IP family whose rules are not the kernel's initial ones.
+    pub routing_rules: Vec<RoutingRule>,
+    pub ipsec: Ipsec,
     /// `None` where the kernel cannot list them.
     pub sockets: Option<Vec<Socket>>,
     pub sysctls: Sysctls,
@@ -54,32 +59,6 @@ impl Namespace {
 
     pub fn owns(&self, address: IpAddr) -> bool {
         address.is_loopback() || self.addresses().any(|own| own == address)
-    }
-
-    /// The main table's choice. Policy routing can overrule it.
-    pub fn route_to(&self, address: IpAddr) -> Option<&Route> {
-        let fitting = self
-            .main_routes()
-            .filter(|route| route.destination.contains(&address));
-        fitting.max_by_key(|route| {
-            (
-                route.destination.prefix_len(),
-                std::cmp::Reverse(route.metric),
-            )
-        })
-    }
-
-    pub fn main_routes(&self) -> impl Iterator<Item = &Route> {
-        self.routes
-            .iter()
-            .filter(|route| route.table == Route::MAIN_TABLE)
-    }
-
-    /// The devices that a default route uses.
-    pub fn uplinks(&self) -> impl Iterator<Item = u32> {
-        self.main_routes()
-            .filter(|route| route.is_default())
-            .flat_map(|route| route.devices.iter().copied())
     }
 
     pub fn sockets_on(&self, protocol: Protocol, port: u16) -> impl Iterator<Item = &Socket> {

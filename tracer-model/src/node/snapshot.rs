@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use ipnet::IpNet;
 
 use super::features::MissingFeature;
+use super::host_port::HostPort;
 use super::kubernetes::Kubernetes;
 use super::link::Link;
 use super::namespace::{Namespace, NetnsId};
@@ -26,6 +27,7 @@ pub struct Node {
     pub ipvs: Ipvs,
     pub neighbour_tables: Vec<NeighbourTable>,
     pub kubernetes: Kubernetes,
+    pub host_ports: Vec<HostPort>,
     /// What kube-proxy's mode needs and the kernel lacks.
     pub missing_features: Vec<MissingFeature>,
     /// The kernel lacks something for the mode that kube-proxy could switch to as well.
@@ -95,6 +97,21 @@ impl Node {
     /// The node's end of the pod's veth.
     pub fn port_of(&self, pod: NetnsId) -> Option<&Link> {
         self.host.links.iter().find(|link| link.pod == Some(pod))
+    }
+
+    /// The node's end of a pod's link, if it has one there.
+    pub fn port_behind(&self, pod: NetnsId, link: u32) -> Option<&Link> {
+        let mut links = self.host.links.iter();
+        links.find(|port| (port.pod, port.peer) == (Some(pod), Some(link)))
+    }
+
+    /// The pods that have `address` on a veth to this node, each with the node's end of that.
+    pub fn holders_of(&self, address: IpAddr) -> impl Iterator<Item = (&Namespace, &Link)> {
+        self.pods.iter().filter_map(move |pod| {
+            let mut links = pod.links.iter().filter(|link| link.has_address(address));
+            let port = links.find_map(|link| self.port_behind(pod.id, link.index))?;
+            Some((pod, port))
+        })
     }
 
     pub fn bridge_of_pod(&self, pod: NetnsId) -> Option<&Link> {

@@ -15,6 +15,11 @@ impl Sysctls {
         self.0.get(path).copied()
     }
 
+    /// For the settings of which the larger of a link's own value and that of `all` applies.
+    pub fn in_effect(&self, link: &str, name: &str) -> Option<i64> {
+        Some(self.of_link(link, name)?.max(self.of_link("all", name)?))
+    }
+
     pub fn of_link(&self, link: &str, name: &str) -> Option<i64> {
         self.get(&format!("net/ipv4/conf/{link}/{name}"))
     }

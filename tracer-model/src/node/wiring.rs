@@ -30,6 +30,11 @@ impl Phrase for MissingWiring {
 }
 
 impl Namespace {
+    /// The link of the node that its macvlan or ipvlan hangs off.
+    pub fn parent_link(&self) -> Option<u32> {
+        self.links.iter().find_map(|link| link.parent)
+    }
+
     /// The addresses that it can be reached at from beyond its own links.
     pub fn routable_addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.addresses()
@@ -65,7 +70,9 @@ impl Node {
     /// The pod hangs off this node, with an address.
     pub fn is_connected_to(&self, pod: NetnsId) -> bool {
         let has_an_address = |pod: &Namespace| pod.routable_addresses().next().is_some();
-        self.port_of(pod).is_some() && self.pod(pod).is_some_and(has_an_address)
+        let has_a_link =
+            |pod: &&Namespace| self.port_of(pod.id).is_some() || pod.parent_link().is_some();
+        self.pod(pod).filter(has_a_link).is_some_and(has_an_address)
     }
 
     /// The pod was connected in the `earlier` reading, and is not in this one.
@@ -82,8 +89,11 @@ impl Node {
                 .any(|subnet| subnet.contains(&address))
     }
 
-    /// The pod's bridge, or `None` if it is routed.
+    /// The pod's bridge, or the parent of its only link; `None` if it is routed.
     pub fn wiring_of(&self, pod: NetnsId) -> Option<u32> {
-        self.bridge_of_pod(pod).map(|bridge| bridge.index)
+        match self.port_of(pod) {
+            Some(_) => self.bridge_of_pod(pod).map(|bridge| bridge.index),
+            None => self.pod(pod)?.parent_link(),
+        }
     }
 }

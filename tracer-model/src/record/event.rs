@@ -20,6 +20,7 @@ pub struct Event {
     /// Interface indexes in `netns`, or zero.
     pub device: u32,
     pub input_device: u32,
+    pub mark: u32,
     pub headers: Headers,
     /// The outer addresses, while the packet is inside a tunnel.
     pub tunnel: Option<Tuple>,
@@ -62,6 +63,14 @@ impl Event {
             .original
             .zip(tracking.reply)
             .filter(|_| is_port_based)
+    }
+
+    /// `None` for a packet that was made in its namespace, as a tunnel's outer one is.
+    pub fn came_in_by(&self) -> Option<u32> {
+        match self.point {
+            Point::Receive => Some(self.device),
+            _ => Some(self.input_device).filter(|index| *index != 0 && self.tunnel.is_none()),
+        }
     }
 
     /// The addresses that the rules and routes here act on.

@@ -13,12 +13,12 @@ mod words;
 
 pub use names::{
     ChainName, Comment, DnsName, FilePath, HostName, Id, InterfaceName, InterfacePrefix,
-    KernelRelease, Kind, Label, LogLine, Mac, NamespaceName, ProgramName, Quote, RuleText,
-    ServiceName, SetName, SysctlPath, TableName, Term,
+    KernelRelease, Kind, Label, LogLine, Mac, NamespaceName, PolicyName, ProgramName, Quote,
+    RuleText, ServiceName, SetName, SysctlPath, TableName, Term,
 };
 pub use phrase::Phrase;
 pub use redact::{Redact, StandIns, unchanged};
 pub use sentence::Text;
 pub use template::recognise;
 pub use tracer_macros::{Redact, text};
-pub use words::{count, joined, list, nearest, sorted_set, span};
+pub use words::{count, hex, joined, list, nearest, sorted_set, span};

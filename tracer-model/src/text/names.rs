@@ -103,6 +103,8 @@ names! {
     HostName => Host,
     /// `namespace/name`
     ServiceName => Service,
+    /// Of a network policy: `namespace/name`, or a name alone.
+    PolicyName => Policy,
     /// Of Kubernetes.
     NamespaceName => Namespace,
     /// Any other one name that a user chose, such as a container's.

@@ -31,6 +31,10 @@ pub fn joined(items: impl IntoIterator<Item: Phrase>, between: &'static str) -> 
     text
 }
 
+pub fn hex(number: u32) -> Text {
+    text!("{}", super::Term::from(format!("{number:#x}")))
+}
+
 /// "1 probe", "2 probes".
 pub fn count(number: impl TryInto<u64>, noun: &'static str) -> Text {
     let number = number.try_into().unwrap_or(u64::MAX);

@@ -35,6 +35,7 @@ impl Decoder {
             },
             device: raw.device,
             input_device: raw.input_device,
+            mark: raw.mark,
             headers,
             tunnel: if raw.inner_offset != 0 {
                 Headers::outer_tuple(bytes)

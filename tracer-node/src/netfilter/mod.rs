@@ -4,7 +4,9 @@
 //! Nothing here runs another program or loads a module that changes packet handling.
 
 mod conntrack;
+mod engines;
 mod features;
+mod ipset;
 mod ipvs;
 mod nft;
 mod piece;

@@ -1,6 +1,7 @@
 //! What the decoders of both rule formats make and need.
 
 use tracer_model::netfilter::{Condition, Step};
+use tracer_model::text::Comment;
 
 /// One match or statement of a rule.
 #[derive(Default)]
@@ -25,6 +26,13 @@ impl Piece {
     pub fn condition(nft: impl Into<String>, condition: Condition) -> Self {
         Self::new(nft, [Step::If(condition)])
     }
+}
+
+/// Calico gives a rule two: its hash, and what it is for.
+pub fn joined_comments(pieces: &[Piece], beside: Option<&str>) -> Option<Comment> {
+    let comments = pieces.iter().filter_map(|piece| piece.comment.as_deref());
+    let comments: Vec<_> = comments.chain(beside).collect();
+    (!comments.is_empty()).then(|| comments.join("; ").into())
 }
 
 /// Finds the names of things that rules know by number.

@@ -37,6 +37,7 @@ pub fn decode(records: Vec<(u16, Bytes)>) -> Ruleset {
     }
     Ruleset {
         tables: [nft::decode(&dump, names), legacy].concat(),
+        ..Ruleset::default()
     }
 }
 

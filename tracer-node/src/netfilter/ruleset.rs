@@ -3,8 +3,9 @@
 use tracer_model::netfilter::{Interest, Ruleset};
 use tracer_model::text::{Text, text};
 
+use super::ipset::read_ipsets;
 use super::piece::Names;
-use super::{nft, presence, xtables};
+use super::{engines, nft, presence, xtables};
 
 /// Also gives a sentence for each part that could not be read.
 pub fn read_rules(interest: &Interest) -> (Ruleset, Vec<Text>) {
@@ -25,7 +26,13 @@ pub fn read_rules(interest: &Interest) -> (Ruleset, Vec<Text>) {
             Err(problem) => problems.push(problem),
         }
     }
-    (Ruleset { tables }, problems)
+    tables.iter_mut().for_each(engines::label);
+    let mut rules = Ruleset {
+        tables,
+        ..Ruleset::default()
+    };
+    rules.ipsets = read_ipsets(&rules);
+    (rules, problems)
 }
 
 fn interface_name(index: u32) -> Option<String> {

@@ -13,7 +13,9 @@ macro_rules! numbers {
 }
 
 numbers! {
+    AF_BRIDGE: u8 = 7;
     NETLINK_ROUTE: isize = 0;
+    NETLINK_XFRM: isize = 6;
     NETLINK_NETFILTER: isize = 12;
     NF_DROP: i32 = 0;
     NF_ACCEPT: i32 = 1;
@@ -26,6 +28,7 @@ numbers! {
     RTM_GETADDR: u16 = 22;
     RTM_GETROUTE: u16 = 26;
     RTM_GETNEIGH: u16 = 30;
+    RTM_GETRULE: u16 = 34;
     RTM_GETTFILTER: u16 = 46;
     RTM_GETNEIGHTBL: u16 = 66;
     RTM_GETNSID: u16 = 90;

@@ -1,16 +1,16 @@
 //! Reads network interfaces and their addresses.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::net::IpAddr;
 
 use ipnet::IpNet;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{
-    InfoBridge, InfoBridgePort, InfoData, InfoGeneve, InfoPortData, InfoVxlan, LinkAttribute,
-    LinkFlags, LinkInfo, LinkMessage, LinkXdp,
+    BridgePortState, InfoBridge, InfoBridgePort, InfoData, InfoGeneve, InfoPortData, InfoVxlan,
+    LinkAttribute, LinkFlags, LinkInfo, LinkMessage, LinkXdp,
 };
-use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
+
 use tracer_model::node::{Attachment, Link, Tunnel, TunnelKind};
 use tracer_model::text::Mac;
 
@@ -24,7 +24,18 @@ pub fn dump<T: Parseable<[u8]>>(
     kind: u16,
     header_len: usize,
 ) -> io::Result<Vec<T>> {
-    let messages = route.dump(kind, &vec![0; header_len])?;
+    dump_family(route, kind, header_len, 0)
+}
+
+pub fn dump_family<T: Parseable<[u8]>>(
+    route: &Connection,
+    kind: u16,
+    header_len: usize,
+    family: u8,
+) -> io::Result<Vec<T>> {
+    let mut request = vec![0; header_len];
+    request[0] = family;
+    let messages = route.dump(kind, &request)?;
     let parsed = messages.iter().map(|message| T::parse(&message.payload));
     Ok(parsed
         .filter_map(|one| {
@@ -45,18 +56,6 @@ pub fn read_links(route: &Connection) -> io::Result<Vec<Link>> {
             link.addresses.extend(own_address(&message));
         }
     }
-    if links.iter().any(|link| link.tunnel.is_some()) {
-        for message in dump::<NeighbourMessage>(route, abi::RTM_GETNEIGH, 12)? {
-            let is_it = |link: &&mut Link| link.index == message.header.ifindex;
-            if let Some(link) = links
-                .iter_mut()
-                .filter(|link| link.tunnel.is_some())
-                .find(is_it)
-            {
-                link.peer_macs.extend(neighbour(&message));
-            }
-        }
-    }
     Ok(links)
 }
 
@@ -65,13 +64,15 @@ fn from_message(message: LinkMessage) -> Link {
     let mut link = Link {
         index: message.header.index,
         up: flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
+        is_switched_off: !flags.contains(LinkFlags::Up),
+        no_arp: flags.contains(LinkFlags::Noarp),
         loopback: flags.contains(LinkFlags::Loopback),
         ..Link::default()
     };
     for attribute in message.attributes {
         match attribute {
             LinkAttribute::IfName(name) => link.name = name.into(),
-            LinkAttribute::Address(bytes) => link.mac = Some(mac_text(&bytes)),
+            LinkAttribute::Address(bytes) => link.mac = mac_text(&bytes),
             LinkAttribute::Mtu(mtu) => link.mtu = mtu,
             LinkAttribute::Controller(master) => link.master = Some(master),
             LinkAttribute::Link(peer) => link.peer = Some(peer),
@@ -90,7 +91,7 @@ fn from_message(message: LinkMessage) -> Link {
             _ => {}
         }
     }
-    link.mac.take_if(|_| link.tunnel.is_none());
+
     link
 }
 
@@ -99,6 +100,14 @@ fn add_info(link: &mut Link, info: LinkInfo) {
         LinkInfo::Kind(kind) => link.kind = kind.to_string().into(),
         LinkInfo::PortData(InfoPortData::BridgePort(settings)) => {
             link.hairpin = settings.contains(&InfoBridgePort::HairpinMode(true));
+            link.isolated = settings.contains(&InfoBridgePort::Isolated(true));
+            link.port_state = settings.iter().find_map(|setting| match setting {
+                InfoBridgePort::State(BridgePortState::Disabled) => Some("disabled".into()),
+                InfoBridgePort::State(BridgePortState::Listening) => Some("listening".into()),
+                InfoBridgePort::State(BridgePortState::Learning) => Some("learning".into()),
+                InfoBridgePort::State(BridgePortState::Blocking) => Some("blocking".into()),
+                _ => None,
+            });
         }
         LinkInfo::Data(InfoData::Bridge(settings)) => {
             link.calls_iptables = settings.contains(&InfoBridge::NfCallIpTables(true));
@@ -108,47 +117,49 @@ fn add_info(link: &mut Link, info: LinkInfo) {
             link.netkit = netkit_from(&settings);
         }
         LinkInfo::Data(InfoData::Vxlan(settings)) => {
-            link.tunnel = settings.iter().find_map(|setting| match *setting {
-                InfoVxlan::Port(port) => Some(Tunnel {
-                    kind: TunnelKind::Vxlan,
-                    port,
-                }),
-                _ => None,
-            });
+            let tunnel = link.tunnel.insert(unconfigured(TunnelKind::Vxlan));
+            // With metadata, a program or Open vSwitch picks the remote.
+            link.remotes =
+                (!settings.contains(&InfoVxlan::CollectMetadata(true))).then(BTreeMap::new);
+            for setting in settings {
+                match setting {
+                    InfoVxlan::Port(port) => tunnel.port = port,
+                    InfoVxlan::Id(id) => tunnel.id = id,
+                    InfoVxlan::Local(address) => tunnel.local = Some(address.into()),
+                    InfoVxlan::Local6(address) => tunnel.local = Some(address.into()),
+                    _ => {}
+                }
+            }
         }
         LinkInfo::Data(InfoData::Geneve(settings)) => {
-            link.tunnel = settings.iter().find_map(|setting| match *setting {
-                InfoGeneve::Port(port) => Some(Tunnel {
-                    kind: TunnelKind::Geneve,
-                    port,
-                }),
-                _ => None,
-            });
+            let tunnel = link.tunnel.insert(unconfigured(TunnelKind::Geneve));
+            for setting in settings {
+                match setting {
+                    InfoGeneve::Port(port) => tunnel.port = port,
+                    InfoGeneve::Id(id) => tunnel.id = id,
+                    _ => {}
+                }
+            }
         }
         _ => {}
     }
 }
 
-fn mac_text(bytes: &[u8]) -> Mac {
-    let octets: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-    octets.join(":").into()
+fn unconfigured(kind: TunnelKind) -> Tunnel {
+    Tunnel {
+        kind,
+        port: 0,
+        id: 0,
+        local: None,
+    }
 }
 
-fn neighbour(message: &NeighbourMessage) -> Option<(IpAddr, Mac)> {
-    let (mut address, mut mac) = (None, None);
-    for attribute in &message.attributes {
-        match attribute {
-            NeighbourAttribute::Destination(NeighbourAddress::Inet(v4)) => {
-                address = Some((*v4).into())
-            }
-            NeighbourAttribute::Destination(NeighbourAddress::Inet6(v6)) => {
-                address = Some((*v6).into())
-            }
-            NeighbourAttribute::LinkLayerAddress(bytes) => mac = Some(mac_text(bytes)),
-            _ => {}
-        }
-    }
-    address.zip(mac)
+/// `None` unless it is Ethernet's: an IP tunnel has an IP address in its place.
+pub fn mac_text(bytes: &[u8]) -> Option<Mac> {
+    let octets = <[u8; 6]>::try_from(bytes)
+        .ok()?
+        .map(|byte| format!("{byte:02x}"));
+    Some(octets.join(":").into())
 }
 
 /// On a point-to-point link `Address` is the far end, and `Local` ours.

@@ -2,13 +2,16 @@
 //!
 //! It comes from netlink, `/proc` and kubelet's files, so it works when the cluster does not.
 
+mod ipsec;
 mod link;
 mod namespace;
+mod neighbours;
 mod netkit;
 mod pods;
 mod programs;
 mod proxy_needs;
 mod route;
+mod routing_rules;
 mod sysctl;
 
 use std::collections::HashMap;
@@ -19,7 +22,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use proxy_needs::add_missing_features;
-use route::read_neighbour_tables;
+use route::{read_neighbour_tables, read_routes};
 use tracer_model::net::Protocol;
 use tracer_model::netfilter::Interest;
 use tracer_model::node::{NetnsId, Node, ResolvConf};
@@ -108,12 +111,13 @@ impl Survey {
             boot_id: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
                 .ok()
                 .map(|id| id.trim().into()),
-            host: namespace::outline(own.id)?,
+            host: namespace::outline(own.id, &route)?,
             ipvs: read_ipvs(),
             neighbour_tables: read_neighbour_tables(&route)?,
             ..Node::default()
         };
-        namespace::complete(&mut node.host)?;
+        node.host.routes = read_routes(&route)?;
+        namespace::complete(&mut node.host, &route)?;
         // Asked for again, as a kernel without udp_diag leaves the node's own list unknown.
         let listeners = crate::platform::sockets(Protocol::Tcp).unwrap_or_default();
         node.kubernetes = read_kubernetes(&root, &processes, own.id, &listeners);
@@ -125,7 +129,13 @@ impl Survey {
         node.host.resolv_conf = resolv_conf.as_deref().map(ResolvConf::parse);
 
         let pod_directories = pod_directories(&root, node.kubernetes.kubelet.as_ref());
-        let mut handles = add_pods(&mut node, &route, &processes, &pod_directories, focus)?;
+        let mut handles = add_pods(
+            &mut node,
+            (&own, &route),
+            &processes,
+            &pod_directories,
+            focus,
+        )?;
         handles.insert(
             own.id,
             Handle {
@@ -178,7 +188,7 @@ fn add_conntrack(node: &mut Node, focus: &Focus) {
 
 fn add_pods(
     node: &mut Node,
-    route: &Connection,
+    (own, route): (&Netns, &Connection),
     processes: &[Process],
     directories: &[PodDirectory],
     focus: &Focus,
@@ -198,14 +208,23 @@ fn add_pods(
             .extract_if(.., |link| link.peer_namespace == number)
             .collect();
         let is_named = focus.netns.as_ref().is_some_and(|named| named.id == id);
-        if id == node.host.id || (links.is_empty() && !is_named) {
+        if id == node.host.id {
             continue;
         }
         let read = candidate.netns.enter(|| {
-            let mut pod = namespace::outline(id)?;
-            let is_ours = is_named || links.iter().any(|link| pods::is_pod(&pod, link));
+            let route = Connection::open(NETLINK_ROUTE)?;
+            let mut pod = namespace::outline(id, &route)?;
+            pods::find_parents(&mut pod, &route, own);
+            let is_sure = is_named || pod.parent_link().is_some();
+            if is_sure || !links.is_empty() {
+                pod.routes = read_routes(&route)?;
+            }
+            let is_ours = is_sure
+                || links
+                    .iter()
+                    .any(|link| pods::is_pod(&pod, &node.host, link));
             if is_ours {
-                namespace::complete(&mut pod)?;
+                namespace::complete(&mut pod, &route)?;
                 namespace::set_rules(&mut pod, read_rules(&focus.interest));
             }
             std::io::Result::Ok(is_ours.then_some(pod))
@@ -229,6 +248,8 @@ fn add_pods(
                     },
                 );
             }
+            // Another node's, as far as anything here shows.
+            Err(_) if links.is_empty() && !is_named => {}
             Err(error) => node
                 .gaps
                 .push(text!("Network namespace {id} cannot be read: {error}.")),

@@ -7,30 +7,30 @@ use tracer_model::netfilter::Ruleset;
 use tracer_model::node::{Namespace, NetnsId};
 use tracer_model::text::Text;
 
+use super::ipsec::read_ipsec;
 use super::link::read_links;
+use super::neighbours::add_neighbours;
 use super::netkit::list_programs;
 use super::programs::in_traffic_control;
-use super::route::read_routes;
+use super::routing_rules::read_routing_rules;
+
 use super::sysctl::read_sysctls;
-use crate::platform::abi::NETLINK_ROUTE;
+
 use crate::platform::{Connection, sockets};
 
-/// Enough of the calling thread's namespace to tell whose it is.
-pub fn outline(id: NetnsId) -> io::Result<Namespace> {
-    let route = Connection::open(NETLINK_ROUTE)?;
+/// Only its links.
+pub fn outline(id: NetnsId, route: &Connection) -> io::Result<Namespace> {
     Ok(Namespace {
         id,
-        links: read_links(&route)?,
-        routes: read_routes(&route)?,
+        links: read_links(route)?,
         ..Namespace::default()
     })
 }
 
-/// Adds the rest, but for the rules.
-pub fn complete(here: &mut Namespace) -> io::Result<()> {
-    let route = Connection::open(NETLINK_ROUTE)?;
+/// Adds the rest, but for the routes and the rules.
+pub fn complete(here: &mut Namespace, route: &Connection) -> io::Result<()> {
     for link in &mut here.links {
-        link.programs.extend(in_traffic_control(&route, link));
+        link.programs.extend(in_traffic_control(route, link));
         if let Some(netkit) = &mut link.netkit {
             list_programs(netkit, link.index);
         }
@@ -40,6 +40,8 @@ pub fn complete(here: &mut Namespace) -> io::Result<()> {
         .inspect_err(|error| log::debug!("sock_diag: {error}"))
         .ok();
     here.sysctls = read_sysctls(&here.links);
+    (here.routing_rules, here.ipsec) = (read_routing_rules(route), read_ipsec());
+    add_neighbours(route, &mut here.links)?;
     Ok(())
 }
 

@@ -1,8 +1,9 @@
 //! Finds the node's pods and names them, with no container runtime or API server.
 //!
-//! Nodes can share a kernel, so a namespace counts only if it hangs off one of this node's veths.
-//! The far end of an uplink is a veth too. It is told apart by its routes: a pod's way out leads
-//! here, and the node's way out does not lead there.
+//! Nodes can share a kernel, so a namespace counts only if it hangs off one of this node's links:
+//! by a veth, a macvlan or an ipvlan. The far end of an uplink is a veth too. It is told apart by
+//! the routes: a pod's way out leads here or this node has a way to it, and the node's way out does
+//! not lead there.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -119,12 +120,33 @@ pub fn may_lead_to_a_pod(host: &Namespace, link: &Link) -> bool {
 }
 
 /// Whether `far`, at the other end of `link`, depends on it as a pod does.
-pub fn is_pod(far: &Namespace, link: &Link) -> bool {
+pub fn is_pod(far: &Namespace, host: &Namespace, link: &Link) -> bool {
     let Some(end) = link.peer.and_then(|index| far.link(index)) else {
         return false;
     };
     let ways_out: Vec<_> = far.uplinks().collect();
-    ways_out.contains(&end.index) || (ways_out.is_empty() && end.master.is_none())
+    // A second interface may have taken its default route.
+    let is_wired_as_one = || match host.bridge_of(link.index) {
+        Some(bridge) => !host.uplinks().any(|uplink| uplink == bridge.index),
+        None => host.main_routes().any(|route| {
+            route.devices == [link.index]
+                && (end.addresses.iter()).any(|own| route.destination == own.addr().into())
+        }),
+    };
+    ways_out.contains(&end.index)
+        || (end.master.is_none() && (ways_out.is_empty() || is_wired_as_one()))
+}
+
+/// Marks the links of `far`, the calling thread's namespace, that hang off one of the node's.
+pub fn find_parents(far: &mut Namespace, route: &Connection, node: &Netns) {
+    let is_stacked = |link: &&mut Link| {
+        matches!(&*link.kind, "macvlan" | "ipvlan") && link.peer_namespace.is_some()
+    };
+    for link in far.links.iter_mut().filter(is_stacked) {
+        link.parent = link
+            .peer
+            .filter(|_| link.peer_namespace == local_number(route, node));
+    }
 }
 
 impl Candidate<'_> {

@@ -7,13 +7,14 @@ use ipnet::IpNet;
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::neighbour_table::{NeighbourTableAttribute, NeighbourTableMessage};
 use netlink_packet_route::route::{
-    RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteType,
+    RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteType, RouteVia,
 };
 use tracer_model::node::{NeighbourTable, Route};
 
 use super::link::dump;
 use crate::platform::{Connection, abi};
 
+/// Leaves out the local routes that only repeat a link's address, and the routes that are dead.
 pub fn read_routes(route: &Connection) -> io::Result<Vec<Route>> {
     let messages = dump::<RouteMessage>(route, abi::RTM_GETROUTE, 12)?;
     Ok(messages.into_iter().filter_map(route_from).collect())
@@ -26,9 +27,15 @@ fn route_from(message: RouteMessage) -> Option<Route> {
         AddressFamily::Inet6 => IpAddr::from(Ipv6Addr::UNSPECIFIED),
         _ => return None,
     };
-    let discards = match header.kind {
-        RouteType::Unicast => false,
-        RouteType::BlackHole | RouteType::Unreachable | RouteType::Prohibit => true,
+    let is_the_kernels = header.protocol == RouteProtocol::Kernel;
+    let (kind, discards) = match header.kind {
+        _ if header.flags.contains(RouteFlags::Dead) => return None,
+        RouteType::Unicast => ("", false),
+        RouteType::BlackHole => ("blackhole", true),
+        RouteType::Unreachable => ("unreachable", true),
+        RouteType::Prohibit => ("prohibit", true),
+        RouteType::Throw => ("throw", false),
+        RouteType::Local if !is_the_kernels => ("local", false),
         _ => return None,
     };
     let (mut table, mut metric, mut gateway, mut devices) =
@@ -37,9 +44,10 @@ fn route_from(message: RouteMessage) -> Option<Route> {
         match attribute {
             RouteAttribute::Destination(address) => destination = ip_address(&address)?,
             RouteAttribute::Gateway(address) => gateway = ip_address(&address),
+            RouteAttribute::Via(RouteVia::Inet6(address)) => gateway = Some(address.into()),
             RouteAttribute::Table(number) => table = number,
             RouteAttribute::Priority(number) => metric = number,
-            RouteAttribute::Oif(device) if !discards => devices.push(device),
+            RouteAttribute::Oif(device) if !discards && kind != "throw" => devices.push(device),
             RouteAttribute::MultiPath(hops) => {
                 devices.extend(hops.iter().map(|hop| hop.interface_index))
             }
@@ -55,6 +63,7 @@ fn route_from(message: RouteMessage) -> Option<Route> {
         gateway,
         devices,
         discards,
+        kind: kind.into(),
         advertised,
     })
 }

@@ -2,12 +2,20 @@
 
 use tracer_model::node::{Link, Sysctls};
 
+const OF_EACH_LINK: [&str; 6] = [
+    "arp_filter",
+    "arp_ignore",
+    "forwarding",
+    "proxy_arp",
+    "rp_filter",
+    "src_valid_mark",
+];
+
 pub fn read_sysctls(links: &[Link]) -> Sysctls {
     let fixed = [
         "net/bridge/bridge-nf-call-iptables",
         "net/bridge/bridge-nf-call-ip6tables",
         "net/ipv4/ip_forward",
-        "net/ipv4/conf/all/rp_filter",
         "net/ipv4/vs/expire_nodest_conn",
         "net/ipv6/conf/all/forwarding",
         "net/netfilter/nf_conntrack_tcp_be_liberal",
@@ -16,9 +24,10 @@ pub fn read_sysctls(links: &[Link]) -> Sysctls {
     let routers = links
         .iter()
         .filter(|link| !link.loopback && link.master.is_none());
-    let per_link = routers.flat_map(|link| {
-        ["forwarding", "rp_filter"].map(|name| format!("net/ipv4/conf/{}/{name}", link.name))
-    });
+    let per_link = routers
+        .map(|link| link.name.as_str())
+        .chain(["all"])
+        .flat_map(|link| OF_EACH_LINK.map(|name| format!("net/ipv4/conf/{link}/{name}")));
     let read = |path: String| {
         let value = std::fs::read_to_string(format!("/proc/sys/{path}")).ok()?;
         Some((path.into(), value.trim().parse().ok()?))

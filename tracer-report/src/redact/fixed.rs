@@ -41,7 +41,7 @@ pub const INTERFACE_PREFIXES: Names = Names("azv br- cali eni gke lxc tap veth")
 
 pub const TABLES: Names = Names(
     "calico docker-bridges filter firewalld kube-network-policies kube-proxy kindnet-network-policies
-    mangle nat raw security talos",
+    cni_hostport crio-hostports mangle nat raw security talos",
 );
 
 pub const CHAINS: Names = Names(
@@ -61,7 +61,7 @@ pub const CHAINS: Names = Names(
     CILIUM_OUTPUT CILIUM_POST_nat CILIUM_PRE_nat CNI-ADMIN CNI-FORWARD CNI-HOSTPORT-DNAT
     CNI-HOSTPORT-MASQ CNI-HOSTPORT-SETMARK DOCKER DOCKER-BRIDGE DOCKER-CT DOCKER-FORWARD
     DOCKER-ISOLATION-STAGE-1 DOCKER-ISOLATION-STAGE-2 DOCKER-USER FLANNEL-FWD FLANNEL-POSTRTG
-    ISTIO_INBOUND ISTIO_IN_REDIRECT ISTIO_OUTPUT ISTIO_REDIRECT KUBE-NWPLCY-DEFAULT KUBE-ROUTER-FORWARD
+    ISTIO_INBOUND ISTIO_IN_REDIRECT ISTIO_OUTPUT ISTIO_REDIRECT KUBE-NWPLCY-DEFAULT KUBE-ROUTER-FORWARD KUBE-HOSTPORTS
     KUBE-ROUTER-INPUT KUBE-ROUTER-OUTPUT WEAVE-NPC WEAVE-NPC-DEFAULT WEAVE-NPC-EGRESS WEAVE-NPC-INGRESS
     cali-FORWARD cali-INPUT cali-OUTPUT cali-POSTROUTING cali-PREROUTING cali-from-wl-dispatch
     cali-to-wl-dispatch",
@@ -71,7 +71,9 @@ pub const CHAINS: Names = Names(
 pub const CHAIN_PREFIXES: Names = Names(
     "AZURE-NPM- AZURE-NPM-EGRESS- AZURE-NPM-INGRESS- CILIUM_ CNI- CNI-DN- DOCKER- FLANNEL- ISTIO_ KUBE-
     KUBE-EXT- KUBE-FW- KUBE-NWPLCY- KUBE-POD-FW- KUBE-ROUTER- KUBE-SEP- KUBE-SVC- KUBE-SVL- KUBE-XLB-
-    WEAVE-NPC- WEAVE-NPC-EGRESS- cali- cali-fw- cali-pi- cali-po- cali-pri- cali-pro- cali-tw- f2b-
+    WEAVE-NPC- WEAVE-NPC-EGRESS- CRIO-HP- KUBE-HP- cali-fh- cali-fhfw- cali-from- cali-th- cali-thfw- cali-to- filter-cali-fh-
+    filter-cali-fhfw- filter-cali-from- filter-cali-th- filter-cali-thfw- filter-cali-to-
+    cali- cali-fw- cali-pi- cali-po- cali-pri- cali-pro- cali-tw- f2b-
     filter-cali- filter-cali-fw- filter-cali-pi- filter-cali-po- filter-cali-pri- filter-cali-pro-
     filter-cali-tw- ufw- ufw6-",
 );
@@ -127,6 +129,7 @@ pub const COMMENTS: &[&str] = &[
     "nettrace-tcp-{number}",
     "nettrace-udp-{number}",
     "rule to REJECT traffic destined for POD name:{label} namespace: {namespace}",
+    "{host} reject",
     "{service}",
     "{service} -> {address}",
     "{service} cluster IP",

@@ -23,7 +23,7 @@ impl StandIns for Redactor {
                 Ok(range) => self.range(range).to_string(),
                 Err(_) => self.stand_in(name),
             },
-            Kind::Host => self.host(name),
+            Kind::Host | Kind::Policy => self.host(name),
             Kind::Service => self.service(name),
             Kind::Namespace => self.unless_in(&fixed::NAMESPACES, name),
             Kind::Dns => self.dns_name(name),

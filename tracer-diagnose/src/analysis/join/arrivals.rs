@@ -38,8 +38,7 @@ impl Arrivals {
             .context("the capture changed while it was read")?;
         // A request still open at the end was seen all the same, though its fate is not known.
         let mut open = analysis.assembler.close(|_| true);
-        open.iter_mut()
-            .for_each(|exchange| exchange.drop_copies(&node));
+        open.iter_mut().for_each(|exchange| exchange.tidy(&node));
         arrivals.take(open, &node, &baseline, analysis.clock_ns);
         Ok(arrivals)
     }

@@ -35,6 +35,7 @@ macro_rules! encoded_as {
 }
 
 mod application;
+mod forwarding;
 mod from_format_1;
 mod node;
 mod packets;

@@ -1,6 +1,6 @@
 //! The snapshot of a node, but for its rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
@@ -9,9 +9,10 @@ use super::{is_default, sentences};
 use crate::net::Protocol;
 use crate::netfilter::{Conntrack, Ipvs, IpvsService, Pin, Ruleset};
 use crate::node::{
-    Attachment, Cache, DnsServer, Flaw, Forwarder, HandedResolvConf, KubeProxy, Kubelet,
-    Kubernetes, Link, MissingFeature, Namespace, NeighbourTable, Netkit, NetkitEnd, NetkitProgram,
-    NetnsId, Node, Program, ResolvConf, Route, Socket, Sysctls, Tunnel, TunnelKind, Zone,
+    Attachment, Cache, DnsServer, Flaw, Forwarder, HandedResolvConf, HostPort, Ipsec, KubeProxy,
+    Kubelet, Kubernetes, Link, MissingFeature, Namespace, NeighbourTable, Netkit, NetkitEnd,
+    NetkitProgram, NetnsId, Node, Program, ResolvConf, Route, RoutingRule, Socket, Sysctls, Tunnel,
+    TunnelKind, Zone,
 };
 use crate::text::{
     DnsName, FilePath, HostName, Id, InterfaceName, KernelRelease, LogLine, Mac, ProgramName, Term,
@@ -142,6 +143,10 @@ encoded_as! {
         kind: Term,
         mtu: u32,
         up: bool,
+        #[serde(skip_serializing_if = "is_default")]
+        is_switched_off: bool,
+        #[serde(skip_serializing_if = "is_default")]
+        no_arp: bool,
         loopback: bool,
         promiscuous: bool,
         addresses: Vec<IpNet>,
@@ -150,6 +155,12 @@ encoded_as! {
         peer: Option<u32>,
         #[serde(skip)]
         peer_namespace: Option<i32>,
+        #[serde(skip_serializing_if = "is_default")]
+        parent: Option<u32>,
+        #[serde(skip_serializing_if = "is_default")]
+        port_state: Option<Term>,
+        #[serde(skip_serializing_if = "is_default")]
+        isolated: bool,
         hairpin: bool,
         calls_iptables: bool,
         calls_ip6tables: bool,
@@ -158,6 +169,12 @@ encoded_as! {
         mac: Option<Mac>,
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
         peer_macs: BTreeMap<IpAddr, Mac>,
+        #[serde(skip_serializing_if = "is_default")]
+        permanent_peers: BTreeSet<IpAddr>,
+        #[serde(skip_serializing_if = "is_default")]
+        silent_peers: BTreeSet<IpAddr>,
+        #[serde(skip_serializing_if = "is_default")]
+        remotes: Option<BTreeMap<Mac, IpAddr>>,
         programs: Vec<Program>,
         #[serde(skip_serializing_if = "Option::is_none")]
         netkit: Option<Netkit>,
@@ -166,6 +183,10 @@ encoded_as! {
     struct Tunnel {
         kind: TunnelKind,
         port: u16,
+        #[serde(default)]
+        id: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        local: Option<IpAddr>,
     }
 
     #[serde(rename_all = "lowercase")]
@@ -183,6 +204,10 @@ encoded_as! {
         resolv_conf: Option<ResolvConf>,
         links: Vec<Link>,
         routes: Vec<Route>,
+        #[serde(skip_serializing_if = "is_default")]
+        routing_rules: Vec<RoutingRule>,
+        #[serde(skip_serializing_if = "is_default")]
+        ipsec: Ipsec,
         sockets: Option<Vec<Socket>>,
         sysctls: Sysctls,
         rules: Ruleset,
@@ -228,15 +253,7 @@ encoded_as! {
         remarks: Vec<Text>,
     }
 
-    struct Route {
-        destination: IpNet,
-        table: u32,
-        metric: u32,
-        gateway: Option<IpAddr>,
-        devices: Vec<u32>,
-        discards: bool,
-        advertised: bool,
-    }
+
 
     struct NeighbourTable {
         ipv6: bool,
@@ -257,6 +274,8 @@ encoded_as! {
         ipvs: Ipvs,
         neighbour_tables: Vec<NeighbourTable>,
         kubernetes: Kubernetes,
+        #[serde(skip_serializing_if = "is_default")]
+        host_ports: Vec<HostPort>,
         missing_features: Vec<MissingFeature>,
         lacks_the_other_mode: bool,
         assigned_pod_ranges: Vec<IpNet>,

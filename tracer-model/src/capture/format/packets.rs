@@ -30,6 +30,8 @@ encoded_as! {
         point: Point,
         device: u32,
         input_device: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        mark: u32,
         headers: Headers,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         tunnel: Option<Tuple>,

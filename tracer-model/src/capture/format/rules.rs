@@ -8,8 +8,8 @@ use ipnet::IpNet;
 use super::is_default;
 use crate::net::{Family, Hook};
 use crate::netfilter::{
-    Backend, Base, Chain, Condition, Element, Entry, Field, HandleIndex, Pattern, Ruleset, Step,
-    Table, Verdict,
+    Backend, Base, Chain, Condition, Element, Entry, Field, HandleIndex, Ipset, IpsetMember,
+    Ipsets, KeyPart, PacketEnd, Pattern, Policy, Purpose, Ruleset, Step, Table, Verdict,
 };
 use crate::text::{
     ChainName, Comment, InterfaceName, InterfacePrefix, RuleText, SetName, TableName, Term,
@@ -20,6 +20,7 @@ encoded_as! {
     enum Condition {
         Is(Field, Vec<Pattern>),
         InSet(Vec<Field>, SetName),
+        InIpset(Vec<PacketEnd>, SetName),
         Translated,
         Bridged,
         Any(Vec<Condition>),
@@ -71,7 +72,47 @@ encoded_as! {
 
     struct Ruleset {
         #[serde(default, skip_serializing_if = "is_default")]
-        tables: Vec<Table>,
+                tables: Vec<Table>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        ipsets: Ipsets,
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum Ipset {
+        Keyed {
+            parts: Vec<KeyPart>,
+            members: BTreeMap<IpNet, Vec<IpsetMember>>,
+        },
+        List(Vec<SetName>),
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum KeyPart {
+        Address,
+        Port,
+        ProtocolAndPort,
+    }
+
+    struct IpsetMember {
+        #[serde(default, skip_serializing_if = "is_default")]
+        rest: Vec<Pattern>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_exception: bool,
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum PacketEnd {
+        Source,
+        Destination,
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum Purpose {
+        DeniesIngress,
+        UnknownPod,
+        InactivePod,
+        UnknownNode,
+        TunnelFromAPod,
     }
 
     struct Table {
@@ -97,6 +138,8 @@ encoded_as! {
         backend: Option<Backend>,
         #[serde(default, skip_serializing_if = "is_default")]
         rules: Vec<Entry>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        policy: Option<Policy>,
     }
 
     struct Base {
@@ -121,6 +164,8 @@ encoded_as! {
         packets: Option<u64>,
         #[serde(default, skip_serializing_if = "is_default")]
         steps: Vec<Step>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        purpose: Option<Purpose>,
     }
 
     #[serde(rename_all = "snake_case")]

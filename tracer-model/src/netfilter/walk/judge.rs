@@ -6,6 +6,7 @@ use super::course::{Course, End};
 use super::facts::PacketFacts;
 use crate::net::{Family, Hook, Protocol};
 use crate::netfilter::condition::{Condition, Field, Pattern};
+use crate::netfilter::ipset::Ipsets;
 use crate::netfilter::table::{Element, Table};
 use crate::text::InterfaceName;
 
@@ -51,6 +52,7 @@ enum Value<'a> {
 pub struct Judge<'a> {
     pub packet: &'a PacketFacts,
     pub table: &'a Table,
+    pub ipsets: &'a Ipsets,
     pub hook: Hook,
     pub priority: i32,
 }
@@ -67,6 +69,7 @@ impl<'a> Judge<'a> {
                     .max()
                     .unwrap_or(Truth::No)
             }
+            Condition::InIpset(ends, set) => self.is_in_ipset(set, ends, course),
             Condition::Translated => {
                 Truth::of(course.translated.filter(|_| self.follows_conntrack()))
             }

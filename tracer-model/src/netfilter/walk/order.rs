@@ -5,6 +5,7 @@ use super::facts::{ConntrackState, PacketFacts};
 use super::judge::{Judge, Truth};
 use crate::net::{Family, Hook};
 use crate::netfilter::condition::Field;
+use crate::netfilter::ipset::Ipsets;
 use crate::netfilter::table::{Base, Table};
 
 pub struct BaseChain<'a> {
@@ -16,7 +17,7 @@ pub struct BaseChain<'a> {
 }
 
 pub fn base_chains<'a>(
-    tables: &'a [Table],
+    (tables, ipsets): (&'a [Table], &'a Ipsets),
     hook: Hook,
     packet: &'a PacketFacts,
 ) -> Vec<BaseChain<'a>> {
@@ -39,6 +40,7 @@ pub fn base_chains<'a>(
                 judge: Judge {
                     packet,
                     table,
+                    ipsets,
                     hook,
                     priority,
                 },

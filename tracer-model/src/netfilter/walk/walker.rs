@@ -10,6 +10,7 @@ use super::order::{BaseChain, base_chains};
 use super::{Stop, Walk};
 use crate::net::Hook;
 use crate::netfilter::condition::{Condition, Field};
+use crate::netfilter::ipset::Ipsets;
 use crate::netfilter::rule::Verdict;
 use crate::netfilter::table::{Step, Table};
 
@@ -18,11 +19,11 @@ const MAX_DEPTH: usize = 64;
 /// Counted in steps and set elements, for each course.
 const MAX_WORK: usize = 5_000_000;
 
-pub fn walk(tables: &[Table], hook: Hook, packet: &PacketFacts) -> Walk {
+pub fn walk(rules: (&[Table], &Ipsets), hook: Hook, packet: &PacketFacts) -> Walk {
     let mut walk = Walk::default();
     let mut courses = vec![Course::of(packet)];
     let (mut work_left, mut is_in_doubt) = (MAX_WORK, false);
-    for peers in base_chains(tables, hook, packet).chunk_by(|one, other| one.rank == other.rank) {
+    for peers in base_chains(rules, hook, packet).chunk_by(|one, other| one.rank == other.rank) {
         let (first_stop, was_in_doubt) = (walk.stops.len(), is_in_doubt);
         let (mut stopping_peers, mut is_stopped) = (0, false);
         for base_chain in peers {
@@ -150,6 +151,7 @@ impl<'a> Walker<'a, '_> {
     /// Leaves in `matching` the courses that go on to the rule's next step.
     fn step(&mut self, step: &'a Step, matching: &mut Vec<Course>, frame: &mut Frame<'a>) {
         let judge = self.judge;
+        self.record_change(step, frame);
         match step {
             Step::If(condition) => {
                 if let (Condition::InSet(_, set), _) = condition.positive() {
@@ -262,6 +264,23 @@ impl<'a> Walker<'a, '_> {
                 self.is_in_doubt = true;
                 merge(&mut frame.onward, courses);
             }
+        }
+    }
+
+    fn record_change(&mut self, step: &Step, frame: &Frame<'a>) {
+        let is_a_change = matches!(
+            step,
+            Step::SetMark { .. }
+                | Step::Overwrite(Field::Mark)
+                | Step::Dnat(_)
+                | Step::Redirect
+                | Step::Tproxy
+        );
+        if is_a_change && self.spend(100) {
+            let rule = self.judge.table.rule_at(frame.chain, frame.index);
+            self.walk
+                .changes
+                .extend(rule.map(|rule| (rule, step.clone())));
         }
     }
 

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::netfilter::piece::joined_comments;
 use bytes::Bytes;
 use tracer_model::net::{Family, Hook};
 use tracer_model::netfilter::{Backend, Base, Chain, Entry, Pattern, Table};
-use tracer_model::text::Comment;
 
 use super::machine::{Decoded, Machine};
 use super::sets::Sets;
@@ -181,9 +181,8 @@ fn entry(backend: Backend, chain: &str, message: Attributes, rule: Decoded) -> E
     Entry {
         handle: message.long(rule::HANDLE),
         text: text.into(),
-        comment: comment
-            .or_else(|| rule.pieces.iter().find_map(|piece| piece.comment.clone()))
-            .map(Comment::from),
+        comment: joined_comments(&rule.pieces, comment.as_deref()),
+        purpose: None,
         packets: rule.packets,
         steps: rule
             .pieces

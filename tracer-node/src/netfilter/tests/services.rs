@@ -149,6 +149,7 @@ fn the_fuller_backend_wins_over_a_leftover() {
     let services = Services::of(
         &Ruleset {
             tables: tables.collect(),
+            ..Ruleset::default()
         },
         &Ipvs::default(),
     );

@@ -221,6 +221,7 @@ fn of_two_chains_at_one_priority_neither_is_certain() {
             .into_iter()
             .flat_map(|name| ruleset(name).tables)
             .collect(),
+        ..Ruleset::default()
     };
     let query = through("cni0", "eth0", packet(Udp, POD, "10.244.2.2:53"));
     assert_eq!(

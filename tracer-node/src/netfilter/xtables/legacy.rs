@@ -7,12 +7,12 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use crate::netfilter::piece::joined_comments;
 use tracer_model::net::{Family, Hook};
 use tracer_model::netfilter::{
     Backend, Base, Chain, Condition, Entry, Field, Interest, Pattern, Step, Table,
     belongs_to_a_service,
 };
-use tracer_model::text::Comment;
 
 use super::blob::Blob;
 use super::sockopt::INFO_LEN;
@@ -192,10 +192,8 @@ impl RawEntry<'_> {
         Some(Entry {
             handle: None,
             text: rule_text(chain, &pieces, None).into(),
-            comment: pieces
-                .iter()
-                .find_map(|piece| piece.comment.clone())
-                .map(Comment::from),
+            comment: joined_comments(&pieces, None),
+            purpose: None,
             packets: self.bytes.u64(self.layout.packets),
             steps: pieces.into_iter().flat_map(|piece| piece.steps).collect(),
         })

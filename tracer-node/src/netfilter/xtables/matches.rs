@@ -1,6 +1,6 @@
 //! Match extensions. Offsets are those of the structure in each one's `xt_NAME.h`.
 
-use tracer_model::netfilter::{ADDRESS_TYPES, Condition, Field, Pattern, Step};
+use tracer_model::netfilter::{ADDRESS_TYPES, Condition, Field, PacketEnd, Pattern, Step};
 
 use super::blob::Blob;
 use super::syntax::{mark_option, pattern_text, quoted};
@@ -172,16 +172,26 @@ fn physdev(data: Blob, options: &mut Options) -> Option<()> {
 }
 
 fn set(data: Blob, names: Names, options: &mut Options) -> Option<()> {
+    const RETURN_NOMATCH: u32 = 1 << 7;
     let (index, flags) = (data.u16(0)? as u16, data.u8(3)?);
     let name = (names.ipset)(index).unwrap_or_else(|| format!("<set {index}>"));
     let dimensions = 1..=data.u8(2)?.min(6);
-    let ends: Vec<_> = dimensions
-        .map(|bit| if flags & 1 << bit != 0 { "src" } else { "dst" })
-        .collect();
+    let (words, ends): (Vec<_>, Vec<_>) = dimensions
+        .map(|bit| match flags & 1 << bit {
+            0 => ("dst", PacketEnd::Destination),
+            _ => ("src", PacketEnd::Source),
+        })
+        .unzip();
+    // Later revisions can also compare a member's counters.
+    let tests_counters = (8..40).any(|at| data.u8(at).is_some_and(|byte| byte != 0));
+    let condition = match tests_counters || flags & RETURN_NOMATCH != 0 {
+        true => Condition::Unknown,
+        false => Condition::InIpset(ends, name.as_str().into()),
+    };
     options.require(
         flags & 1 != 0,
-        format!("--match-set {name} {}", ends.join(",")),
-        Condition::Unknown,
+        format!("--match-set {name} {}", words.join(",")),
+        condition,
     );
     Some(())
 }

@@ -1,0 +1,63 @@
+//! The network plugin drops a pod's traffic because it does not know the pod.
+
+use tracer_model::netfilter::Purpose;
+use tracer_model::node::Namespace;
+use tracer_model::text::{Text, text};
+
+use crate::evidence::{Case, Owner, controller};
+use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject, Trait};
+
+pub static CAUSE: Cause = Cause {
+    id: "endpoint-not-programmed",
+    manual: Manual {
+        section: Section::OneNode,
+        symptom: "New pods on one node are cut off, while older ones work.",
+        evidence: "The packet met the drop that Calico, kube-router or Cilium keeps for a pod \
+            that it has not set up. No policy is involved.",
+        fix: "See whether the plugin's agent runs on this node and reaches the API server, and \
+            what its log says of the pod. No command is printed: that would bypass its policies.",
+    },
+    rank: Rank::Policy,
+    traits: &[Trait::ByARule],
+    explains: &[],
+    checks: Checks {
+        failure: Some(failure),
+        ..Checks::NONE
+    },
+};
+
+fn failure(case: &Case) -> Option<Finding> {
+    let (rule, tuple) = (case.dropping_rule()?, case.last()?.headers.tuple);
+    let why = match rule.purpose? {
+        Purpose::UnknownPod => "has not set up",
+        Purpose::InactivePod => "has switched off",
+        _ => return None,
+    };
+    let [sender, receiver] =
+        [tuple.source, tuple.destination].map(|end| case.node.pod_at(end.ip()));
+    let is_the_sender = match controller::is_for_egress(&rule.chain) {
+        Some(is_egress) => is_egress,
+        None if rule.chain.contains("cali-") => !rule.chain.contains("cali-to-"),
+        None => receiver.is_none() || sender.is_some() && !rule.text.contains(" -d "),
+    };
+    let (pod, end) = match is_the_sender {
+        true => (sender, tuple.source),
+        false => (receiver, tuple.destination),
+    };
+    let plugin =
+        Owner::of_chain(&rule.table, &rule.chain).map_or("The network plugin", Owner::name);
+    let name = pod.map_or(text!("the pod at {}", end.ip()), |pod| {
+        Text::from(&pod.name)
+    });
+    let summary =
+        text!("{plugin} {why} {name}, so it drops that pod's traffic. No policy is involved.");
+    Some(blame(case, summary, pod).likely_unless(case.decision()?.is_certain))
+}
+
+fn blame(case: &Case, summary: Text, pod: Option<&Namespace>) -> Finding {
+    let subject = pod.map_or(Subject::Place, |pod| Subject::Host(pod.name.clone()));
+    (case.finding_by_rule(&CAUSE, summary).in_pod(pod).about(subject)).fix(
+        "If the pod is more than a few seconds old, the plugin's agent on this node is down, stuck or cut \
+         off from the API server: read its log, and restart it. Then recreate the pod if need be.",
+    )
+}
