@@ -52,7 +52,8 @@ impl Process {
 
     /// Whether it only holds a pod's namespaces, and runs none of its programs.
     pub fn is_sandbox(&self) -> bool {
-        self.name == "pause"
+        // OpenShift's is `/usr/bin/pod`, a name that an application might have too.
+        self.name == "pause" || (self.name == "pod" && self.arguments() == ["/usr/bin/pod"])
     }
 
     /// With whether it may read any file, whoever it is.
@@ -107,6 +108,10 @@ fn user_in(status: &str) -> Option<(User, bool)> {
 
 /// The cgroupfs driver writes `pod<uid>`; the systemd driver writes the dashes as underscores.
 fn uid_in_cgroups(cgroups: &str) -> Option<String> {
+    // CRI-O's monitor is charged to the pod, but has the node's files, network and user.
+    if cgroups.contains("/crio-conmon-") {
+        return None;
+    }
     cgroups.rsplit("pod").find_map(|rest| {
         let uid = rest
             .split(|c: char| !c.is_ascii_hexdigit() && c != '-' && c != '_')
@@ -138,6 +143,20 @@ mod tests {
         assert_eq!(uid_in_cgroups(&cgroupfs).as_deref(), Some(UID));
         assert_eq!(uid_in_cgroups(&systemd).as_deref(), Some(UID));
         assert_eq!(uid_in_cgroups("0::/system.slice/podman.service\n"), None);
+    }
+
+    /// `cri-o/cri-o internal/config/cgmgr/systemd_linux.go@006205f3a717`
+    #[test]
+    fn under_cri_o_a_container_is_in_its_pod_and_its_monitor_is_not() {
+        let uid_in = |scope| {
+            let pod = format!("kubepods-burstable-pod{}.slice", UID.replace('-', "_"));
+            uid_in_cgroups(&format!(
+                "0::/kubepods.slice/kubepods-burstable.slice/{pod}/{scope}\n"
+            ))
+        };
+        assert_eq!(uid_in("crio-77aa.scope").as_deref(), Some(UID));
+        assert_eq!(uid_in("crio-77aa.scope/container").as_deref(), Some(UID));
+        assert_eq!(uid_in("crio-conmon-77aa.scope"), None);
     }
 
     #[test]
