@@ -23,7 +23,7 @@ fn parse(target: &str) -> Option<Forwarder> {
 /// The root zone, which takes what no other does, and the others.
 pub fn zones(corefile: &str) -> (Zone, Vec<Zone>) {
     let mut zones = BTreeMap::<String, Zone>::new();
-    let (mut depth, mut block) = (0_usize, Vec::new());
+    let (mut depth, mut block, mut forwarded) = (0_usize, Vec::new(), Vec::new());
     let mut change = |names: &[String], change: &dyn Fn(&mut Zone)| {
         for name in names {
             change(zones.entry(name.clone()).or_default());
@@ -37,10 +37,12 @@ pub fn zones(corefile: &str) -> (Zone, Vec<Zone>) {
             .collect();
         for part in words.split_inclusive(|word| matches!(*word, "{" | "}")) {
             match (depth, part) {
+                (0, ["import", ..]) => {}
                 (0, keys) => block.extend(names(keys).take(MAX_ZONES)),
                 (1, ["forward" | "proxy", from, targets @ ..]) => {
                     let from = Vec::from_iter(names(&[from]).filter(|name| !name.is_empty()));
-                    change(if from.is_empty() { &block } else { &from }, &|zone| {
+                    forwarded = if from.is_empty() { block.clone() } else { from };
+                    change(&forwarded, &|zone| {
                         (zone.forwarders).extend(targets.iter().filter_map(|it| parse(it)));
                     });
                 }
@@ -50,7 +52,7 @@ pub fn zones(corefile: &str) -> (Zone, Vec<Zone>) {
                         zone.is_kubernetes = true;
                     });
                 }
-                (2, ["force_tcp", ..]) => change(&block, &|zone| zone.forwards_over_tcp = true),
+                (2, ["force_tcp", ..]) => change(&forwarded, &|zone| zone.forwards_over_tcp = true),
                 _ => {}
             }
             match part.last() {

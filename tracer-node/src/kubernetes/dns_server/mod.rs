@@ -1,6 +1,7 @@
 //! The cluster's DNS servers on this node: what they forward to, and what their logs say.
 
 pub(super) mod corefile;
+mod imports;
 #[cfg(test)]
 mod tests;
 
@@ -108,7 +109,7 @@ fn from_log(
 
 /// The running server's own file comes first: NodeLocal DNSCache generates it from a template.
 fn read_corefile(pods: &Pods, pod: &PodDirectory, program: Option<&Program>) -> Option<String> {
-    let in_use = program.and_then(|it| it.root.read_decoded(it.path_flag("conf")?).ok());
+    let in_use = program.and_then(|it| imports::read_with(&it.root, &it.path_flag("conf")?));
     in_use.or_else(|| {
         let names = ["Corefile", "Corefile.base"];
         let path = names
