@@ -8,6 +8,7 @@ use std::io;
 use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use encoding_rs::UTF_8;
 
@@ -79,6 +80,12 @@ impl Root {
             .collect();
         names.sort();
         names
+    }
+
+    /// How long ago a file was last written.
+    pub fn age(&self, path: impl AsRef<Path>) -> Option<Duration> {
+        let modified = self.open(path).and_then(|it| it.metadata()?.modified());
+        modified.ok()?.elapsed().ok()
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {

@@ -34,6 +34,14 @@ impl Files {
         self
     }
 
+    /// Makes a file `seconds` old by the real clock, which is what its age is told by.
+    pub fn backdate(&self, path: &str, seconds: u64) -> &Self {
+        let time = SystemTime::now() - Duration::from_secs(seconds);
+        let file = fs::File::open(self.prepare(path)).unwrap();
+        file.set_modified(time).unwrap();
+        self
+    }
+
     /// Writes a CRI log whose lines are all `age` seconds old.
     pub fn log(&self, path: &str, age: u64, text: &str) -> &Self {
         let time = humantime::format_rfc3339_nanos(ago(age));
@@ -47,8 +55,10 @@ impl Files {
 
     /// A program that has run on these files for an hour.
     pub fn program(&self, arguments: &str) -> Program {
+        let words = shlex::split(arguments).unwrap();
         Program {
-            flags: Flags::new(shlex::split(arguments).unwrap()),
+            name: words[0].rsplit('/').next().unwrap().to_owned(),
+            flags: Flags::new(words),
             root: self.root.clone(),
             directory: Some("/".into()),
             uptime: Some(Duration::from_secs(3600)),

@@ -63,6 +63,12 @@ impl Flags {
         self
     }
 
+    /// For a process that has written one string over its whole command line.
+    pub fn split_at_spaces(&self) -> Self {
+        let words = self.0.iter().flat_map(|word| word.split_whitespace());
+        Self(words.map(str::to_owned).collect())
+    }
+
     pub fn has_word(&self, word: &str) -> bool {
         self.0.iter().any(|candidate| candidate == word)
     }

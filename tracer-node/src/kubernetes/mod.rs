@@ -8,9 +8,11 @@ mod dns_server;
 #[cfg(test)]
 mod fixture;
 mod flags;
+mod k0s;
 mod kube_proxy;
 mod kubelet;
 mod logs;
+mod microk8s;
 mod pods;
 mod program;
 mod rancher;
@@ -30,6 +32,16 @@ use self::program::Program;
 use self::rancher::Rancher;
 use crate::host::{Process, Root};
 
+/// How the names of the components' processes begin, and of those that embed them.
+const PROGRAMS: [&str; 6] = [
+    "kubelet",
+    "kube-proxy",
+    "kube-apiserver",
+    "kubelite",
+    "k3s",
+    "rke2",
+];
+
 /// The calling thread must be in the node's network namespace, whose `sockets` these are. If one
 /// of them listens on kube-proxy's metrics port, this sends it requests; otherwise it sends nothing.
 pub fn read_kubernetes(
@@ -40,24 +52,43 @@ pub fn read_kubernetes(
 ) -> Kubernetes {
     let now = SystemTime::now();
     let on_node: Vec<_> = processes.iter().filter(|it| it.netns == node).collect();
+    let is_wanted = |process: &&Process| PROGRAMS.iter().any(|it| process.name.starts_with(it));
+    let wanted = on_node.iter().copied().filter(is_wanted);
+    let programs: Vec<_> = wanted.filter_map(Program::of).collect();
+    let dns_programs = dns_server::programs(processes);
+    Kubernetes {
+        datapath: datapath::find(root, &on_node),
+        ..read_components(root, &programs, &dns_programs, sockets, now)
+    }
+}
+
+fn read_components(
+    root: &Root,
+    programs: &[Program],
+    dns_programs: &[Program],
+    sockets: &[Socket],
+    now: SystemTime,
+) -> Kubernetes {
+    let named = |name: &str| programs.iter().find(|program| program.name == name);
     let running = |name: &str| {
-        let named = on_node.iter().filter(|process| process.name == name);
-        named.copied().find_map(Program::of)
+        let in_kubelite = || microk8s::component(named("kubelite")?, name);
+        named(name).cloned().or_else(in_kubelite)
     };
 
-    let rancher = Rancher::find(root, &on_node);
+    let rancher = Rancher::find(root, programs);
     let (kubelet, kubelet_directory) = kubelet::read(root, running("kubelet"), &rancher);
     let pods = Pods::read(root, &kubelet_directory, kubelet.as_ref());
     let service_ranges = match (running("kube-apiserver"), &rancher) {
         (Some(server), _) => server.flags.list("service-cluster-ip-range"),
-        (None, Some(rancher)) if rancher.running => rancher.flags.list("service-cidr"),
+        (None, Some(rancher)) if rancher.is_running() => rancher.flags.list("service-cidr"),
         _ => Vec::new(),
     };
+    let embedded_proxy = rancher.as_ref().and_then(Rancher::embedded_kube_proxy);
     Kubernetes {
         kubelet,
-        kube_proxy: kube_proxy::read(&pods, running("kube-proxy"), sockets, now),
-        dns_servers: dns_server::all(&pods, &dns_server::programs(processes), now),
+        kube_proxy: kube_proxy::read(&pods, running("kube-proxy"), embedded_proxy, sockets, now),
+        dns_servers: dns_server::all(&pods, dns_programs, now),
         service_ranges,
-        datapath: datapath::find(root, &on_node),
+        datapath: None,
     }
 }

@@ -8,6 +8,7 @@ use tracer_model::node::{Kubelet, NetnsId};
 use tracer_model::text::{HostName, Id};
 
 use super::logs::ContainerLog;
+use super::microk8s;
 use crate::host::{Process, Root};
 
 const LOGS: &str = "/var/log/pods";
@@ -56,7 +57,7 @@ fn log_directories(kubelet: Option<&Kubelet>) -> Vec<String> {
     configured
         .map(|path| path.to_string())
         .into_iter()
-        .chain([LOGS.to_owned()])
+        .chain([LOGS.to_owned(), microk8s::confined(LOGS)])
         .collect()
 }
 
@@ -69,7 +70,7 @@ pub fn node_root(node: NetnsId) -> Root {
 fn choose_root(own: Root, init: Option<Root>) -> Root {
     // A pod may have some of kubelet's directories mounted, without the files that they name.
     let is_a_nodes = |root: &Root| {
-        let marks = [LOGS, "/var/lib/kubelet", "/var/lib/rancher"];
+        let marks = [LOGS, "/var/lib/kubelet", "/var/lib/rancher", microk8s::DATA];
         marks.iter().any(|path| root.exists(path)) && !is_a_pods(root)
     };
     match init {

@@ -11,6 +11,8 @@ use crate::host::{Process, Root};
 
 #[derive(Clone)]
 pub struct Program {
+    /// Its process's.
+    pub name: String,
     pub flags: Flags,
     pub root: Root,
     /// Its working directory.
@@ -24,6 +26,7 @@ impl Program {
     pub fn of(process: &Process) -> Option<Self> {
         let arguments = process.arguments();
         (!arguments.is_empty()).then(|| Self {
+            name: process.name.clone(),
             flags: Flags::new(arguments),
             root: process.root(),
             directory: fs::read_link(format!("/proc/{}/cwd", process.pid)).ok(),

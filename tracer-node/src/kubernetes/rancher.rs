@@ -1,18 +1,22 @@
-//! k3s and RKE2, which configure kubelet themselves; k3s also embeds it.
+//! k3s and RKE2, which configure kubelet themselves; k3s also embeds it, and kube-proxy.
 //!
 //! Both erase their command lines, so their flags come from their files and service units.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::flags::Flags;
+use super::program::Program;
 use super::yaml;
-use crate::host::{Process, Root};
+use crate::host::Root;
 
 /// Their files also hold the cluster's token: only these keys are kept.
-const KEYS: [&str; 6] = [
+const KEYS: [&str; 8] = [
+    "cluster-cidr",
     "cluster-dns",
     "cluster-domain",
     "data-dir",
+    "kube-proxy-arg",
     "kubelet-arg",
     "resolv-conf",
     "service-cidr",
@@ -21,7 +25,7 @@ const KEYS: [&str; 6] = [
 pub struct Rancher {
     /// `k3s` or `rke2`.
     pub name: &'static str,
-    pub running: bool,
+    daemon: Option<Program>,
     pub root: Root,
     pub flags: Flags,
     pub config_path: Option<PathBuf>,
@@ -29,16 +33,19 @@ pub struct Rancher {
 }
 
 impl Rancher {
-    pub fn find(root: &Root, on_node: &[&Process]) -> Option<Self> {
+    pub fn find(root: &Root, programs: &[Program]) -> Option<Self> {
         let names = ["k3s", "rke2"];
         let running = names.into_iter().find_map(|name| {
-            let mut named = on_node.iter().filter(|it| it.name.starts_with(name));
-            named.find_map(|process| {
+            let mut named = programs.iter().filter(|it| it.name.starts_with(name));
+            named.find_map(|program| {
                 // The erased line is one argument: `k3s server`.
-                let line = process.arguments().join(" ");
-                let flags = Flags::new(line.split_whitespace().map(str::to_owned).collect());
+                let flags = program.flags.split_at_spaces();
                 let is_daemon = flags.has_word("server") || flags.has_word("agent");
-                is_daemon.then(|| Self::read(name, process.root(), Some(flags)))
+                let daemon = Program {
+                    flags,
+                    ..program.clone()
+                };
+                is_daemon.then(|| Self::read(name, program.root.clone(), Some(daemon)))
             })
         });
         running.or_else(|| {
@@ -51,8 +58,8 @@ impl Rancher {
         })
     }
 
-    pub fn read(name: &'static str, root: Root, command_line: Option<Flags>) -> Self {
-        let running = command_line.is_some();
+    fn read(name: &'static str, root: Root, daemon: Option<Program>) -> Self {
+        let command_line = daemon.as_ref().map(|daemon| daemon.flags.clone());
         let mut given = Flags::default();
         for service in [name, &format!("{name}-server"), &format!("{name}-agent")] {
             given = given.then(Flags::of_service(&root, service));
@@ -76,7 +83,7 @@ impl Rancher {
         }
         Self {
             name,
-            running,
+            daemon,
             root,
             flags: Flags::new(words).then(given),
             config_path,
@@ -84,10 +91,36 @@ impl Rancher {
         }
     }
 
-    /// What it passes on to kubelet unchanged.
+    pub fn is_running(&self) -> bool {
+        self.daemon.is_some()
+    }
+
+    /// How long k3s's kubelet has run. It starts well after k3s, once its defaults are written.
+    /// None if those are still an earlier run's.
+    pub fn embedded_kubelet_uptime(&self) -> Option<Duration> {
+        let uptime = self.running_k3s()?.uptime?;
+        let since_written = self.root.age(self.kubelet_defaults());
+        Some(since_written.unwrap_or(uptime)).filter(|age| *age <= uptime)
+    }
+
+    /// k3s's kube-proxy, if it has started one: a server can switch off those of its agents.
+    pub fn embedded_kube_proxy(&self) -> Option<Program> {
+        let ranges = self.flags.get("cluster-cidr");
+        let ranges = ranges.map(|ranges| format!("--cluster-cidr={ranges}"));
+        Some(Program {
+            flags: Flags::new(Vec::from_iter(ranges)).then(self.passed_on("kube-proxy-arg")),
+            ..self.running_k3s()?.clone()
+        })
+    }
+
     pub fn kubelet_flags(&self) -> Flags {
-        let flag = |argument: &str| format!("--{}", argument.trim_start_matches('-'));
-        Flags::new(self.flags.all("kubelet-arg").map(flag).collect())
+        self.passed_on("kubelet-arg")
+    }
+
+    /// The drop-in that it writes anew each time that it starts.
+    pub fn kubelet_defaults(&self) -> PathBuf {
+        let name = format!("00-{}-defaults.conf", self.name);
+        self.kubelet_drop_ins().join(name)
     }
 
     /// Where releases since 1.32 write kubelet's settings.
@@ -95,6 +128,16 @@ impl Rancher {
         let default = format!("/var/lib/rancher/{}", self.name);
         let data = self.flags.get("data-dir").or(self.flags.get("d"));
         Path::new(data.unwrap_or(&default)).join("agent/etc/kubelet.conf.d")
+    }
+
+    fn running_k3s(&self) -> Option<&Program> {
+        self.daemon.as_ref().filter(|_| self.name == "k3s")
+    }
+
+    /// The flags that `option` hands to a component unchanged.
+    fn passed_on(&self, option: &str) -> Flags {
+        let flag = |argument: &str| format!("--{}", argument.trim_start_matches('-'));
+        Flags::new(self.flags.all(option).map(flag).collect())
     }
 }
 
@@ -108,7 +151,7 @@ fn merge(words: &mut Vec<String>, settings: &yaml::Settings) {
         let values = [settings.get(key), settings.get(&format!("{key}+"))];
         for mut items in values.into_iter().flatten().map(yaml::strings) {
             let joined = items.join(",");
-            if key != "kubelet-arg" {
+            if !key.ends_with("-arg") {
                 items = vec![&joined];
             }
             words.extend(items.iter().map(|item| format!("{prefix}{item}")));

@@ -22,22 +22,27 @@ use crate::host::Root;
 
 const MODES: [&str; 3] = ["iptables", "nftables", "ipvs"];
 const METRICS_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 10249);
+/// Upstream's, and that of OpenShift with a network plugin from elsewhere.
+const POD_PREFIXES: [&str; 2] = ["kube-proxy", "openshift-kube-proxy"];
+/// In the ConfigMaps of kubeadm, k0s and Talos; of EKS; and of OpenShift.
+const CONFIG_FILES: [&str; 3] = ["config.conf", "config", "kube-proxy-config.yaml"];
 
+/// `embedded` is one that another program may be running. Only its metrics show that it does.
 pub(super) fn read(
     pods: &Pods,
     program: Option<Program>,
+    embedded: Option<Program>,
     sockets: &[Socket],
     now: SystemTime,
 ) -> Option<KubeProxy> {
     let (pod, log) = find_pod(pods, program.as_ref()).unzip();
     let log = log.unwrap_or_default();
-    let config = match &program {
-        Some(program) => Config::of_running(program),
-        None => pod
-            .and_then(|pod| pods.config_map_file(pod, "config.conf"))
-            .and_then(|path| Config::in_file(pods.root(), &path)),
+    let config = match (&program, pod) {
+        (Some(program), _) => Config::of_running(program),
+        (None, Some(pod)) => Config::of_pod(pods, pod),
+        (None, None) => embedded.as_ref().and_then(Config::of_running),
     };
-    // k3s has no process of this name, so the port is tried even without one.
+    // Any program may embed one, so the port is tried even without a process.
     let address = config.as_ref().map_or(METRICS_ADDRESS, |it| it.metrics);
     let metrics = Metrics::fetch(sockets, address);
     let metrics = metrics.as_ref();
@@ -71,10 +76,11 @@ fn find_pod<'a>(
     program: Option<&Program>,
 ) -> Option<(&'a PodDirectory, Vec<Line>)> {
     let uid = program.and_then(|program| program.pod_uid.as_ref());
-    let named = pods
-        .existing
-        .iter()
-        .filter(|it| it.name.starts_with("kube-proxy"));
+    let named = pods.existing.iter().filter(|it| {
+        POD_PREFIXES
+            .iter()
+            .any(|prefix| it.name.starts_with(prefix))
+    });
     let with_logs = named.filter_map(|pod| {
         let log = pods.log(pod, "kube-proxy")?;
         let mut lines = log.latest();
@@ -109,6 +115,12 @@ impl Config {
         Some(Self::new(flags.map(|name| program.flags.get(name))))
     }
 
+    fn of_pod(pods: &Pods, pod: &PodDirectory) -> Option<Self> {
+        let mut names = CONFIG_FILES.into_iter();
+        let path = names.find_map(|name| pods.config_map_file(pod, name))?;
+        Self::in_file(pods.root(), &path)
+    }
+
     fn in_file(root: &Root, path: &Path) -> Option<Self> {
         let file = yaml::read(root, path).ok()?;
         let keys = ["mode", "metricsBindAddress", "clusterCIDR"];
@@ -140,14 +152,17 @@ mod tests {
 
     #[test]
     fn its_absence_is_no_state_at_all() {
-        assert_eq!(super::read(&Files::new().pods(), None, &[], now()), None);
+        assert_eq!(
+            super::read(&Files::new().pods(), None, None, &[], now()),
+            None
+        );
     }
 
     #[test]
     fn a_config_file_silences_the_flags() {
         let files = Files::new();
         files.write("/c", "mode: \"\"\nclusterCIDR: 10.244.0.0/16, fd00::/56\n");
-        let read = |flags| super::read(&files.pods(), Some(files.program(flags)), &[], now());
+        let read = |flags| super::read(&files.pods(), Some(files.program(flags)), None, &[], now());
         assert_eq!(read("--proxy-mode ipvs").unwrap().mode.unwrap(), "ipvs");
         assert_eq!(read("--config=/gone").unwrap().mode, None);
         let proxy = read("--proxy-mode ipvs --config=/c").unwrap();
@@ -173,7 +188,7 @@ mod tests {
             "/var/lib/kubelet/pods/u1/volumes/kubernetes.io~configmap/kube-proxy/config.conf",
             "mode: nftables\n",
         );
-        let proxy = super::read(&files.pods(), None, &[], now()).unwrap();
+        let proxy = super::read(&files.pods(), None, None, &[], now()).unwrap();
         assert!(!proxy.running);
         assert_eq!(proxy.pod.unwrap(), "kube-system/kube-proxy-x7");
         assert_eq!(proxy.mode.unwrap(), "nftables");

@@ -12,6 +12,8 @@ use tracer_model::text::{FilePath, Text, text};
 
 use self::settings::{ResolvConfSetting, Settings};
 use super::flags::Flags;
+use super::k0s::KubeletFiles;
+use super::microk8s;
 use super::pods::is_a_pods;
 use super::program::Program;
 use super::rancher::Rancher;
@@ -40,8 +42,8 @@ pub(super) fn read(
     rancher: &Option<Rancher>,
 ) -> (Option<Kubelet>, PathBuf) {
     let found = match (&program, rancher) {
-        (Some(program), _) => Some((of_running(program), &program.root, true)),
-        (None, Some(rancher)) if rancher.running => {
+        (Some(program), _) => Some((of_program(program), &program.root, true)),
+        (None, Some(rancher)) if rancher.is_running() => {
             // RKE2's kubelet is a process of its own, and there is none.
             Some((of_rancher(rancher), &rancher.root, rancher.name == "k3s"))
         }
@@ -72,7 +74,7 @@ pub(super) fn read(
     (Some(kubelet), directory.unwrap_or(STATE_DIRECTORY.into()))
 }
 
-fn of_running(program: &Program) -> Settings {
+fn of_program(program: &Program) -> Settings {
     let mut settings = Settings::new(program.uptime);
     if let Some(path) = program.path_flag("config") {
         settings.apply_config(&program.root, &path);
@@ -91,8 +93,11 @@ fn of_stopped(root: &Root, rancher: Option<&Rancher>) -> Option<Settings> {
     let candidates = flags.get("config").into_iter().chain(USUAL_CONFIGS);
     let config = candidates.into_iter().find(|path| root.exists(path));
     let has_dns_flags = flags.get("cluster-dns").or(flags.get("resolv-conf"));
+    let of_distribution = (rancher.map(of_rancher))
+        .or_else(|| Some(of_program(&microk8s::installed_kubelet(root)?)))
+        .or_else(|| of_stopped_k0s(root));
     if config.is_none() && has_dns_flags.is_none() {
-        return rancher.map(of_rancher);
+        return of_distribution;
     }
 
     let mut settings = Settings::new(None);
@@ -105,14 +110,25 @@ fn of_stopped(root: &Root, rancher: Option<&Rancher>) -> Option<Settings> {
     }
     settings.apply_flags(&flags, None);
     // One of two installations is a leftover, and nothing says which.
-    if rancher.is_some() {
+    if of_distribution.is_some() {
         settings.resolv_conf = ResolvConfSetting::Unknown;
     }
     Some(settings)
 }
 
-fn of_rancher(rancher: &Rancher) -> Settings {
+fn of_stopped_k0s(root: &Root) -> Option<Settings> {
+    let files = KubeletFiles::find(root)?;
     let mut settings = Settings::new(None);
+    settings.apply_config(root, &files.config);
+    settings.state_directory = Some(files.state_directory);
+    // k0s writes the file anew each time that it starts, and picks a resolv.conf again.
+    settings.resolv_conf = ResolvConfSetting::Unknown;
+    settings.flaw = None;
+    Some(settings)
+}
+
+fn of_rancher(rancher: &Rancher) -> Settings {
+    let mut settings = Settings::new(rancher.embedded_kubelet_uptime());
     settings.config_path.clone_from(&rancher.config_path);
     // With no flag, it picks the first usable file each time that it starts, or writes its own.
     settings.resolv_conf = ResolvConfSetting::Unknown;
@@ -120,11 +136,10 @@ fn of_rancher(rancher: &Rancher) -> Settings {
     if let ResolvConfSetting::File { set_by, .. } = &mut settings.resolv_conf {
         *set_by = text!("{}'s resolv-conf option", rancher.name);
     }
-    let generated = format!("00-{}-defaults.conf", rancher.name);
     for path in settings::drop_ins(&rancher.root, &rancher.kubelet_drop_ins()) {
         let before = settings.resolv_conf.clone();
         settings.apply_file(&rancher.root, &path, None);
-        if path.ends_with(&generated) && !rancher.running {
+        if path == rancher.kubelet_defaults() && !rancher.is_running() {
             settings.resolv_conf = before;
         }
     }

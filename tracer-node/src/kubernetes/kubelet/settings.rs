@@ -147,7 +147,7 @@ impl Settings {
             };
         }
         if let Some(path) = flags.get("root-dir") {
-            self.state_directory = Some(path.into());
+            self.state_directory = Some(directory.unwrap_or(Path::new("/")).join(path));
         }
     }
 
@@ -198,9 +198,8 @@ impl Settings {
     }
 
     fn changed_since_start(&self, root: &Root, path: &Path) -> bool {
-        let modified = root.open(path).and_then(|it| it.metadata()?.modified());
-        let age = modified.ok().and_then(|time| time.elapsed().ok());
-        age.zip(self.uptime)
+        root.age(path)
+            .zip(self.uptime)
             .is_some_and(|(age, uptime)| age + Duration::from_secs(1) < uptime)
     }
 }

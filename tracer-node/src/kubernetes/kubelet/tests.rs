@@ -1,7 +1,6 @@
 use tracer_model::node::{HandedResolvConf, Kubelet};
 
 use super::super::fixture::Files;
-use super::super::flags::Flags;
 use super::super::rancher::Rancher;
 use super::read;
 
@@ -123,8 +122,8 @@ fn k3s_own_choice_of_file_holds_only_while_it_runs() {
     let files = node(K3S_DEFAULTS, "resolvConf: /auto\nclusterDNS: [10.43.0.10]");
     assert_eq!(stopped(&files).resolv_conf, None);
     assert_eq!(stopped(&files).cluster_dns.len(), 1);
-    let k3s = Rancher::read("k3s", files.root.clone(), Some(Flags::default()));
-    let kubelet = read(&files.root, None, &Some(k3s)).0.unwrap();
+    let k3s = Rancher::find(&files.root, &[files.program("k3s server")]);
+    let kubelet = read(&files.root, None, &k3s).0.unwrap();
     assert_eq!(handed(kubelet).path, "/auto");
     files.write("/etc/rancher/k3s/config.yaml", "resolv-conf: /chosen");
     assert_eq!(handed(stopped(&files)).path, "/chosen");
