@@ -3,6 +3,7 @@
 //! Everything here can become evidence, so what cannot be known is left out rather than guessed.
 //! Several nodes may share a kernel, so a process counts only in the node's network namespace.
 
+mod cni_cache;
 mod datapath;
 mod dns_server;
 #[cfg(test)]
@@ -16,12 +17,14 @@ mod microk8s;
 mod pods;
 mod program;
 mod rancher;
+mod sandboxes;
 mod yaml;
 
 use std::time::SystemTime;
 
 use tracer_model::node::{Kubernetes, NetnsId, Socket};
 
+pub use self::cni_cache::cni_result_directories;
 #[cfg(feature = "fuzzing")]
 pub use self::dns_server::corefile::zones;
 #[cfg(feature = "fuzzing")]
@@ -30,6 +33,7 @@ use self::pods::Pods;
 pub use self::pods::{PodDirectory, is_a_pods, node_root, pod_directories};
 use self::program::Program;
 use self::rancher::Rancher;
+pub use self::sandboxes::Sandboxes;
 use crate::host::{Process, Root};
 
 /// How the names of the components' processes begin, and of those that embed them.

@@ -25,7 +25,7 @@ use tracer_model::netfilter::Interest;
 use tracer_model::node::{NetnsId, Node, ResolvConf};
 use tracer_model::text::{HostName, count, text};
 
-use super::kubernetes::{PodDirectory, node_root, pod_directories};
+use super::kubernetes::{PodDirectory, Sandboxes, node_root, pod_directories};
 use crate::host::{Netns, Process, Root};
 use crate::kubernetes::read_kubernetes;
 use crate::netfilter::{read_conntrack, read_ipvs, read_rules};
@@ -125,7 +125,14 @@ impl Survey {
         node.host.resolv_conf = resolv_conf.as_deref().map(ResolvConf::parse);
 
         let pod_directories = pod_directories(&root, node.kubernetes.kubelet.as_ref());
-        let mut handles = add_pods(&mut node, &route, &processes, &pod_directories, focus)?;
+        let mut handles = add_pods(
+            &mut node,
+            &route,
+            &root,
+            &processes,
+            &pod_directories,
+            focus,
+        )?;
         handles.insert(
             own.id,
             Handle {
@@ -179,11 +186,12 @@ fn add_conntrack(node: &mut Node, focus: &Focus) {
 fn add_pods(
     node: &mut Node,
     route: &Connection,
+    root: &Root,
     processes: &[Process],
     directories: &[PodDirectory],
     focus: &Focus,
 ) -> Result<HashMap<NetnsId, Handle>> {
-    let mut handles = HashMap::new();
+    let (mut handles, sandboxes) = (HashMap::new(), Sandboxes::on(root));
     let links = node
         .host
         .links
@@ -213,7 +221,8 @@ fn add_pods(
         match read.and_then(|inner| inner) {
             Ok(None) => {}
             Ok(Some(mut pod)) => {
-                let resolv_conf = candidate.describe(&mut pod, directories, node.name());
+                let resolv_conf =
+                    candidate.describe(&mut pod, directories, &sandboxes, node.name());
                 let ports = node
                     .host
                     .links

@@ -17,7 +17,7 @@ use tracer_model::node::{Link, Namespace, NetnsId, ResolvConf};
 use tracer_model::text::Term;
 
 use crate::host::{Netns, Process, Root, on_a_thread};
-use crate::kubernetes::{PodDirectory, is_a_pods};
+use crate::kubernetes::{PodDirectory, Sandboxes, is_a_pods};
 use crate::platform;
 use crate::platform::{Connection, abi, unless_short};
 
@@ -49,7 +49,11 @@ pub fn candidates<'a>(
             processes: Vec::new(),
         });
     };
-    for directory in NAMED_NAMESPACES {
+    // OpenShift can keep CRI-O's mounts from PID 1, and no process need be in its pods.
+    let runtimes = processes.iter().filter(|process| process.name == "crio");
+    let of_runtimes = runtimes.map(|crio| format!("/proc/{}/root/run/netns", crio.pid));
+    let usual = NAMED_NAMESPACES.into_iter().map(str::to_owned);
+    for directory in usual.chain(of_runtimes) {
         let files = unless_short(fs::read_dir(directory))?;
         for file in files.into_iter().flatten().flatten() {
             if let Some(netns) = unless_short(Netns::open(&file.path()))? {
@@ -133,6 +137,7 @@ impl Candidate<'_> {
         &self,
         pod: &mut Namespace,
         directories: &[PodDirectory],
+        sandboxes: &Sandboxes,
         node_name: &str,
     ) -> Option<String> {
         // The sandbox's own process may have no files but itself.
@@ -152,9 +157,16 @@ impl Candidate<'_> {
                 .iter()
                 .find_map(|process| process.root().read("/etc/resolv.conf").ok())
         };
-        let resolv_conf = of_ip_netns().or_else(of_process);
+        let vacant = self.file_name.as_ref().filter(|_| processes.is_empty());
+        let vacant = vacant.and_then(|file_name| sandboxes.named(file_name));
+        let resolv_conf = of_ip_netns()
+            .or_else(of_process)
+            .or_else(|| sandboxes.resolv_conf(vacant?));
         pod.resolv_conf = resolv_conf.as_deref().map(ResolvConf::parse);
-        pod.pod_uid = processes.iter().find_map(|process| process.pod_uid());
+        pod.pod_uid = processes
+            .iter()
+            .find_map(|process| process.pod_uid())
+            .or_else(|| Some(vacant?.pod_uid.clone()));
         pod.sandbox = self.sandbox(pod).map(Term::from);
 
         let directory = directories
