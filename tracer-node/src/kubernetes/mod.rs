@@ -12,6 +12,8 @@ mod flags;
 mod k0s;
 mod kube_proxy;
 mod kubelet;
+#[cfg(test)]
+mod layouts;
 mod logs;
 mod microk8s;
 mod pods;
