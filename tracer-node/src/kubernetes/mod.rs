@@ -26,7 +26,7 @@ use std::time::SystemTime;
 
 use tracer_model::node::{Kubernetes, NetnsId, Socket};
 
-pub use self::cni_cache::cni_result_directories;
+pub use self::cni_cache::read_host_ports;
 #[cfg(feature = "fuzzing")]
 pub use self::dns_server::corefile::zones;
 #[cfg(feature = "fuzzing")]

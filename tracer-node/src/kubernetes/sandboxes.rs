@@ -6,10 +6,9 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use tracer_model::text::Id;
 
-use super::cni_cache::cni_result_directories;
+use super::cni_cache::{Attachment, attachments};
 use crate::host::Root;
 
 /// Under it, CRI-O has a directory for each sandbox, by storage driver.
@@ -47,50 +46,14 @@ impl<'a> Sandboxes<'a> {
     }
 
     fn read(&self) -> BTreeMap<String, Sandbox> {
-        let mut sandboxes = BTreeMap::new();
-        for directory in cni_result_directories(self.root) {
-            let names = self.root.list(&directory).into_iter();
-            let files = names.filter_map(|name| self.root.read_bytes(directory.join(name)).ok());
-            sandboxes.extend(files.filter_map(|file| parse(&file)));
-        }
-        sandboxes
+        attachments(self.root).filter_map(sandbox_of).collect()
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Attachment {
-    container_id: String,
-    cni_args: Vec<(String, String)>,
-    /// Earlier releases of libcni leave it out.
-    netns: Option<String>,
-    result: Option<Outcome>,
-}
-
-#[derive(Deserialize)]
-struct Outcome {
-    #[serde(default)]
-    interfaces: Vec<Interface>,
-}
-
-#[derive(Deserialize)]
-struct Interface {
-    sandbox: Option<String>,
-}
-
-fn parse(file: &[u8]) -> Option<(String, Sandbox)> {
-    let attachment: Attachment = serde_json::from_slice(file).ok()?;
-    let interfaces = attachment.result.into_iter().flat_map(|it| it.interfaces);
-    let of_interfaces = interfaces.filter_map(|interface| interface.sandbox);
-    let mut paths = attachment.netns.into_iter().chain(of_interfaces);
-    let file_name = paths.find_map(|path| Some(path.rsplit_once("/netns/")?.1.to_owned()))?;
-    let mut arguments = attachment.cni_args.into_iter();
-    let (_, uid) = arguments.find(|(key, _)| key == "K8S_POD_UID")?;
-    let id = attachment.container_id;
-    (is_an_id(&id) && is_an_id(&uid)).then(|| {
-        let pod_uid = uid.into();
-        (file_name, Sandbox { pod_uid, id })
-    })
+fn sandbox_of(attachment: Attachment) -> Option<(String, Sandbox)> {
+    let (file_name, uid) = (attachment.file_name()?.to_owned(), attachment.pod_uid()?);
+    let (pod_uid, id) = (Id::from(uid), attachment.container_id);
+    (is_an_id(&id) && is_an_id(&pod_uid)).then_some((file_name, Sandbox { pod_uid, id }))
 }
 
 fn is_an_id(text: &str) -> bool {
@@ -99,23 +62,18 @@ fn is_an_id(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::parse;
-
-    fn file_name(id: &str, rest: &str) -> Option<String> {
-        let file = format!(r#"{{"containerId":"{id}","cniArgs":[["K8S_POD_UID","u1"]],{rest}}}"#);
-        Some(parse(file.as_bytes())?.0)
-    }
+    use super::sandbox_of;
 
     #[test]
-    fn without_its_own_field_the_namespace_is_that_of_an_interface() {
-        let rest = r#""result":{"interfaces":[{"name":"veth1"},{"sandbox":"/var/run/netns/n"}]}"#;
-        assert_eq!(file_name("77aa", rest).as_deref(), Some("n"));
-    }
-
-    #[test]
-    fn passes_over_what_names_no_sandbox() {
-        assert_eq!(file_name("77aa", r#""netns":"/proc/7/ns/net""#), None);
-        assert_eq!(file_name("../..", r#""netns":"/run/netns/n""#), None);
-        assert_eq!(file_name("77aa", r#""netns":["#), None);
+    fn an_id_cannot_lead_out_of_the_runtimes_directory() {
+        for (id, is_taken) in [("77aa", true), ("../..", false)] {
+            let file = format!(
+                r#"{{"containerId":"{id}","cniArgs":[["K8S_POD_UID","u1"]],"netns":"/run/netns/n"}}"#
+            );
+            assert_eq!(
+                sandbox_of(serde_json::from_str(&file).unwrap()).is_some(),
+                is_taken
+            );
+        }
     }
 }

@@ -30,7 +30,7 @@ use tracer_model::text::{HostName, count, text};
 
 use super::kubernetes::{PodDirectory, Sandboxes, node_root, pod_directories};
 use crate::host::{Netns, Process, Root};
-use crate::kubernetes::read_kubernetes;
+use crate::kubernetes::{read_host_ports, read_kubernetes};
 use crate::netfilter::{read_conntrack, read_ipvs, read_rules};
 use crate::platform::abi::NETLINK_ROUTE;
 use crate::platform::{Connection, require_spare_files};
@@ -121,6 +121,7 @@ impl Survey {
         // Asked for again, as a kernel without udp_diag leaves the node's own list unknown.
         let listeners = crate::platform::sockets(Protocol::Tcp).unwrap_or_default();
         node.kubernetes = read_kubernetes(&root, &processes, own.id, &listeners);
+        node.host_ports = read_host_ports(&root);
         node.host.name = nix::unistd::gethostname()?
             .to_string_lossy()
             .into_owned()

@@ -13,9 +13,10 @@ mod talos;
 
 use tracer_model::node::{Kubernetes, Socket};
 
+use super::cni_cache::cni_result_directories;
 use super::fixture::{Files, now};
 use super::program::Program;
-use super::{PodDirectory, cni_result_directories, pod_directories, read_components};
+use super::{PodDirectory, pod_directories, read_components};
 
 const STUB_RESOLVER: &str = "nameserver 127.0.0.53\n";
 const UPSTREAM: &str = "nameserver 192.0.2.53\n";
