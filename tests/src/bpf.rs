@@ -4,13 +4,13 @@
 use std::fs::File;
 use std::io;
 use std::net::SocketAddrV4;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use anyhow::{Context, Result};
 
 const PROG_LOAD: i32 = 5;
 const PROG_GET_FD_BY_ID: i32 = 13;
-const OBJ_PIN: i32 = 6;
+pub(crate) const OBJ_PIN: i32 = 6;
 const LINK_CREATE: i32 = 28;
 
 /// A program type, and the attach type that it is loaded for.
@@ -22,7 +22,13 @@ impl Kind {
     pub const XDP: Self = Self(6, 0);
     pub const NETKIT_PRIMARY: Self = Self(3, 54);
     pub const NETKIT_PEER: Self = Self(3, 55);
-    pub const CONNECT4: Self = Self(18, 10);
+    pub const CONNECT4: Self = Self::socket_address(10);
+    pub const TCX_INGRESS: Self = Self(3, 46);
+    pub const TCX_EGRESS: Self = Self(3, 47);
+
+    pub const fn socket_address(attach_type: u32) -> Self {
+        Self(18, attach_type)
+    }
 }
 
 /// One instruction. Register 0 is the result, and register 1 starts as the context.
@@ -71,6 +77,15 @@ impl Instruction {
         Self::new(0x56, register, 0, count, value)
     }
 
+    pub const fn from_bytes(&[opcode, registers, a, b, c, d, e, f]: &[u8; 8]) -> Self {
+        Self {
+            opcode,
+            registers,
+            offset: i16::from_ne_bytes([a, b]),
+            value: i32::from_ne_bytes([c, d, e, f]),
+        }
+    }
+
     const fn new(opcode: u8, destination: u8, source: u8, offset: i16, value: i32) -> Self {
         Self {
             opcode,
@@ -99,6 +114,11 @@ impl Program {
             .open(PROG_LOAD)
             .with_context(|| format!("loading {name}"))?;
         Ok(Self { descriptor, kind })
+    }
+
+    /// Programs that tail-call each other must be loaded as one kind, whatever their hooks.
+    pub fn for_hook(self, kind: Kind) -> Self {
+        Self { kind, ..self }
     }
 
     /// Makes the program reachable for `tc` and `ip`. `path` must be on a BPF file system.
@@ -132,6 +152,12 @@ impl Program {
     }
 }
 
+impl AsRawFd for Program {
+    fn as_raw_fd(&self) -> RawFd {
+        self.descriptor.as_raw_fd()
+    }
+}
+
 pub fn program_is_gone(id: u32) -> bool {
     let found = Attributes::new()
         .put(0, &id.to_ne_bytes())
@@ -140,21 +166,21 @@ pub fn program_is_gone(id: u32) -> bool {
 }
 
 /// The kernel's `union bpf_attr`, filled by byte offset.
-struct Attributes([u8; 72]);
+pub(crate) struct Attributes([u8; 72]);
 
 impl Attributes {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self([0; 72])
     }
 
-    fn put(mut self, offset: usize, bytes: &[u8]) -> Self {
+    pub(crate) fn put(mut self, offset: usize, bytes: &[u8]) -> Self {
         self.0[offset..][..bytes.len()].copy_from_slice(bytes);
         self
     }
 
-    fn call(&self, command: i32) -> io::Result<i32> {
-        // SAFETY: for these commands the kernel only reads: the attributes, whose size is passed,
-        // and what they point to, which each caller keeps alive across the call.
+    pub(crate) fn call(&self, command: i32) -> io::Result<i32> {
+        // SAFETY: for these commands the kernel only reads the attributes, whose size is passed.
+        // Each caller keeps what they point to alive, and writable if the command fills it.
         match unsafe { libc::syscall(libc::SYS_bpf, command, self.0.as_ptr(), self.0.len()) } {
             ..0 => Err(io::Error::last_os_error()),
             result => Ok(result as i32),
@@ -162,13 +188,13 @@ impl Attributes {
     }
 
     /// For the commands that return a descriptor.
-    fn open(&self, command: i32) -> io::Result<OwnedFd> {
+    pub(crate) fn open(&self, command: i32) -> io::Result<OwnedFd> {
         let descriptor = self.call(command)?;
         // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
         Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
     }
 }
 
-fn address_of<T>(pointer: *const T) -> [u8; 8] {
+pub(crate) fn address_of<T>(pointer: *const T) -> [u8; 8] {
     (pointer.expose_provenance() as u64).to_ne_bytes()
 }

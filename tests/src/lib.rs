@@ -7,6 +7,7 @@ pub mod across;
 pub mod bpf;
 pub mod cgroup;
 mod changes;
+pub mod cilium;
 pub mod cluster;
 pub mod dns;
 pub mod firewall;

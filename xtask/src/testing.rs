@@ -23,8 +23,8 @@ pub const LAB_PACKAGES: [&str; 10] = [
     "procps",
     "tcpdump",
 ];
-/// They build the clients that resolve with a real C library.
-const COMPILERS: [&str; 2] = ["gcc", "musl-tools"];
+/// They build the clients that resolve with a real C library, and the stand-in for Cilium.
+const COMPILERS: [&str; 3] = ["clang-14", "gcc", "musl-tools"];
 const REPORT_PACKAGES: [&str; 5] = [
     "chromium",
     "cmark-gfm",
