@@ -3,6 +3,7 @@
 mod across;
 mod blind_spots;
 mod bridge;
+mod cilium;
 mod cleanup;
 mod conntrack;
 mod coverage;
@@ -64,6 +65,7 @@ fn main() -> anyhow::Result<ExitCode> {
         kubelet::scenarios(),
         kube_proxy::scenarios(),
         datapaths::scenarios(),
+        cilium::scenarios(),
         unexplained::scenarios(),
         sources::scenarios(),
         probing::scenarios(),
