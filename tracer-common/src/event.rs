@@ -7,13 +7,15 @@ use crate::filter::Endpoint;
 /// Room for a tunnel's headers, the inner ones and a DNS question.
 pub const HEADERS_LEN: usize = 384;
 pub const NAME_LEN: usize = 64;
+pub const PROGRAM_WORDS_LEN: usize = 20;
 
 /// Where a packet was seen. The meaning of [`Event::code`] and [`Event::detail`] follows each.
 pub mod point {
     pub const TRANSMIT: u8 = 1;
     pub const RECEIVE: u8 = 2;
     /// `code` is the drop reason and `detail` the address of the code that dropped it. `table` has
-    /// that function's name, where the kernel can give it.
+    /// that function's name, where the kernel can give it, and `chain` starts with the words that
+    /// a tc program may have left in the packet.
     pub const DROP: u8 = 3;
     pub const SOCKET: u8 = 4;
     pub const HOOK_ENTERED: u8 = 5;

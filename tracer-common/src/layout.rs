@@ -25,6 +25,8 @@ pub struct Layout {
     pub skb_mark: u32,
     pub skb_dst: u32,
     pub skb_nfct: u32,
+    /// The five words that a tc program knows as `cb`.
+    pub skb_program_words: u32,
     pub dst_dev: u32,
     pub dev_ifindex: u32,
     pub dev_net: u32,

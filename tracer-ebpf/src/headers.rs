@@ -14,12 +14,14 @@ const ICMP: u8 = IpProto::Icmp as u8;
 const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
 const IPV4_IN_IP: u8 = IpProto::Ipv4 as u8;
 const IPV6_IN_IP: u8 = IpProto::Ipv6 as u8;
+const GRE: u8 = IpProto::Gre as u8;
 const HOP_BY_HOP: u8 = IpProto::HopOpt as u8;
 const ROUTING: u8 = IpProto::Ipv6Route as u8;
 const FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
 const DESTINATION_OPTIONS: u8 = IpProto::Ipv6Opts as u8;
 
 const ICMP_HEADER_LEN: u32 = 8;
+const ETHERNET_IN_GRE: u16 = 0x6558;
 /// VXLAN's header and Geneve's fixed one have the same length.
 const TUNNEL_OVERHEAD: u32 = (UdpHdr::LEN + 8 + EthHdr::LEN) as u32;
 /// A tunnel, an ICMP error in it, and the packet that the error quotes.
@@ -118,6 +120,11 @@ impl Ends {
                     _ => TUNNEL_OVERHEAD + u32::from(bytes[8] & 0x3f) * 4,
                 },
                 (IPV4_IN_IP | IPV6_IN_IP, _) => 0,
+                (GRE, flags) => match word(2) {
+                    0x0800 | 0x86dd => gre_header_len(flags),
+                    ETHERNET_IN_GRE => gre_header_len(flags) + EthHdr::LEN as u32,
+                    _ => return Reading::UnknownProtocol,
+                },
                 (ICMP, 8) | (ICMPV6, 128) => {
                     (self.source.port, self.destination.port) = (word(4), 0);
                     return Reading::Whole;
@@ -191,4 +198,10 @@ impl Ends {
         (self.source.version, self.source.protocol) = (version, protocol);
         (self.destination.version, self.destination.protocol) = (version, protocol);
     }
+}
+
+/// A checksum, a key and a sequence number each add four bytes.
+#[inline(always)]
+fn gre_header_len(flags: u8) -> u32 {
+    4 * u32::from(1 + (flags >> 7) + ((flags >> 5) & 1) + ((flags >> 4) & 1))
 }

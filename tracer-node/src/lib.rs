@@ -6,6 +6,7 @@
 )]
 
 pub mod application;
+pub mod cilium;
 pub mod host;
 #[cfg_attr(not(target_os = "linux"), path = "platform/elsewhere/kernel.rs")]
 pub mod kernel;

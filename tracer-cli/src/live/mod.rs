@@ -13,6 +13,7 @@ mod picking;
 mod prober;
 mod proxies;
 mod rare_loss;
+mod resurvey;
 mod rounds;
 mod rule_trace;
 mod sampling;

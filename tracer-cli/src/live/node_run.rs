@@ -158,7 +158,7 @@ impl NodeRun {
             .answer()
             .filter(|it| it.code == Answer::NO_ERROR || it.alias.is_some())?;
         let is_a_service = |address: &IpAddr| {
-            node.service_ports_at(*address).next().is_some() || node.services().mode.is_none()
+            node.service_ports_at(*address).next().is_some() || !node.services().are_known()
         };
         Some(target.at(match (&answer.addresses[..], &answer.alias) {
             ([only], None) if is_a_service(only) => Host::Address(*only),

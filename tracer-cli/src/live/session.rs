@@ -226,6 +226,7 @@ impl Session {
 
     /// Reads the node again: counters and queues say most just after a failure.
     pub(super) fn survey_again(&mut self) -> Result<()> {
+        self.focus.flows = self.analysis.flows_in_question();
         match Survey::take(&self.focus) {
             Ok(survey) => self.adopt(survey)?,
             Err(error) => self.note(text!(

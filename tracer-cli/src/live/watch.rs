@@ -3,27 +3,21 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracer_diagnose::finding::Finding;
-use tracer_model::record::{Record, Scope};
-use tracer_model::text::{Quote, text};
+use tracer_model::node::Node;
+use tracer_model::record::{Record, Scope, Target};
 use tracer_node::kernel::now_ns;
-use tracer_node::platform::Connection;
-use tracer_node::platform::abi::{NETLINK_ROUTE, RTNLGRP_LINK};
-use tracer_node::survey::Survey;
 
 use super::deep_tracing::DeepTracing;
+use super::resurvey::{Resurvey, datapath_ports};
 use super::sampling::Sampling;
 use super::session::Session;
 use crate::interrupt::Interrupt;
 
-const TICK: Duration = Duration::from_millis(100);
+pub(super) const TICK: Duration = Duration::from_millis(100);
 /// Lets events gather, since waking up for each would cost more than reading it.
 const BATCH: Duration = Duration::from_millis(2);
-const MIN_SURVEY_GAP: Duration = Duration::from_secs(1);
-/// Reading the node again may take at most this share of the time.
-const SURVEY_SHARE: u32 = 10;
 
 /// Calls `on_ready` once attached, and `on_finding` when a fault is first met. The watch ends
 /// early if that returns false.
@@ -37,7 +31,11 @@ pub async fn watch(
     let interrupt = Interrupt::on_signals()?;
     let mut resurvey = Resurvey::new().context("cannot listen for new pods")?;
     trace_rules(session, &scope);
-    session.follow(scope.clone())?;
+    let targets = with_backends(&scope, &session.survey.node);
+    session.follow(Scope {
+        targets,
+        ..scope.clone()
+    })?;
     // The first and the last clock record bound the time in which nothing went unseen.
     session.record(Record::Clock { time_ns: now_ns() });
     on_ready();
@@ -68,8 +66,15 @@ pub async fn watch(
         if !is_tick {
             continue;
         }
-        if let Some(survey) = resurvey.poll(session).await {
+        if let Some(survey) = resurvey.poll(session, &scope).await {
             session.adopt(survey)?;
+            let targets = with_backends(&scope, &session.survey.node);
+            if targets != session.scope.targets {
+                session.follow(Scope {
+                    targets,
+                    ..session.scope.clone()
+                })?;
+            }
             trace_rules(session, &scope);
         }
         if deep_tracing.poll(session).await {
@@ -128,6 +133,24 @@ fn adjust_sampling(session: &mut Session, sampling: &mut Sampling) -> Result<()>
     Ok(())
 }
 
+/// Under a socket load balancer no packet has the Service's address, so its backends are watched.
+fn with_backends(scope: &Scope, node: &Node) -> Vec<Target> {
+    let mut targets = scope.targets.clone();
+    for (protocol, address) in datapath_ports(scope, node) {
+        for backend in node.endpoints(protocol, address) {
+            let target = Target {
+                protocol,
+                address: Some(backend.ip()),
+                port: backend.port(),
+            };
+            if !scope.has_target(protocol, *backend) && !targets.contains(&target) {
+                targets.push(target);
+            }
+        }
+    }
+    targets
+}
+
 fn trace_rules(session: &mut Session, scope: &Scope) {
     let node = &session.survey.node;
     let mut ports: Vec<_> = scope.targets.iter().map(|target| target.port).collect();
@@ -148,69 +171,4 @@ fn trace_rules(session: &mut Session, scope: &Scope) {
         &[],
     );
     session.record_visibility();
-}
-
-/// Reads the node again in the background, after a failure or when pods come and go.
-struct Resurvey {
-    link_changes: Connection,
-    is_wanted: bool,
-    has_failed: bool,
-    allowed_from: Instant,
-    running: Option<(Instant, JoinHandle<Result<Survey>>)>,
-}
-
-impl Resurvey {
-    fn new() -> std::io::Result<Self> {
-        let link_changes = Connection::open(NETLINK_ROUTE)?;
-        link_changes.socket().add_membership(RTNLGRP_LINK)?;
-        Ok(Self {
-            link_changes,
-            is_wanted: false,
-            has_failed: false,
-            allowed_from: Instant::now(),
-            running: None,
-        })
-    }
-
-    async fn poll(&mut self, session: &mut Session) -> Option<Survey> {
-        let mut have_links_changed = false;
-        while let change = self.link_changes.receive(libc::MSG_DONTWAIT)
-            && change.map_or_else(
-                |error| error.raw_os_error() == Some(libc::ENOBUFS),
-                |_| true,
-            )
-        {
-            have_links_changed = true;
-        }
-        if have_links_changed && !self.is_wanted {
-            // A new pod's link comes before its address and its process.
-            self.allowed_from = self.allowed_from.max(Instant::now() + MIN_SURVEY_GAP / 2);
-        }
-        self.is_wanted |= have_links_changed;
-        if let Some((started, task)) = self.running.take_if(|(_, task)| task.is_finished()) {
-            self.allowed_from = Instant::now()
-                + MIN_SURVEY_GAP.max(started.elapsed().saturating_sub(TICK) * SURVEY_SHARE);
-            let outcome = task.await.ok()?;
-            if let Err(error) = &outcome
-                && !std::mem::replace(&mut self.has_failed, true)
-            {
-                session.note(text!(
-                    "Pods that came during the watch may be left out: {}.",
-                    Quote::of(error)
-                ));
-            }
-            return outcome.ok();
-        }
-        if self.running.is_none()
-            && (self.is_wanted || session.analysis.wants_survey())
-            && Instant::now() >= self.allowed_from
-        {
-            let focus = session.focus.clone();
-            (self.is_wanted, self.running) = (
-                false,
-                Some((Instant::now(), spawn_blocking(move || Survey::take(&focus)))),
-            );
-        }
-        None
-    }
 }

@@ -19,9 +19,15 @@ pub fn of_doctor(report: &mut Report, node: &Node) {
             release: node.kernel.clone(),
             pods: node.pods.len(),
         },
-        Coverage::ProxyRules {
-            mode: services.mode,
-            ports: services.ports.len(),
+        match services.datapath.clone() {
+            Some(name) => Coverage::DatapathMaps {
+                name,
+                ports: services.ports.len(),
+            },
+            None => Coverage::ProxyRules {
+                mode: services.mode,
+                ports: services.ports.len(),
+            },
         },
     ];
     report.tested.extend(

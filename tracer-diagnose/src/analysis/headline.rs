@@ -38,6 +38,7 @@ pub fn of_watch(report: &mut Report, question: &Question, succeeded: u64, failed
         Status::Broken if report.findings[0].cause == &dns_name_unknown::CAUSE => {
             text!("The name is unknown on {node}, though DNS works")
         }
+        Status::Broken if failed == 0 => text!("{subject} is broken on {node}"),
         Status::Broken => text!("{subject} is failing on {node}: {failed} of {all}"),
         Status::Inconclusive if failed == 0 => {
             text!("{subject}: no complete exchange was seen on {node}")

@@ -22,7 +22,7 @@ pub use node_notes::needs_every_service;
 use node_notes::node_notes;
 pub use observer::Observer;
 use tally::Tally;
-use tracer_model::node::Node;
+use tracer_model::node::{Flow, Node};
 use tracer_model::record::{
     ClusterFacts, Headers, LookUp, Missed, Note, ProbeId, Question, Record, Visibility,
 };
@@ -155,6 +155,22 @@ impl Analysis {
 
     pub fn open_exchanges(&self) -> impl Iterator<Item = &Exchange> {
         self.assembler.open()
+    }
+
+    /// The flows that the next reading of the node should put to an eBPF datapath's policies.
+    pub fn flows_in_question(&self) -> Vec<Flow> {
+        const MAX_FLOWS: usize = 64;
+        let mut flows = Vec::new();
+        for flow in self
+            .assembler
+            .open()
+            .filter_map(|one| one.flow_in_question(&self.node))
+        {
+            if flows.len() < MAX_FLOWS && !flows.contains(&flow) {
+                flows.push(flow);
+            }
+        }
+        flows
     }
 
     pub fn finish(mut self) -> Report {

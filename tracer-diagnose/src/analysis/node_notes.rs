@@ -51,7 +51,7 @@ fn table_pressure(node: &Node) -> Vec<Text> {
 
 fn datapath(node: &Node) -> Option<Text> {
     let who = node.kubernetes.datapath.as_ref()?;
-    node.services().mode.is_none().then(|| {
+    (!node.services().are_known() && node.ebpf_datapath.is_none()).then(|| {
         text!("{who} handles Services here. nettrace follows the addresses that it translates to, but cannot list its endpoints or see its policies.")
     })
 }

@@ -108,12 +108,12 @@ impl Strays {
     }
 }
 
-/// If a DNS server had this address, the node would know. Under an eBPF datapath it knows no
-/// endpoints, and its pods' queries for the Service go straight to one.
+/// If a DNS server had this address, the node would know. Under an eBPF datapath that it
+/// cannot read it knows no endpoints, and its pods' queries for the Service go straight to one.
 fn is_accounted_for(node: &Node, address: IpAddr) -> bool {
     node.service_ports_at(address).next().is_some()
         || (node.host.owns(address) && !address.is_loopback())
-        || (node.services().mode.is_some() && node.is_pod_address(address))
+        || (node.services().are_known() && node.is_pod_address(address))
 }
 
 fn is_no_query(headers: &Headers) -> bool {

@@ -8,7 +8,7 @@ use tracer_model::text::{count, text};
 
 use super::tally::Views;
 use super::{Analysis, headline};
-use crate::causes::dns_name_unknown;
+use crate::causes::{dns_name_unknown, no_endpoints};
 use crate::evidence::Case;
 use crate::finding::Finding;
 use crate::journey::{Exchange, Fate};
@@ -77,7 +77,9 @@ impl Analysis {
                 || exchange.is_midstream
                 || (is_long && outcome.is_success());
             let needs_survey = is_over
-                && (!outcome.is_success() || exchange.closed_behind_a_proxy(&node).is_some())
+                && (!outcome.is_success()
+                    || exchange.closed_behind_a_proxy(&node).is_some()
+                    || exchange.flow_in_question(&node).is_some())
                 && node.taken_ns < failed_ns
                 && !(is_fresh && awaiting >= MAX_AWAITING_A_SURVEY);
             awaiting += usize::from(needs_survey);
@@ -92,7 +94,12 @@ impl Analysis {
         let baseline = self.baseline();
         match &mut self.arrivals {
             Some(arrivals) => arrivals.take(finished, &node, &baseline, now),
-            None => return self.judge(&finished),
+            None => {
+                let unseen = no_endpoints::in_a_watch(&node, &self.question.topic);
+                let mut news = self.judge(&finished);
+                news.extend(unseen.and_then(|finding| self.tally.findings.add(finding).cloned()));
+                return news;
+            }
         }
         Vec::new()
     }

@@ -2,6 +2,7 @@
 
 use tracer_model::netfilter::Conntrack;
 use tracer_model::node::Node;
+use tracer_model::record::DropNote;
 use tracer_model::text::text;
 
 use super::{conntrack_insert_failed, conntrack_invalid};
@@ -15,7 +16,7 @@ pub static CAUSE: Cause = Cause {
         section: Section::OneNode,
         symptom: "New connections fail at random on a busy node.",
         evidence: "Netfilter dropped the packet by no rule and with no entry, while the table was \
-            at its limit.",
+            at its limit. Or Cilium dropped it, as its own map took no entry.",
         fix: "Raise nf_conntrack_max, and conntrack.maxPerCore in kube-proxy's configuration. \
             Then find out who holds the entries.",
     },
@@ -32,6 +33,26 @@ pub static CAUSE: Cause = Cause {
 const LIMIT: &str = "net/netfilter/nf_conntrack_max";
 
 fn failure(case: &Case) -> Option<Finding> {
+    in_netfilter(case).or_else(|| in_cilium(case))
+}
+
+fn in_cilium(case: &Case) -> Option<Finding> {
+    let drop = case
+        .cilium_drop()
+        .filter(|drop| drop.code == DropNote::CONNTRACK_FULL)?;
+    let summary =
+        text!("Cilium could not add an entry to its conntrack map, so it drops new connections.");
+    let finding = (case.finding(&CAUSE, summary).about(Subject::WholeNode))
+        .likely_unless(drop.is_confirmed)
+        .evidence(drop.evidence);
+    Some(finding.fix(
+        "Raise bpf-map-dynamic-size-ratio, or bpf-ct-global-tcp-max and bpf-ct-global-any-max, in Cilium's \
+         configuration. Resizing the map breaks open connections. `cilium-dbg bpf ct list global` in \
+         this node's Cilium pod shows who holds the entries.",
+    ))
+}
+
+fn in_netfilter(case: &Case) -> Option<Finding> {
     let (now, before) = (
         case.node.conntrack.as_ref()?,
         case.baseline.conntrack.as_ref()?,

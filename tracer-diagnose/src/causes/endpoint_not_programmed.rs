@@ -2,6 +2,7 @@
 
 use tracer_model::netfilter::Purpose;
 use tracer_model::node::Namespace;
+use tracer_model::record::DropNote;
 use tracer_model::text::{Text, text};
 
 use crate::evidence::{Case, Owner, controller};
@@ -27,6 +28,42 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn failure(case: &Case) -> Option<Finding> {
+    by_a_rule(case).or_else(|| by_cilium(case))
+}
+
+fn by_cilium(case: &Case) -> Option<Finding> {
+    let (drop, unknown) = (case.cilium_drop()?, case.pod_unknown_to_cilium());
+    let (summary, pod) = match (drop.code, unknown) {
+        (
+            DropNote::ENDPOINT_NOT_READY | DropNote::MISSED_TAIL_CALL | DropNote::UNROUTABLE,
+            Some(pod),
+        ) => (
+            text!(
+                "Cilium has no record of {}, so it drops that pod's traffic. No policy is involved.",
+                pod.name
+            ),
+            pod,
+        ),
+        (DropNote::ENDPOINT_NOT_READY, None) => {
+            let pod = case
+                .node
+                .pod_at(case.last()?.headers.tuple.destination.ip())?;
+            let summary = text!(
+                "Cilium has not loaded its programs for {}, so it drops that pod's traffic. No policy is involved.",
+                pod.name
+            );
+            (summary, pod)
+        }
+        _ => return None,
+    };
+    Some(
+        blame(case, summary, Some(pod))
+            .likely_unless(drop.is_confirmed)
+            .evidence(drop.evidence),
+    )
+}
+
+fn by_a_rule(case: &Case) -> Option<Finding> {
     let (rule, tuple) = (case.dropping_rule()?, case.last()?.headers.tuple);
     let why = match rule.purpose? {
         Purpose::UnknownPod => "has not set up",

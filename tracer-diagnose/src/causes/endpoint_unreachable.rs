@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use tracer_model::net::Direction;
 use tracer_model::node::Route;
-use tracer_model::record::{IcmpError, LossKind, Point};
+use tracer_model::record::{DropNote, IcmpError, LossKind, Point};
 use tracer_model::text::{Text, list, text};
 
 use crate::evidence::{Case, Solicitation};
@@ -26,9 +26,14 @@ pub static CAUSE: Cause = Cause {
     explains: &[],
     checks: Checks {
         failure: Some(failure),
+        behind: Some(behind),
         ..Checks::NONE
     },
 };
+
+fn behind(case: &Case, consequence: &Finding) -> Option<Finding> {
+    (consequence.cause == &super::bpf_program_drop::CAUSE).then(|| failure(case))?
+}
 
 fn failure(case: &Case) -> Option<Finding> {
     let (node, backend) = (case.node, case.exchange.backend());
@@ -68,8 +73,9 @@ fn failure(case: &Case) -> Option<Finding> {
         .about(Subject::Address(backend.ip()))
         .evidence(siblings);
     Some(finding.fix(text!(
-        "If the Service still lists the address, its pod or node is gone or cut off. If not, kube-proxy \
+        "If the Service still lists the address, its pod or node is gone or cut off. If not, {} \
          is behind: restart it. Next: {}",
+        node.services().proxy(),
         advice::endpoint_slices(name)
     )))
 }
@@ -106,6 +112,15 @@ fn why_it_is_gone(
                     true,
                 ),
             }
+        }
+        _ if case.program_drop().is_some() => {
+            let drop = case
+                .cilium_drop()
+                .filter(|drop| drop.code == DropNote::UNROUTABLE)?;
+            (
+                text!("Cilium knows no pod at that address"),
+                drop.is_confirmed,
+            )
         }
         _ if node.is_vacant(address)
             && (fell_off_the_bridge || case.fate.outcome == Outcome::Vanished) =>

@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 
 use tracer_model::net::Tuple;
 use tracer_model::node::Namespace;
-use tracer_model::text::{Text, list, text};
+use tracer_model::text::{Text, count, list, text};
 
 use super::firewall_drop;
 use crate::evidence::{Case, Denial, controller};
 use crate::finding::shell::{command, words};
-use crate::finding::{Cause, Checks, Finding, Isolation, Manual, Rank, Section, Trait};
+use crate::finding::{Cause, Checks, Finding, Isolation, Manual, Rank, Section, Subject, Trait};
 
 pub static CAUSE: Cause = Cause {
     id: "network-policy-drop",
@@ -30,6 +30,7 @@ pub static CAUSE: Cause = Cause {
     checks: Checks {
         failure: Some(failure),
         stall: Some(failure),
+        reply: Some(reply),
         untraced: Some(untraced),
         open_connection: Some(open_connection),
         isolation: Some(isolation),
@@ -38,8 +39,49 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn failure(case: &Case) -> Option<Finding> {
+    if let Some((denial, is_confirmed)) = case.denial_by_cilium() {
+        return Some(blame(case, denial).likely_unless(is_confirmed));
+    }
     let finding = blame(case, case.denial_by_rule()?);
     Some(finding.likely_unless(case.decision()?.is_certain))
+}
+
+/// Cilium's proxy answers in the server's name, and also passes on the server's own REFUSED.
+fn reply(case: &Case) -> Option<Finding> {
+    let (ruling, (name, _)) = (case.refusal_by_ciliums_proxy()?, case.exchange.question()?);
+    let proxy = ruling.dns_proxy.as_ref();
+    if case.is_served() || proxy.is_some_and(|proxy| proxy.allows(name)) {
+        return None;
+    }
+    let (client, name) = (case.client_name(), name.bare());
+    let summary = text!(
+        "Cilium's DNS proxy refused {name} to {client}: no DNS rule in {} allows that name.",
+        match &ruling.policies[..] {
+            [] => text!("the pod's egress policies"),
+            policies => list(policies),
+        }
+    );
+    let evidence = proxy.into_iter().flat_map(|proxy| {
+        [
+            text!("The rules allow {}.", list(&proxy.patterns)),
+            text!(
+                "The agent counts {} for this pod.",
+                count(proxy.refused, "refusal")
+            ),
+        ]
+    });
+    let finding = (case.finding(&CAUSE, summary).in_pod(case.client_pod()))
+        .about(Subject::Host(client))
+        .likely_unless(proxy.is_some_and(|proxy| proxy.refused > 0))
+        .evidence(evidence)
+        .fix(text!(
+            "If the pod should look it up, a `matchName` or a `matchPattern` under the policy's `rules.dns` \
+             must take {name}. A `*` matches within one label only."
+        ));
+    Some(Finding {
+        policies: ruling.policies.clone(),
+        ..finding
+    })
 }
 
 fn blame(case: &Case, denial: Denial) -> Finding {
@@ -75,17 +117,13 @@ fn blame(case: &Case, denial: Denial) -> Finding {
     };
     let unnamed = (denial.policies.is_empty())
         .then(|| text!("Nothing on this node says which policy it is."));
+    let kinds = match case.node.ebpf_datapath {
+        Some(_) => "networkpolicies,ciliumnetworkpolicies,ciliumclusterwidenetworkpolicies",
+        None => "networkpolicies",
+    };
     let listing = (pod.and_then(|pod| pod.name.parts()))
-        .and_then(|(namespace, _)| {
-            command(&words![
-                "kubectl",
-                "-n",
-                namespace,
-                "describe",
-                "networkpolicies"
-            ])
-        })
-        .unwrap_or_else(|| text!("kubectl get networkpolicies -A"));
+        .and_then(|(namespace, _)| command(&words!["kubectl", "-n", namespace, "describe", kinds]))
+        .unwrap_or_else(|| text!("kubectl get {kinds} -A"));
     let remedy = match denial.is_explicit {
         true => text!("change the rule that denies it: no other policy's allowance overrules that"),
         false => case.allowance(&denial),
@@ -113,7 +151,7 @@ fn untraced(case: &Case, request: Tuple) -> Option<Finding> {
 }
 
 fn open_connection(case: &Case) -> Option<Finding> {
-    case.was_cut_by_a_rule().then(|| failure(case))?
+    (case.was_cut_by_a_rule() || case.cilium_drop().is_some()).then(|| failure(case))?
 }
 
 fn isolation(_: &Case, _: &Finding) -> Option<Isolation> {

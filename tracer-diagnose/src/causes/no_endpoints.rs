@@ -1,10 +1,13 @@
 //! kube-proxy rejects a Service that has no ready endpoint.
 
+use std::net::SocketAddr;
+
+use tracer_model::errno::describe_errno;
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::netfilter::{ProxyMode, Refusal};
 use tracer_model::node::Node;
-use tracer_model::record::{ClusterFacts, LossKind, Role};
-use tracer_model::text::{HostName, ServiceName, Text, text};
+use tracer_model::record::{ClusterFacts, DropNote, LossKind, Role, Topic};
+use tracer_model::text::{HostName, ServiceName, Term, Text, text};
 
 use crate::evidence::{Case, controller};
 use crate::finding::{Cause, Checks, Confidence, Finding, Manual, Rank, Section, Subject, advice};
@@ -15,8 +18,9 @@ pub static CAUSE: Cause = Cause {
     manual: Manual {
         section: Section::OneNode,
         symptom: "Connections to a Service are refused at once.",
-        evidence: "kube-proxy's own rule rejected the request, because the Service has no ready \
-            endpoint. For the DNS Service, nettrace looks for the reason on this node first. IPVS \
+        evidence: "kube-proxy's own rule or Cilium rejected the request, because the Service has no \
+            ready endpoint. Cilium's socket load balancer fails the call and sends no packet, so \
+            that is only likely. For the DNS Service, nettrace looks for the reason on this node first. IPVS \
             holds the same for a Local traffic policy with no pod on this node, so there one node \
             names both.",
         fix: "The network is not at fault. Look at the Service's EndpointSlices: its pods are \
@@ -39,7 +43,12 @@ fn failure(case: &Case) -> Option<Finding> {
     let (node, server) = (case.node, case.exchange.server);
     let name = node.service_name(case.exchange.protocol, server);
     let start = |summary| refused(case, &CAUSE, summary);
-    Some(without_endpoints(node, case.describe(server), name, start))
+    Some(without_endpoints(
+        node,
+        case.describe(server),
+        name,
+        (refuser(case), start),
+    ))
 }
 
 /// No deeper cause was found, but the DNS server's pod is here and has something to say.
@@ -75,14 +84,32 @@ fn behind(case: &Case, consequence: &Finding) -> Option<Finding> {
 /// Of all Services, a node's state speaks only against that of DNS.
 fn node(node: &Node) -> Option<Finding> {
     let address = node.dns_service().into_iter().next()?;
-    let port = node.service_port(Protocol::Udp, (address, DNS_PORT).into())?;
+    by_its_state(node, Protocol::Udp, (address, DNS_PORT).into())
+}
+
+/// A socket load balancer fails the call itself, so a watch has no packet to go by.
+pub(crate) fn in_a_watch(node: &Node, topic: &Topic) -> Option<Finding> {
+    node.services().datapath.as_ref()?;
+    let finding = match topic {
+        Topic::Service { ports, .. } => {
+            (ports.iter()).find_map(|(protocol, address)| by_its_state(node, *protocol, *address))
+        }
+        Topic::Dns { .. } => self::node(node),
+        Topic::Node => None,
+    };
+    Some(finding?.evidence([text!(
+        "A call that fails at the socket sends no packet, so the watch cannot count those."
+    )]))
+}
+
+fn by_its_state(node: &Node, protocol: Protocol, address: SocketAddr) -> Option<Finding> {
+    let port = node.service_port(protocol, address)?;
     let name = port.name.as_ref();
-    let shown = text!("{address}{}", name.map(|name| text!(" ({name})")));
-    (port.refusal == Some(Refusal::NoEndpoints)).then(|| {
-        without_endpoints(node, shown, name, |summary| {
-            Finding::on_node(node, &CAUSE, summary)
-        })
-    })
+    let shown = text!("{}{}", address.ip(), name.map(|name| text!(" ({name})")));
+    let start =
+        |summary| Finding::on_node(node, &CAUSE, summary).about(Subject::Address(address.ip()));
+    (port.refusal == Some(Refusal::NoEndpoints))
+        .then(|| without_endpoints(node, shown, name, (node.services().proxy(), start)))
 }
 
 /// The nodes see only that the Service is empty. The API knows why.
@@ -93,7 +120,7 @@ fn api(seen: &Finding, _: &HostName, facts: &ClusterFacts) -> Option<Finding> {
     })
 }
 
-/// Why kube-proxy's rules stopped the request, if they did.
+/// Why the Service proxy stopped the request, if they did.
 pub(super) fn refusal(case: &Case) -> Option<Refusal> {
     let (node, protocol, server) = (case.node, case.exchange.protocol, case.exchange.server);
     // The external traffic policy leaves the endpoints that pods reach, so only its rule shows it.
@@ -102,7 +129,9 @@ pub(super) fn refusal(case: &Case) -> Option<Refusal> {
             && (rule.text.contains("has no local endpoints") || rule.text.contains("@no-endpoint-"))
     });
     // A node-local DNS cache answers on the Service's address whatever kube-proxy thinks.
-    let was_stopped = case.lost_to(LossKind::Netfilter) || case.fate.outcome == Outcome::Unseen;
+    let was_stopped = case.lost_to(LossKind::Netfilter)
+        || case.fate.outcome == Outcome::Unseen
+        || was_stopped_by_a_datapath(case);
     (node
         .service_port(protocol, server)
         .and_then(|port| port.refusal))
@@ -112,19 +141,54 @@ pub(super) fn refusal(case: &Case) -> Option<Refusal> {
     .filter(|_| was_stopped && case.passed_untranslated())
 }
 
+/// Cilium drops it or sends ICMP, and its oldest releases let it pass as if it were for no Service.
+fn was_stopped_by_a_datapath(case: &Case) -> bool {
+    case.node.services().datapath.is_some()
+        && match case.fate.outcome {
+            Outcome::Dropped => case
+                .cilium_drop()
+                .is_some_and(|drop| drop.code == DropNote::NO_BACKEND),
+            outcome => matches!(outcome, Outcome::Refused | Outcome::Left),
+        }
+}
+
+/// Both may run on one node.
+pub(super) fn refuser(case: &Case) -> Term {
+    match case.lost_to(LossKind::Netfilter) {
+        true => "kube-proxy".into(),
+        false => case.node.services().proxy(),
+    }
+}
+
 pub(super) fn refused(case: &Case, cause: &'static Cause, summary: Text) -> Finding {
+    let drop = case.cilium_drop();
+    let at_the_socket = case.errno().filter(|_| {
+        case.node.services().datapath.is_some() && case.fate.outcome == Outcome::Unseen
+    });
+    let at_the_socket = at_the_socket.map(|errno| {
+        text!(
+            "The call failed with \"{}\", and no packet was seen.",
+            describe_errno(errno)
+        )
+    });
     case.finding_by_kube_proxy(cause, summary)
         .about(Subject::Address(case.exchange.server.ip()))
         .likely_unless(case.dropping_rule().is_none_or(controller::is_kube_proxys))
+        .likely_unless(
+            case.fate.outcome != Outcome::Left
+                && drop.as_ref().is_none_or(|drop| drop.is_confirmed),
+        )
+        .evidence(drop.into_iter().flat_map(|drop| drop.evidence))
+        .evidence(at_the_socket)
 }
 
 fn without_endpoints(
     node: &Node,
     shown: Text,
     name: Option<&ServiceName>,
-    start: impl FnOnce(Text) -> Finding,
+    (proxy, start): (Term, impl FnOnce(Text) -> Finding),
 ) -> Finding {
-    if node.services().mode == Some(ProxyMode::Ipvs) {
+    if node.services().mode == Some(ProxyMode::Ipvs) && node.services().datapath.is_none() {
         let summary = text!(
             "IPVS has no endpoint for Service {shown}: either none is ready, or its traffic policy is \
              Local and none is on this node."
@@ -139,7 +203,7 @@ fn without_endpoints(
         Some(_) => advice::endpoint_slices(name),
         None => text!("`kubectl get endpointslices -A`"),
     };
-    start(text!("Service {shown} has no ready endpoints, so kube-proxy rejects it.")).fix(text!(
+    start(text!("Service {shown} has no ready endpoints, so {proxy} rejects it.")).fix(text!(
         "The network is not at fault: its pods are missing or not ready, or its selector matches none. Next: {next}"
     ))
 }

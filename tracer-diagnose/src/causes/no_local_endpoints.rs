@@ -13,7 +13,7 @@ pub static CAUSE: Cause = Cause {
     manual: Manual {
         section: Section::OneNode,
         symptom: "A Service times out on some nodes and works on others.",
-        evidence: "kube-proxy's rule dropped the request, because the traffic policy is Local and \
+        evidence: "kube-proxy or Cilium dropped the request, because the traffic policy is Local and \
             this node has no ready endpoint. The external policy shows only in traffic from \
             outside, so use --watch for it.",
         fix: "Run one of the Service's pods on this node, or set the policy to Cluster.",
@@ -32,8 +32,9 @@ fn failure(case: &Case) -> Option<Finding> {
     no_endpoints::refusal(case).filter(|refusal| *refusal == Refusal::NoLocalEndpoints)?;
     let exchange = case.exchange;
     let summary = text!(
-        "Service {} has a Local traffic policy and no ready endpoint on this node, so kube-proxy drops it.",
-        case.describe(exchange.server)
+        "Service {} has a Local traffic policy and no ready endpoint on this node, so {} drops it.",
+        case.describe(exchange.server),
+        no_endpoints::refuser(case)
     );
     let side = exchange.origin.map_or("external", |_| "internal");
     Some(no_endpoints::refused(case, &CAUSE, summary).fix(text!(

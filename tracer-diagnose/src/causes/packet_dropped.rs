@@ -5,7 +5,7 @@ use tracer_model::node::Way;
 use tracer_model::record::{Loss, Point};
 use tracer_model::text::{Text, text};
 
-use super::{bpf_program_drop, unanswered_beyond_node};
+use super::unanswered_beyond_node;
 use crate::evidence::{Case, Transit};
 use crate::finding::{Cause, Checks, Confidence, Finding, Manual, Place, Rank, Section, Trait};
 use crate::journey::Outcome;
@@ -33,7 +33,7 @@ pub static CAUSE: Cause = Cause {
 
 /// A netkit pair with no program, whose policy is then to drop.
 fn failure(case: &Case) -> Option<Finding> {
-    let (here, link, stage, end) = bpf_program_drop::netkit_end(case)?;
+    let (here, link, stage, end) = case.netkit_end()?;
     if !end.programs.as_ref()?.is_empty() || !end.drops_by_default {
         return None;
     }

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use tracer_model::net::is_link_local;
 use tracer_model::netfilter::ProxyMode;
-use tracer_model::node::Node;
-use tracer_model::text::{Text, text};
+use tracer_model::node::{EbpfDatapath, Node};
+use tracer_model::text::{Text, list, text};
 
 use super::no_endpoints;
 use crate::evidence::Case;
@@ -21,8 +21,9 @@ pub static CAUSE: Cause = Cause {
         symptom: "One Service, or all of them, time out on this node.",
         evidence: "The request passed the node untranslated, and no rule names its address. It is \
             proven only when the Service range is known. kube-proxy's iptables mode does not \
-            record that range, so there an unknown address is only a suspect.",
-        fix: "Check that the Service exists, then read kube-proxy's log on this node.",
+            record that range, so there an unknown address is only a suspect. Under Cilium it is \
+            proven if the agent lists the Service and the maps lack it.",
+        fix: "Check that the Service exists, then read the log of kube-proxy or Cilium on this node.",
     },
     rank: Rank::Service,
     traits: &[Trait::NobodyThere],
@@ -30,6 +31,7 @@ pub static CAUSE: Cause = Cause {
     checks: Checks {
         failure: Some(failure),
         node: Some(node),
+        node_note: Some(node_note),
         ..Checks::NONE
     },
 };
@@ -44,6 +46,9 @@ fn failure(case: &Case) -> Option<Finding> {
         || !case.passed_untranslated()
     {
         return None;
+    }
+    if let Some(datapath) = node.ebpf_datapath.as_ref().filter(|_| !has_rules) {
+        return by_a_datapath(case, datapath);
     }
     // An eBPF datapath needs no rules, so only a packet that left untranslated speaks against it.
     let port = case.exchange.origin.and_then(|pod| node.port_of(pod));
@@ -82,6 +87,63 @@ fn failure(case: &Case) -> Option<Finding> {
             )
         }));
     Some(finding.fix(remedy(node, Some(address))))
+}
+
+fn by_a_datapath(case: &Case, datapath: &EbpfDatapath) -> Option<Finding> {
+    let (server, who) = (case.exchange.server, &datapath.name);
+    let address = server.ip();
+    // Beyond the node, a router may also answer that it has no way there.
+    if !matches!(case.fate.outcome, Outcome::Left | Outcome::Refused)
+        || case.was_refused_by(address)
+    {
+        return None;
+    }
+    let listed = datapath
+        .unwritten_ports
+        .iter()
+        .find(|port| port.address == server);
+    let (confidence, why) = match listed {
+        Some(port) => (
+            Confidence::Proven,
+            text!(
+                "Its agent lists that address{}, so it failed to write it.",
+                port.name.as_ref().map(|name| text!(" for {name}"))
+            ),
+        ),
+        None => why_a_service_address(case, address)
+            .map(|(confidence, why)| (confidence.max(Confidence::Likely), why))?,
+    };
+    let summary = match (&datapath.ports, confidence) {
+        (None, _) | (_, Confidence::Possible) => text!(
+            "{server} may be a Service that {who} does not know; it was not translated, and nothing answered."
+        ),
+        _ => text!(
+            "{who}'s maps on this node have no Service at {address}, so it was never translated to a pod."
+        ),
+    };
+    let finding = (case.finding(&CAUSE, summary).at_most(confidence))
+        .about(Subject::Address(address))
+        .evidence([why]);
+    let exists = listed.is_none().then(|| {
+        text!("Check that a Service has this address: `kubectl get services -A | grep -wF {address}`. ")
+    });
+    Some(finding.fix(text!(
+        "{exists}Read the log of {who}'s agent on this node, and compare `cilium-dbg service list` with \
+         `cilium-dbg bpf lb list` in its pod. A map that is full needs a larger bpf-lb-map-max."
+    )))
+}
+
+/// A Service that was made a moment ago looks the same.
+fn node_note(node: &Node) -> Option<Text> {
+    let datapath = node
+        .ebpf_datapath
+        .as_ref()
+        .filter(|it| !it.unwritten_ports.is_empty())?;
+    Some(text!(
+        "{}'s agent lists Services that its maps lack: {}. `nettrace service` tests one.",
+        datapath.name,
+        list(datapath.unwritten_ports.iter().map(|port| port.address))
+    ))
 }
 
 fn node(node: &Node) -> Option<Finding> {
@@ -154,7 +216,11 @@ fn why_a_service_address(case: &Case, address: IpAddr) -> Option<(Confidence, Te
         .apparent_service_range(address)
         .filter(|_| is_beyond_sight)?;
     let (confidence, doubt) = match node.services().mode {
-        None => (Confidence::Likely, ""),
+        None if !node.services().are_known() => (Confidence::Likely, ""),
+        None => (
+            Confidence::Possible,
+            ", though the node does not record the Service range",
+        ),
         Some(ProxyMode::Nftables) if node.service_ranges().next().is_some() => return None,
         Some(_) => (
             Confidence::Possible,

@@ -2,6 +2,7 @@
 
 mod address_owners;
 mod case;
+mod cilium;
 pub(crate) mod controller;
 mod decision;
 mod denial;
@@ -13,6 +14,7 @@ mod history;
 mod look_up;
 mod neighbours;
 mod node_summary;
+mod program_drop;
 mod proxies;
 pub mod replicas;
 mod rule_owner;

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use tracer_model::net::Protocol;
 use tracer_model::netfilter::ProxyMode;
 use tracer_model::resolver::Resolver;
-use tracer_model::text::{KernelRelease, Phrase, Redact, Text, count, list, text};
+use tracer_model::text::{KernelRelease, Phrase, Redact, Term, Text, count, list, text};
 
 #[derive(Clone, Debug, PartialEq, Redact)]
 pub enum Coverage {
@@ -16,6 +16,10 @@ pub enum Coverage {
     },
     ProxyRules {
         mode: Option<ProxyMode>,
+        ports: usize,
+    },
+    DatapathMaps {
+        name: Term,
         ports: usize,
     },
     ProxyState,
@@ -80,6 +84,9 @@ impl Phrase for Coverage {
                 )
             }
             Self::ProxyRules { mode: None, .. } => text!("kube-proxy's rules (there are none)"),
+            Self::DatapathMaps { name, ports } => {
+                text!("{name}'s maps ({})", count(*ports, "Service port"))
+            }
             Self::ProxyState => text!("kube-proxy's state, and the kernel features it needs"),
             Self::DnsSettings => text!("kubelet's and the pods' DNS settings"),
             Self::UnreadDnsSettings => text!("kubelet's DNS settings, which could not all be read"),

@@ -38,6 +38,9 @@ pub struct Hop {
     pub tunnel: Option<Tuple>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drop: Option<Loss>,
+    /// An eBPF datapath translated it, and not conntrack.
+    #[serde(skip)]
+    pub by_a_program: bool,
     /// For pcapng alone.
     #[serde(skip)]
     pub headers: Option<Headers>,
@@ -50,6 +53,7 @@ impl Hop {
 
     pub fn spot(&self) -> String {
         match self.kind {
+            HopKind::Nat if self.by_a_program => "eBPF".to_owned(),
             HopKind::Nat => "conntrack".to_owned(),
             HopKind::Route => "routing".to_owned(),
             HopKind::Rule => self.hook.map(|hook| hook.to_string()).unwrap_or_default(),

@@ -30,7 +30,15 @@ pub fn hops(case: &Case, packet: &Packet, is_decisive: bool) -> Vec<Hop> {
         .translation()
         .map(|(original, _)| original)
         .filter(|_| packet.direction() == Direction::Request);
-    let mut before = as_made.unwrap_or(first.headers.tuple);
+    // A socket load balancer translates a call, before there is a packet.
+    let as_dialled = Tuple {
+        destination: case.exchange.server,
+        ..first.headers.tuple
+    };
+    let is_balanced = case.node.ebpf_datapath.is_some()
+        && packet.direction() == Direction::Request
+        && packet.is_substantial();
+    let mut before = (as_made.or(is_balanced.then_some(as_dialled))).unwrap_or(first.headers.tuple);
     let mut rewritten_at = None;
     let mut rest = packet.events();
     let mut passages = case.passages_of(packet);
@@ -95,6 +103,7 @@ impl Narrator<'_> {
             conntrack: event.conntrack.as_deref().cloned(),
             tunnel: event.tunnel,
             drop: event.loss().filter(|_| kind == HopKind::Drop).cloned(),
+            by_a_program: node.ebpf_datapath.is_some() && event.translation().is_none(),
             headers: Some(event.headers.clone()),
         })
     }

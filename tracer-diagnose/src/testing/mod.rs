@@ -11,6 +11,7 @@
 //! Packets follow the node's routes, but no rule acts on them: the test says what happened.
 
 mod application;
+mod cilium;
 mod cluster;
 mod fleet;
 mod node;

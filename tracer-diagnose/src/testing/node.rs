@@ -295,6 +295,8 @@ impl TestNode {
             attachment,
             id: Some(42),
             name: Some("guard".into()),
+            owner: None,
+            is_tcx: false,
         });
     }
 

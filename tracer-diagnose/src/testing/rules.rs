@@ -215,6 +215,7 @@ fn append<'a>(
         comment: None,
         packets: Some(0),
         steps,
+        purpose: None,
     })
 }
 

@@ -7,7 +7,9 @@ use std::net::{IpAddr, SocketAddr};
 use tracer_model::net::{Direction, Hook, Tuple};
 use tracer_model::netfilter::ConntrackState;
 use tracer_model::node::{Namespace, NetnsId};
-use tracer_model::record::{Content, Event, Headers, IcmpError, Loss, Point, Record, Tracking};
+use tracer_model::record::{
+    Content, DropNote, Event, Headers, IcmpError, Loss, Point, Record, Tracking,
+};
 
 use super::cluster::port_of;
 use super::node::UPLINK;
@@ -191,12 +193,12 @@ impl Request<'_> {
 
     /// Where it is now, or else as it enters the node, for this reason of the kernel's.
     pub fn dropped(self, reason: &str) {
-        self.lost(Some(reason), None, 0);
+        self.lost(Some(reason), None, 0, None);
     }
 
     /// The same, on a kernel that names only the function.
     pub fn dropped_in(self, function: &str) {
-        self.lost(None, Some(function), 0);
+        self.lost(None, Some(function), 0, None);
     }
 
     /// By netfilter on the node, with no rule counting it.
@@ -207,7 +209,12 @@ impl Request<'_> {
         } else {
             this.route_device()
         };
-        this.lost(Some("NETFILTER_DROP"), Some("nf_hook_slow"), route_device);
+        this.lost(
+            Some("NETFILTER_DROP"),
+            Some("nf_hook_slow"),
+            route_device,
+            None,
+        );
     }
 
     /// After routing, by this chain of the node's filter table, whose drops count it.
@@ -274,7 +281,13 @@ impl Request<'_> {
         self
     }
 
-    fn lost(self, reason: Option<&str>, function: Option<&str>, route_device: u32) {
+    pub(super) fn lost(
+        self,
+        reason: Option<&str>,
+        function: Option<&str>,
+        route_device: u32,
+        note: Option<DropNote>,
+    ) {
         let mut this = if self.packet.place == Place::Uplink {
             self
         } else {
@@ -285,6 +298,7 @@ impl Request<'_> {
             function: function.map(Into::into),
             route_device,
             mark: 0,
+            note,
         };
         let tracking = this
             .tracking(false)

@@ -59,6 +59,22 @@ impl Verdict {
         self
     }
 
+    /// Some sentence of the first finding has these words.
+    #[track_caller]
+    pub fn says(&self, words: &str) -> &Self {
+        let finding = self.first();
+        let all = [&finding.summary, &finding.fix.text]
+            .into_iter()
+            .chain(&finding.evidence)
+            .chain(&finding.fix.commands);
+        let all: Vec<_> = all.map(Text::to_string).collect();
+        assert!(
+            all.iter().any(|sentence| sentence.contains(words)),
+            "{all:#?}"
+        );
+        self
+    }
+
     /// The node that the first finding is placed on.
     #[track_caller]
     pub fn on_node(&self, name: &str) -> &Self {

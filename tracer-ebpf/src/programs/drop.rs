@@ -1,6 +1,6 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use tracer_common::event::point;
+use tracer_common::event::{PROGRAM_WORDS_LEN, point};
 use tracer_common::layout::ABSENT;
 
 use crate::glance::may_matter;
@@ -22,6 +22,8 @@ fn nt_drop(context: RawTracePointContext) -> i32 {
         observe(skb, point::DROP, 0, |event| {
             (event.code, event.detail) = (reason, location);
             Address(location).copy_function_name_to(&mut event.table);
+            let words = skb.0.plus(layout!(skb_program_words));
+            words.copy_to(&mut event.chain[..PROGRAM_WORDS_LEN]);
         });
     }
     0

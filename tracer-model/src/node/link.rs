@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::namespace::NetnsId;
 use super::netkit::Netkit;
-use super::programs::Program;
+use super::programs::{Program, ProgramOwner};
 use crate::text::{InterfaceName, Mac, Redact, StandIns, Term};
 
 #[derive(Clone, Debug, Default, Redact)]
@@ -95,6 +95,17 @@ impl Link {
     /// An eBPF program on it may send packets where no route leads.
     pub fn has_programs(&self) -> bool {
         !self.programs.is_empty() || self.netkit.is_some()
+    }
+
+    pub fn has_a_program_of(&self, owner: ProgramOwner) -> bool {
+        let ends = self
+            .netkit
+            .iter()
+            .flat_map(|pair| [&pair.primary, &pair.peer]);
+        let in_netkit = ends.flat_map(|end| end.programs.iter().flatten());
+        let mut owners =
+            (self.programs.iter().map(|one| one.owner)).chain(in_netkit.map(|one| one.owner));
+        owners.any(|one| one == Some(owner))
     }
 
     pub fn has_address(&self, address: IpAddr) -> bool {

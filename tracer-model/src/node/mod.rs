@@ -1,6 +1,7 @@
 //! A snapshot of one node: its network namespace, its pods, and what Kubernetes left on it.
 
 mod cluster;
+mod ebpf_datapath;
 mod features;
 mod forwarding;
 mod host_port;
@@ -19,6 +20,7 @@ mod sysctl;
 mod wiring;
 
 pub use cluster::{DNS_NAMESPACES, DNS_SERVICES};
+pub use ebpf_datapath::{Decree, DnsProxy, EbpfDatapath, Flow, Identity, Ruling};
 pub use features::MissingFeature;
 pub use forwarding::{RouteChoice, Way};
 pub use host_port::HostPort;
@@ -29,7 +31,7 @@ pub use kubernetes::{
 pub use link::{Link, Tunnel, TunnelKind};
 pub use namespace::{Namespace, NetnsId};
 pub use netkit::{Netkit, NetkitEnd, NetkitProgram};
-pub use programs::{Attachment, Program};
+pub use programs::{Attachment, Program, ProgramOwner};
 pub use resolv_conf::ResolvConf;
 pub(crate) use resolv_conf::{MUSL_MAX_LINE_LEN, go_address, libc_address};
 pub use route::{NeighbourTable, Route};

@@ -20,4 +20,5 @@ pub struct NetkitEnd {
 pub struct NetkitProgram {
     pub id: u32,
     pub name: Option<ProgramName>,
+    pub owner: Option<super::ProgramOwner>,
 }

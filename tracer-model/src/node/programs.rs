@@ -8,6 +8,16 @@ pub struct Program {
     /// `None` for classic BPF.
     pub id: Option<u32>,
     pub name: Option<ProgramName>,
+    pub owner: Option<ProgramOwner>,
+    /// Attached through tcx, and not as a filter.
+    pub is_tcx: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Redact)]
+pub enum ProgramOwner {
+    Cilium,
+    Calico,
+    AwsPolicyAgent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Redact)]

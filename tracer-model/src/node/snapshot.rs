@@ -25,6 +25,7 @@ pub struct Node {
     pub pods: Vec<Namespace>,
     pub conntrack: Option<Conntrack>,
     pub ipvs: Ipvs,
+    pub ebpf_datapath: Option<super::EbpfDatapath>,
     pub neighbour_tables: Vec<NeighbourTable>,
     pub kubernetes: Kubernetes,
     pub host_ports: Vec<HostPort>,
@@ -67,9 +68,9 @@ impl Node {
     }
 
     pub fn services(&self) -> &Services {
-        self.cache
-            .services
-            .get_or_init(|| Services::of(&self.host.rules, &self.ipvs))
+        self.cache.services.get_or_init(|| {
+            Services::of(&self.host.rules, &self.ipvs).behind(self.ebpf_datapath.as_ref())
+        })
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = &Namespace> {

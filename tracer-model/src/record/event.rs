@@ -138,6 +138,8 @@ pub struct Loss {
     pub function: Option<Term>,
     pub route_device: u32,
     pub mark: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<super::DropNote>,
 }
 
 /// The drops that the analysis tells apart.
@@ -162,6 +164,22 @@ pub enum LossKind {
 }
 
 impl Loss {
+    /// Kernels with no drop reasons still name the function that runs tc's programs, and netkit
+    /// never gives one.
+    pub fn may_be_by_a_program(&self) -> bool {
+        let runs_programs = [
+            "__netif_receive_skb_core",
+            "sch_handle_ingress",
+            "__dev_queue_xmit",
+            "sch_handle_egress",
+            "netkit_xmit",
+        ];
+        let name = self.reason.as_deref().or(self.function.as_deref());
+        matches!(
+            self.kind(),
+            LossKind::TrafficControlIn | LossKind::TrafficControlOut
+        ) || name.is_some_and(|name| runs_programs.contains(&name))
+    }
     /// Goes by the reason, or by the function where the kernel gives none.
     pub fn kind(&self) -> LossKind {
         let function = self.function.as_deref().unwrap_or_default();

@@ -3,6 +3,7 @@
 mod cluster;
 mod dialogue;
 mod dns;
+mod drop_note;
 mod event;
 mod headers;
 mod look_up;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 pub use cluster::{AbsentNode, ClusterFacts, Endpoint, LocalPolicy};
 pub use dialogue::{Certificate, Dialogue, Ending, Page, Stage};
 pub use dns::{DnsSummary, response_code_name};
+pub use drop_note::DropNote;
 pub use event::{Event, Loss, LossKind, Point, RuleStep, Tracking};
 pub use headers::{Content, Headers, IcmpError};
 pub use look_up::LookUp;

@@ -92,6 +92,16 @@ impl Root {
         self.locate(path.as_ref()).is_ok()
     }
 
+    /// Lends `action` a path to the file that needs no root, for a call that takes no descriptor.
+    pub fn with_path<T>(
+        &self,
+        path: impl AsRef<Path>,
+        action: impl FnOnce(&Path) -> T,
+    ) -> io::Result<T> {
+        let found = self.locate(path.as_ref())?;
+        Ok(action(&descriptor_path(&found)))
+    }
+
     fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
         locate_in_root(&File::open(&self.0)?, path)
     }

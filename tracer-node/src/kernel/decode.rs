@@ -96,12 +96,18 @@ impl Decoder {
     }
 
     fn loss(&self, raw: &raw::Event) -> Loss {
-        Loss {
+        let mut loss = Loss {
             reason: self.drop_reasons.name(raw.code).map(Term::from),
             function: self.function(raw).map(Term::from),
             route_device: raw.route_device,
             mark: raw.mark,
+            note: None,
+        };
+        if loss.may_be_by_a_program() {
+            let words = bytemuck::pod_read_unaligned(&raw.chain[..raw::PROGRAM_WORDS_LEN]);
+            loss.note = tracer_model::record::DropNote::from_words(words);
         }
+        loss
     }
 }
 

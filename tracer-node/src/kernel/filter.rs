@@ -1,11 +1,12 @@
 //! Writes the maps that tell the programs what to follow.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError};
-use bytemuck::Zeroable;
+use bytemuck::{Zeroable, cast};
 use tracer_common::filter::{
     Endpoint, Flow, MAX_NAMESPACES, MAX_TARGETS, PortFlags, namespace, port,
 };
@@ -90,10 +91,16 @@ impl Following {
             }
         }
         // kube-proxy's rules change a port only through conntrack, where the programs see it.
-        let is_plain = node
-            .services()
-            .mode
-            .is_some_and(|mode| mode != ProxyMode::Ipvs);
+        let is_plain = node.ebpf_datapath.is_none()
+            && (node.services().mode).is_some_and(|mode| mode != ProxyMode::Ipvs);
+        // A Service's backends come and go during a watch.
+        let wanted: HashSet<[u32; 5]> = (scope.targets.iter())
+            .map(|one| cast(key_of(one).0))
+            .collect();
+        let is_stale = |key: &Shared<Endpoint>| !wanted.contains(&cast::<_, [u32; 5]>(key.0));
+        for key in Vec::from_iter(self.targets.keys().flatten().filter(is_stale)) {
+            self.targets.remove(&key)?;
+        }
         scope
             .targets
             .iter()
@@ -120,7 +127,7 @@ impl Following {
     }
 
     fn add_target(&mut self, target: &Target, is_plain: bool) -> Result<()> {
-        let key = endpoint(target.protocol, target.address, target.port);
+        let key = key_of(target);
         let keeps_its_port = if is_plain { Flow::KEEPS_ITS_PORT } else { 0 };
         self.targets
             .insert(key, dns_flag(target.is_dns()) | keeps_its_port, 0)?;
@@ -160,6 +167,10 @@ fn ensure_room(node: &Node, scope: &Scope) -> Result<()> {
     Ok(())
 }
 
+fn key_of(target: &Target) -> Shared<Endpoint> {
+    endpoint(target.protocol, target.address, target.port)
+}
+
 fn dns_flag(is_dns: bool) -> u32 {
     if is_dns { Flow::DNS } else { 0 }
 }
@@ -168,7 +179,7 @@ fn endpoint(protocol: Protocol, address: Option<IpAddr>, port: u16) -> Shared<En
     let (version, words) = match address {
         None => (0, [0; 4]),
         Some(IpAddr::V4(address)) => (4, [u32::from_ne_bytes(address.octets()), 0, 0, 0]),
-        Some(IpAddr::V6(address)) => (6, bytemuck::cast(address.octets())),
+        Some(IpAddr::V6(address)) => (6, cast(address.octets())),
     };
     let protocol = protocol.number(address.unwrap_or([0; 4].into()));
     Shared(Endpoint {

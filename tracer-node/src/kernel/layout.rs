@@ -130,6 +130,10 @@ fn packets(btf: &Btf, layout: &mut Layout) -> Option<()> {
     layout.skb_mark = skb.offset("mark")?;
     layout.skb_dst = skb.offset("_skb_refdst")?;
     layout.skb_nfct = skb.offset("_nfct").unwrap_or(ABSENT);
+    let within_cb = btf
+        .structure("qdisc_skb_cb")
+        .and_then(|cb| cb.offset("data"));
+    layout.skb_program_words = skb.offset("cb")? + within_cb.unwrap_or_default();
     layout.dst_dev = btf.structure("dst_entry")?.offset("dev")?;
     layout.dev_ifindex = device.offset("ifindex")?;
     layout.dev_net = device.offset("nd_net.net")?;

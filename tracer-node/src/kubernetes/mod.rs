@@ -9,6 +9,7 @@ mod dns_server;
 #[cfg(test)]
 mod fixture;
 mod flags;
+pub(crate) mod http;
 mod k0s;
 mod kube_proxy;
 mod kubelet;

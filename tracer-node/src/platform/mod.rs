@@ -12,11 +12,11 @@ mod netlink;
 mod resources;
 
 pub use here::{
-    NetlinkSocket, act_as_user, cgroup_programs, enter_cgroup_namespace, enter_hostname_namespace,
-    enter_network_namespace, enter_new_network_namespace, forbid_fragments, force_receive_buffer,
-    force_send_buffer, is_namespace, leave_half_open, locate_in_root, netkit_programs,
-    open_netlink, port_users, program_name, receive_icmp_errors, segment_room, set_mark,
-    since_boot, socket_in_cgroup, sockets, tcx_programs,
+    NetlinkSocket, PinnedMap, act_as_user, cgroup_programs, enter_cgroup_namespace,
+    enter_hostname_namespace, enter_network_namespace, enter_new_network_namespace,
+    forbid_fragments, force_receive_buffer, force_send_buffer, is_namespace, leave_half_open,
+    locate_in_root, netkit_programs, open_netlink, port_users, program_name, receive_icmp_errors,
+    segment_room, set_mark, since_boot, socket_in_cgroup, sockets, tcx_programs,
 };
 pub use netlink::{Connection, Message, attribute, attributes, c_str, c_string, frame};
 pub use resources::{raise_to_the_hard_limit, require_spare_files, shortage, unless_short};
@@ -36,4 +36,18 @@ pub struct PortUser {
     /// TCP's, by the kernel's numbers.
     pub state: u8,
     pub inode: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MapShape {
+    pub kind: MapKind,
+    pub key: usize,
+    pub value: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MapKind {
+    Hash,
+    PerCpuHash,
+    PrefixTrie,
 }

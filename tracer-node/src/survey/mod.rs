@@ -51,6 +51,8 @@ pub struct Focus {
     pub node_name: Option<HostName>,
     /// The pod ranges that the API has assigned to nodes.
     pub pod_ranges: Vec<IpNet>,
+    /// Those on which an eBPF datapath's policies are asked for a ruling.
+    pub flows: Vec<tracer_model::node::Flow>,
 }
 
 pub struct Survey {
@@ -156,6 +158,7 @@ impl Survey {
         if node.has_its_pods_in(&focus.pod_ranges) {
             node.assigned_pod_ranges.clone_from(&focus.pod_ranges);
         }
+        crate::cilium::add_to(&mut node, &root, &focus.flows);
         add_missing_features(&mut node);
         add_conntrack(&mut node, focus);
         Ok(Self {

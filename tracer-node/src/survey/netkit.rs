@@ -21,9 +21,13 @@ pub fn netkit_from(settings: &[InfoNetkit]) -> Option<Netkit> {
 }
 
 pub fn list_programs(pair: &mut Netkit, primary_index: u32) {
-    let program = |id| NetkitProgram {
-        id,
-        name: platform::program_name(id).map(ProgramName::from),
+    let program = |id| {
+        let name = platform::program_name(id);
+        NetkitProgram {
+            id,
+            owner: name.as_deref().and_then(super::programs::owner_of),
+            name: name.map(ProgramName::from),
+        }
     };
     for (end, is_peer) in [(&mut pair.primary, false), (&mut pair.peer, true)] {
         let ids = platform::netkit_programs(primary_index, is_peer)

@@ -3,7 +3,7 @@
 use bytes::BufMut;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::tc::{TcAttribute, TcFilterBpfOption, TcMessage, TcOption};
-use tracer_model::node::{Attachment, Link, Program};
+use tracer_model::node::{Attachment, Link, Program, ProgramOwner};
 use tracer_model::text::ProgramName;
 
 use crate::platform;
@@ -14,11 +14,42 @@ const INGRESS_PARENT: u32 = 0xffff_fff2;
 const EGRESS_PARENT: u32 = 0xffff_fff3;
 
 pub fn program_with_id(attachment: Attachment, id: u32) -> Program {
+    program(attachment, Some(id), platform::program_name(id))
+}
+
+fn program(attachment: Attachment, id: Option<u32>, name: Option<String>) -> Program {
     Program {
         attachment,
-        id: Some(id),
-        name: platform::program_name(id).map(ProgramName::from),
+        id,
+        owner: name.as_deref().and_then(owner_of),
+        name: name.map(ProgramName::from),
+        is_tcx: false,
     }
+}
+
+/// By a program's name, or a filter's, which for `tc` is a file and a section.
+pub fn owner_of(name: &str) -> Option<ProgramOwner> {
+    const PREFIXES: [(&str, ProgramOwner); 7] = [
+        ("cil_", ProgramOwner::Cilium),
+        ("bpf_lxc.o", ProgramOwner::Cilium),
+        ("bpf_host.o", ProgramOwner::Cilium),
+        ("bpf_netdev", ProgramOwner::Cilium),
+        ("bpf_overlay.o", ProgramOwner::Cilium),
+        ("cali_", ProgramOwner::Calico),
+        ("calico_", ProgramOwner::Calico),
+    ];
+    let found = PREFIXES.iter().find(|(prefix, _)| name.starts_with(prefix));
+    found.map(|(_, owner)| *owner)
+}
+
+/// Its programs' names are common ones, so the device has to be of AWS's plugin too.
+fn is_of_aws(program: &Program, link: &Link) -> bool {
+    matches!(
+        program.name.as_deref(),
+        Some("handle_ingress" | "handle_egress")
+    ) && ["eni", "vlan"]
+        .iter()
+        .any(|prefix| link.name.starts_with(prefix))
 }
 
 /// Those attached as tc filters or through tcx.
@@ -31,13 +62,18 @@ pub fn in_traffic_control(route: &Connection, link: &Link) -> Vec<Program> {
     for (attachment, parent) in sides {
         let tcx = platform::tcx_programs(&link.name, attachment == Attachment::TcIngress);
         programs.extend(tcx.into_iter().map(|(id, name)| Program {
-            attachment,
-            id: Some(id),
-            name: name.map(ProgramName::from),
+            is_tcx: true,
+            ..program(attachment, Some(id), name)
         }));
         programs.extend(
             filters(route, link.index, parent).filter_map(|one| from_filter(attachment, one)),
         );
+    }
+    for program in programs
+        .iter_mut()
+        .filter(|program| is_of_aws(program, link))
+    {
+        program.owner = Some(ProgramOwner::AwsPolicyAgent);
     }
     programs
 }
@@ -62,21 +98,17 @@ fn from_filter(attachment: Attachment, filter: TcMessage) -> Option<Program> {
             TcAttribute::Options(options) => Some(options),
             _ => None,
         })?;
-    let mut program = None;
+    let mut found = None;
     for option in options {
         let TcOption::Bpf(option) = option else {
             continue;
         };
-        let program = program.get_or_insert(Program {
-            attachment,
-            id: None,
-            name: None,
-        });
+        let (id, name) = found.get_or_insert((None, None));
         match option {
-            TcFilterBpfOption::ProgId(id) => program.id = Some(id),
-            TcFilterBpfOption::ProgName(name) => program.name = Some(name.into()),
+            TcFilterBpfOption::ProgId(given) => *id = Some(given),
+            TcFilterBpfOption::ProgName(given) => *name = Some(given),
             _ => {}
         }
     }
-    program
+    found.map(|(id, name)| program(attachment, id, name))
 }

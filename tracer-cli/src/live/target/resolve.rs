@@ -44,19 +44,32 @@ impl ServiceTarget {
             Host::Service(name) => port.name.as_ref() == Some(name) && port.is_cluster_ip,
             Host::Name(_) => false,
         };
-        let own: Vec<_> = node.services().ports.iter().filter(is_its).collect();
+        let unwritten = node
+            .ebpf_datapath
+            .iter()
+            .flat_map(|datapath| &datapath.unwritten_ports);
+        let own: Vec<_> = node
+            .services()
+            .ports
+            .iter()
+            .chain(unwritten)
+            .filter(is_its)
+            .collect();
         let is_wanted = |port: &&&ServicePort| {
             self.includes(
                 port.protocol,
                 port.address.port(),
                 port.port_name.as_deref(),
-            )
+            ) && (!port.is_implied || self.protocol.is_some())
         };
         let wanted = own.iter().filter(is_wanted);
         let (sctp, usable): (Vec<_>, Vec<_>) = wanted
             .map(|port| (port.protocol, port.address))
             .partition(|(protocol, _)| *protocol == Protocol::Sctp);
-        let note = (!sctp.is_empty()).then(|| text!("Its SCTP ports were not probed."));
+        let is_a_guess = self.protocol.is_none() && own.iter().any(|port| port.is_implied);
+        let note = (!sctp.is_empty()).then(|| text!("Its SCTP ports were not probed.")).or(is_a_guess.then(|| {
+            text!("This Cilium does not record a port's protocol; add /tcp or /udp to the port to choose one.")
+        }));
         let protocol = self.protocol.unwrap_or(Protocol::Tcp);
         let ports = match (&self.host, &self.port, own.first()) {
             // An address with a port means TCP unless it says otherwise.
@@ -75,7 +88,7 @@ impl ServiceTarget {
                 )
             ),
             (Host::Address(address), _, None) => return guess_port(node, *address, self.protocol),
-            (Host::Service(name), _, None) if node.services().mode.is_none() => {
+            (Host::Service(name), _, None) if !node.services().are_known() => {
                 bail!(
                     "this node has no Service rules to look {name} up in; give its ClusterIP and port, or run `nettrace dns`"
                 )

@@ -9,14 +9,12 @@ use super::{is_default, sentences};
 use crate::net::Protocol;
 use crate::netfilter::{Conntrack, Ipvs, IpvsService, Pin, Ruleset};
 use crate::node::{
-    Attachment, Cache, DnsServer, Flaw, Forwarder, HandedResolvConf, HostPort, Ipsec, KubeProxy,
-    Kubelet, Kubernetes, Link, MissingFeature, Namespace, NeighbourTable, Netkit, NetkitEnd,
-    NetkitProgram, NetnsId, Node, Program, ResolvConf, Route, RoutingRule, Socket, Sysctls, Tunnel,
-    TunnelKind, Zone,
+    Cache, DnsServer, EbpfDatapath, Flaw, Forwarder, HandedResolvConf, HostPort, Ipsec, KubeProxy,
+    Kubelet, Kubernetes, Link, MissingFeature, Namespace, NeighbourTable, Netkit, NetnsId, Node,
+    Program, ResolvConf, Route, RoutingRule, Socket, Sysctls, Tunnel, TunnelKind, Zone,
 };
 use crate::text::{
-    DnsName, FilePath, HostName, Id, InterfaceName, KernelRelease, LogLine, Mac, ProgramName, Term,
-    Text,
+    DnsName, FilePath, HostName, Id, InterfaceName, KernelRelease, LogLine, Mac, Term, Text,
 };
 
 encoded_as! {
@@ -214,35 +212,7 @@ encoded_as! {
         rules_incomplete: bool,
     }
 
-    #[serde(default)]
-    struct Netkit {
-        primary: NetkitEnd,
-        peer: NetkitEnd,
-    }
 
-    #[serde(default)]
-    struct NetkitEnd {
-        programs: Option<Vec<NetkitProgram>>,
-        drops_by_default: bool,
-    }
-
-    struct NetkitProgram {
-        id: u32,
-        name: Option<ProgramName>,
-    }
-
-    struct Program {
-        attachment: Attachment,
-        id: Option<u32>,
-        name: Option<ProgramName>,
-    }
-
-    #[serde(rename_all = "kebab-case")]
-    enum Attachment {
-        Xdp,
-        TcIngress,
-        TcEgress,
-    }
 
     struct ResolvConf {
         nameservers: Vec<IpAddr>,
@@ -272,6 +242,8 @@ encoded_as! {
         pods: Vec<Namespace>,
         conntrack: Option<Conntrack>,
         ipvs: Ipvs,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        ebpf_datapath: Option<EbpfDatapath>,
         neighbour_tables: Vec<NeighbourTable>,
         kubernetes: Kubernetes,
         #[serde(skip_serializing_if = "is_default")]

@@ -2,7 +2,8 @@
 //!
 //! Addresses and endpoints come from what rules match and where they jump, since comments are
 //! optional. Only names come from comments and chain names. kube-proxy's entry chains are known
-//! by name, so another Service proxy is not seen at all.
+//! by name, so another proxy's rules are not seen at all. An eBPF datapath's reader gives its ports
+//! ready-made.
 
 mod endpoints;
 mod interest;
@@ -11,6 +12,7 @@ mod nftables;
 mod reading;
 mod shape;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 pub use interest::{Interest, belongs_to_a_service};
@@ -21,7 +23,8 @@ use self::reading::Reading;
 use super::ipvs::Ipvs;
 use super::ruleset::Ruleset;
 use crate::net::{Family, Protocol, display_as_serialized};
-use crate::text::{Redact, ServiceName};
+use crate::node::EbpfDatapath;
+use crate::text::{Label, Redact, ServiceName, Term};
 
 pub const API_SERVICE: &str = "default/kubernetes";
 
@@ -29,6 +32,8 @@ pub const API_SERVICE: &str = "default/kubernetes";
 pub struct Services {
     /// `None` if there are no Service rules at all.
     pub mode: Option<ProxyMode>,
+    /// The eBPF datapath whose ports are among these.
+    pub datapath: Option<Term>,
     pub ports: Vec<ServicePort>,
     pub node_ports: Vec<NodePort>,
     /// `None` for every local address.
@@ -51,12 +56,14 @@ pub enum ProxyMode {
 
 display_as_serialized!(ProxyMode);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct ServicePort {
     /// `namespace/name`
     pub name: Option<ServiceName>,
-    pub port_name: Option<String>,
+    pub port_name: Option<Label>,
     pub protocol: Protocol,
+    /// The proxy serves any protocol on this port, and nothing says that the Service has this one.
+    pub is_implied: bool,
     pub address: SocketAddr,
     /// Not an external or load balancer address, as far as the rules tell.
     pub is_cluster_ip: bool,
@@ -77,7 +84,7 @@ pub struct NodePort {
     pub refusal: Option<Refusal>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Redact)]
 pub enum Refusal {
     NoEndpoints,
     NoLocalEndpoints,
@@ -99,5 +106,51 @@ impl Services {
             readings.extend([Family::Ip, Family::Ip6].map(|family| Reading::of_ipvs(family, ipvs)));
         }
         reading::merge(readings)
+    }
+
+    /// A datapath translates a packet before any rule sees it, so its ports replace kube-proxy's.
+    pub fn behind(mut self, datapath: Option<&EbpfDatapath>) -> Self {
+        let own = datapath.and_then(|datapath| datapath.ports.as_ref());
+        let Some(own) = own.filter(|ports| !ports.is_empty()) else {
+            return self;
+        };
+        self.datapath = datapath.map(|datapath| datapath.name.clone());
+        let key = |port: &ServicePort| (port.protocol, port.address);
+        let mut of_rules: BTreeMap<_, _> = self
+            .ports
+            .drain(..)
+            .map(|port| (key(&port), port))
+            .collect();
+        let mut node_ports = Vec::new();
+        for mut port in own.iter().cloned() {
+            if let Some(twin) = of_rules.remove(&key(&port)) {
+                (port.name, port.port_name) = (port.name.or(twin.name), twin.port_name);
+                port.is_implied = false;
+            }
+            match port.address.ip().is_unspecified() {
+                true => node_ports.push(NodePort {
+                    name: port.name,
+                    protocol: port.protocol,
+                    family: Family::of(port.address.ip()),
+                    port: port.address.port(),
+                    endpoints: port.endpoints,
+                    refusal: port.refusal,
+                }),
+                false => self.ports.push(port),
+            }
+        }
+        self.ports.extend(of_rules.into_values());
+        self.node_ports.splice(..0, node_ports);
+        self
+    }
+
+    /// Some proxy's Services were read, so an address that is not among them is not served.
+    pub fn are_known(&self) -> bool {
+        self.mode.is_some() || self.datapath.is_some()
+    }
+
+    /// Who serves the pods' requests.
+    pub fn proxy(&self) -> Term {
+        self.datapath.clone().unwrap_or("kube-proxy".into())
     }
 }

@@ -141,8 +141,9 @@ fn add_port(services: &mut Services, family: Family, (address, number, protocol)
     match address {
         Some(address) => services.ports.push(ServicePort {
             name,
-            port_name,
+            port_name: port_name.map(Into::into),
             protocol,
+            is_implied: false,
             address: SocketAddr::new(address, number),
             is_cluster_ip: !is_external,
             endpoints,

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tracer_model::node::Socket;
 
-use super::{MODES, http};
+use super::MODES;
+use crate::kubernetes::http;
 
 const TIME_LIMIT: Duration = Duration::from_millis(300);
 pub const FAMILIES: [&str; 2] = ["IPv4", "IPv6"];

@@ -1,7 +1,7 @@
 //! kube-proxy's state, from its process, its configuration, its metrics and its log.
 
 mod complaints;
-mod http;
+
 pub(super) mod metrics;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

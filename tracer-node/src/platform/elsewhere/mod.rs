@@ -84,3 +84,24 @@ impl AsRawFd for NetlinkSocket {
         match *self {}
     }
 }
+
+/// There can be none.
+pub enum PinnedMap {}
+
+impl PinnedMap {
+    pub fn open(_: &Path) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn shape(&self) -> super::MapShape {
+        match *self {}
+    }
+
+    pub fn get(&self, _: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        match *self {}
+    }
+
+    pub fn keys(&self) -> io::Result<Vec<Vec<u8>>> {
+        match *self {}
+    }
+}

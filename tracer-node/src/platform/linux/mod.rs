@@ -1,4 +1,6 @@
+mod bpf;
 mod credentials;
+mod pinned_map;
 mod programs;
 mod sock_diag;
 mod socket_options;
@@ -6,6 +8,7 @@ mod system;
 
 pub use credentials::{act_as_user, socket_in_cgroup};
 pub use netlink_sys::Socket as NetlinkSocket;
+pub use pinned_map::PinnedMap;
 pub use programs::{cgroup_programs, netkit_programs, program_name, tcx_programs};
 pub use sock_diag::{port_users, sockets};
 pub use socket_options::{

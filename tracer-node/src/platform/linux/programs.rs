@@ -4,10 +4,18 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType, loaded_programs};
+use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType};
+
+use super::bpf;
+use crate::platform::c_string;
 
 pub fn program_name(id: u32) -> Option<String> {
-    name_of(&loaded_programs().flatten().find(|info| info.id() == id)?)
+    const BPF_PROG_GET_FD_BY_ID: libc::c_int = 13;
+    // SAFETY: the attributes are an id and two zeroes, and the call returns a descriptor.
+    let program = unsafe { bpf::open(BPF_PROG_GET_FD_BY_ID, &mut [id, 0, 0]).ok()? };
+    // `bpf_prog_info` has the name from byte 64.
+    let info: [u32; 20] = bpf::info(&program).ok()?;
+    Some(c_string(bytemuck::cast_slice(&info[16..]))).filter(|name| !name.is_empty())
 }
 
 /// The id and name of each program on one side of a device.
@@ -67,20 +75,12 @@ fn attached_to(target: u32, attach_type: u32, flags: u32) -> io::Result<Vec<u32>
         target,
         attach_type,
         flags: [flags, 0],
-        ids: ids.as_mut_ptr().expose_provenance() as u64,
+        ids: bpf::address_of(&mut ids),
         count: BPF_MPROG_MAX as u32,
         ..Query::default()
     };
     // SAFETY: the kernel writes within `query` and to at most `count` ids, and both outlive the call.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_bpf,
-            BPF_PROG_QUERY,
-            &raw mut query,
-            size_of::<Query>(),
-        )
-    };
-    nix::errno::Errno::result(result)?;
+    unsafe { bpf::call(BPF_PROG_QUERY, &mut query)? };
     ids.truncate(query.count as usize);
     Ok(ids)
 }

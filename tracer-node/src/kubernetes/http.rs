@@ -1,6 +1,7 @@
-//! A GET to a port on this node, with a deadline. No packet leaves the node.
+//! A GET to a port or a socket on this node, with a deadline. No packet leaves the node.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -10,7 +11,8 @@ use hyper::client::conn::http1;
 use hyper::header::{CONNECTION, HOST};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
 use tokio::runtime;
 use tokio::time::timeout_at;
 use tracer_model::net::Protocol;
@@ -37,25 +39,58 @@ pub fn local_listener(sockets: &[Socket], wanted: SocketAddr) -> Option<SocketAd
 
 /// The body of a complete answer with status 200.
 pub fn get(address: SocketAddr, path: &str, deadline: Instant) -> Option<String> {
+    let request = async {
+        exchange(
+            TcpStream::connect(address).await?,
+            address.to_string(),
+            path,
+        )
+        .await
+    };
+    within(deadline, path, request)
+}
+
+/// The same, from a Unix socket.
+pub fn get_from(socket: &Path, path: &str, deadline: Instant) -> Option<String> {
+    let request = async {
+        exchange(
+            UnixStream::connect(socket).await?,
+            "localhost".to_owned(),
+            path,
+        )
+        .await
+    };
+    within(deadline, path, request)
+}
+
+fn within(
+    deadline: Instant,
+    path: &str,
+    request: impl Future<Output = Result<Bytes>> + Send,
+) -> Option<String> {
     // The caller may be inside a runtime, where no other can run. A new thread starts in the
     // network namespace of the one that made it.
     let body = on_a_thread(|| {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let in_time = async { timeout_at(deadline.into(), exchange(address, path)).await? };
+        let in_time = async { timeout_at(deadline.into(), request).await? };
         runtime.block_on(in_time).map_err(std::io::Error::other)
     });
-    let body = body.inspect_err(|error| log::debug!("GET {address}{path}: {error}"));
+    let body = body.inspect_err(|error| log::debug!("GET {path}: {error}"));
     Some(String::from_utf8_lossy(&body.ok()?).into_owned())
 }
 
-async fn exchange(address: SocketAddr, path: &str) -> Result<Bytes> {
-    let stream = TokioIo::new(TcpStream::connect(address).await?);
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    host: String,
+    path: &str,
+) -> Result<Bytes> {
+    let stream = TokioIo::new(stream);
     let (mut sender, connection) = http1::handshake(stream).await?;
     tokio::spawn(connection);
     let request = Request::get(path)
-        .header(HOST, address.to_string())
+        .header(HOST, host)
         .header(CONNECTION, "close")
         .body(Empty::<Bytes>::new())?;
     let response = sender.send_request(request).await?;
