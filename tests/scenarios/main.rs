@@ -9,9 +9,12 @@ mod conntrack;
 mod coverage;
 mod datapaths;
 mod doctor;
+mod encryption;
 mod endings;
+mod engines;
 mod external;
 mod firewall;
+mod host_ports;
 mod identity;
 mod ipvs;
 mod journeys;
@@ -22,18 +25,21 @@ mod legs;
 mod limits;
 mod listeners;
 mod look_ups;
+mod neighbours;
 mod noise;
 mod output;
 mod overload;
 mod packets;
 mod picking;
 mod policies;
+mod policy_routing;
 mod probing;
 mod promiscuous;
 mod refusals;
 mod resolving;
 mod restricted;
 mod routing;
+mod second_interfaces;
 mod services;
 mod sources;
 mod targets;
@@ -54,7 +60,13 @@ fn main() -> anyhow::Result<ExitCode> {
         listeners::scenarios(),
         firewall::scenarios(),
         policies::scenarios(),
+        engines::scenarios(),
         routing::scenarios(),
+        policy_routing::scenarios(),
+        neighbours::scenarios(),
+        second_interfaces::scenarios(),
+        host_ports::scenarios(),
+        encryption::scenarios(),
         conntrack::scenarios(),
         resolving::scenarios(),
         look_ups::scenarios(),

@@ -70,7 +70,7 @@ fn forwarding_is_off_elsewhere(lab: &mut Lab) -> Result<()> {
     lab.diagnose(&lab.dns()).map(drop)
 }
 
-fn add_second_link(lab: &Lab) -> Result<()> {
+pub fn add_second_link(lab: &Lab) -> Result<()> {
     lab.node.configure(&format!(
         "link add eth1 type veth peer name eth1 netns {}",
         lab.peer.pid

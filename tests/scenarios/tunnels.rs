@@ -10,18 +10,24 @@ use crate::restricted::withhold_drop_reasons;
 
 const STALE_MAC: &str = "tunnel-stale-mac";
 const BAD_CHECKSUM: &str = "tunnel-bad-checksum";
+const PEER_MISSING: &str = "tunnel-peer-missing";
 const WRONG_PEER: &str = "tunnel-wrong-peer";
 
 pub fn scenarios() -> Vec<Scenario> {
     let of_vxlan = [
-        Scenario::healthy(vxlan_round_trip).resembles(BAD_CHECKSUM),
+        Scenario::healthy(vxlan_round_trip)
+            .resembles(BAD_CHECKSUM)
+            .resembles(PEER_MISSING),
+        Scenario::broken(PEER_MISSING, forwarding_entry_is_gone).resembles("route-missing"),
         Scenario::broken(UNDERLAY, switch_loses_the_tunnel).resembles(WRONG_PEER),
         Scenario::broken("firewall-drop", peer_drops_the_tunnel).resembles(STALE_MAC),
         Scenario::broken(STALE_MAC, peer_changed_its_mac).resembles(UNDERLAY),
         Scenario::broken(STALE_MAC, node_changed_its_mac),
         Scenario::broken(BAD_CHECKSUM, checksum_is_damaged_on_the_way),
         Scenario::broken(BAD_CHECKSUM, checksum_is_damaged_and_no_reason_given),
-        Scenario::broken(WRONG_PEER, tunnel_leads_to_another_machine).resembles(UNDERLAY),
+        Scenario::broken(WRONG_PEER, tunnel_leads_to_another_machine)
+            .resembles(UNDERLAY)
+            .resembles(PEER_MISSING),
         Scenario::broken("packet-dropped", peer_has_no_tunnel).resembles(UNDERLAY),
         Scenario::broken("packet-dropped", peers_tunnel_is_down_and_no_reason_given)
             .resembles(BAD_CHECKSUM),
@@ -30,6 +36,8 @@ pub fn scenarios() -> Vec<Scenario> {
     let others = [
         Scenario::healthy(geneve_round_trip),
         Scenario::broken(UNDERLAY, switch_loses_ipip).ipv4_only(),
+        Scenario::broken(UNDERLAY, switch_loses_gre).ipv4_only(),
+        Scenario::broken("firewall-drop", peer_drops_ethernet_in_gre).ipv4_only(),
     ];
     let others = others.map(|scenario| scenario.remote_backend().in_guests_only());
     of_vxlan
@@ -173,4 +181,28 @@ fn switch_loses_ipip(lab: &mut Lab) -> Result<()> {
     report.mentions("findings.0.fix.text", "IP protocol 4")?;
     report.has_hop("request", &[("pod", &lab.remote.name)])?;
     report.finding_has(&[("place.direction", "reply")])
+}
+
+fn switch_loses_gre(lab: &mut Lab) -> Result<()> {
+    tunnel_with(lab, "gre key 7 csum")?;
+    lab.lose_between_nodes(&format!("ip saddr {} ip protocol gre", lab.peer.ip()))?;
+    let report = lab.diagnose_across(&lab.dns(), "dns")?;
+    report.mentions("findings.0.fix.text", "IP protocol 47")?;
+    report.has_hop("request", &[("pod", &lab.remote.name)])
+}
+
+fn peer_drops_ethernet_in_gre(lab: &mut Lab) -> Result<()> {
+    tunnel_with(lab, "gretap")?;
+    let chain = lab.add_rule(&lab.peer, "input", "ip protocol gre drop")?;
+    let report = lab.diagnose_across(&lab.dns(), "dns")?;
+    report.finding_has(&[("place.node", &lab.peer.hostname), ("rule.chain", &chain)])?;
+    report.offers_no_command()
+}
+
+fn forwarding_entry_is_gone(lab: &mut Lab) -> Result<()> {
+    lab.node.run(&format!(
+        "bridge fdb delete {} dev {TUNNEL}",
+        tunnel_mac(PEER)
+    ))?;
+    lab.diagnose(&lab.dns())?.finding_mentions(tunnel_mac(PEER))
 }

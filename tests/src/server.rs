@@ -32,7 +32,14 @@ impl Server {
         address: SocketAddr,
         converse: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static,
     ) -> Result<Self> {
-        let socket = bind(host, address, Type::STREAM)?;
+        Self::listening(host, bind(host, address, Type::STREAM)?, converse)
+    }
+
+    fn listening(
+        host: &Host,
+        socket: Socket,
+        converse: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static,
+    ) -> Result<Self> {
         socket.listen(128)?;
         Self::start(host, socket, move |listener| {
             let (stream, converse) = (listener.accept()?.0, converse.clone());
@@ -59,7 +66,11 @@ impl Server {
 
     /// Answers any byte with a page.
     pub fn web(host: &Host, address: SocketAddr) -> Result<Self> {
-        Self::tcp(host, address, |mut stream| {
+        Self::web_on(host, bind(host, address, Type::STREAM)?)
+    }
+
+    pub fn web_on(host: &Host, socket: Socket) -> Result<Self> {
+        Self::listening(host, socket, |mut stream| {
             stream.read_exact(&mut [0])?;
             stream.write_all(&PAGE)
         })

@@ -54,6 +54,7 @@ impl Sample {
             tunnel: None,
             drop: None,
             headers: None,
+            by_a_program: false,
         };
         let packet = |is_last| PacketReport {
             direction: Direction::Request,

@@ -11,12 +11,13 @@ use crate::guest::{self, Kernel};
 use crate::platform::{self, Architecture};
 use crate::{cargo, dist, image, system};
 
-pub const LAB_PACKAGES: [&str; 10] = [
+pub const LAB_PACKAGES: [&str; 11] = [
     "conntrack",
     "curl",
     "ethtool",
     "haproxy",
     "iproute2",
+    "ipset",
     "iptables",
     "nftables",
     "openssl",
@@ -32,7 +33,7 @@ const REPORT_PACKAGES: [&str; 5] = [
     "python3-jsonschema",
     "tshark",
 ];
-pub const IPVS_PACKAGES: [&str; 2] = ["ipset", "ipvsadm"];
+pub const GUEST_TOOLS: [&str; 2] = ["ipvsadm", "wireguard-tools"];
 const MATRIX_VARIABLE: &str = "NETTRACE_LAB_MATRIX";
 const BINARY_VARIABLE: &str = "NETTRACE_BINARY";
 
@@ -59,7 +60,7 @@ pub fn everything(sh: &Shell) -> Result<()> {
         &LAB_PACKAGES[..],
         &COMPILERS,
         &REPORT_PACKAGES,
-        &IPVS_PACKAGES,
+        &GUEST_TOOLS,
         &guest::PACKAGES,
     ]
     .concat();
@@ -119,7 +120,7 @@ pub fn reports(sh: &Shell) -> Result<()> {
 
 pub fn in_guests(sh: &Shell, kernels: &[Kernel], filter: Option<&str>) -> Result<()> {
     prepare(sh)?;
-    system::install(sh, &IPVS_PACKAGES)?;
+    system::install(sh, &GUEST_TOOLS)?;
     let command = scenarios_command(&test_executable(sh, "scenarios")?, filter);
     guest::run_side_by_side(sh, kernels, &command)
 }

@@ -29,10 +29,17 @@ pub fn pick(
 ) -> Sources {
     let node = &survey.node;
     let is_a_server = |pod: &Namespace| servers.iter().any(|server| pod.owns(server.ip()));
+    // A container on a macvlan may be Docker's, and no client of the cluster.
+    let is_of_the_cluster = |pod: &Namespace| {
+        node.port_of(pod.id).is_some()
+            || (pod.resolv_conf.as_ref()).is_some_and(|file| file.cluster_domain().is_some())
+    };
     let mut pods: Vec<_> = node
         .pods
         .iter()
-        .filter(|pod| pod.sandbox.is_none() && !is_a_server(pod) && suits(pod))
+        .filter(|pod| {
+            pod.sandbox.is_none() && !is_a_server(pod) && suits(pod) && is_of_the_cluster(pod)
+        })
         .collect();
     let mut sources = Sources {
         notes: pass_over_the_unwired(survey, &mut pods),

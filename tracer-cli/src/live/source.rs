@@ -99,7 +99,8 @@ pub fn sources(
             ..Sources::default()
         });
     }
-    let is_detached = pod.is_some_and(|pod| survey.node.port_of(pod.id).is_none());
+    let is_detached =
+        pod.is_some_and(|pod| survey.node.port_of(pod.id).is_none() && pod.parent_link().is_none());
     let note = is_detached.then(|| text!("{} is not behind one of this node's veths, so its packets are followed only until they leave it.", source.name));
     Ok(Sources {
         chosen: vec![source],

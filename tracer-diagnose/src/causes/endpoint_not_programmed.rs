@@ -14,7 +14,8 @@ pub static CAUSE: Cause = Cause {
         section: Section::OneNode,
         symptom: "New pods on one node are cut off, while older ones work.",
         evidence: "The packet met the drop that Calico, kube-router or Cilium keeps for a pod \
-            that it has not set up. No policy is involved.",
+            that it has not set up, or was queued for a policy agent that is not there. No \
+            policy is involved.",
         fix: "See whether the plugin's agent runs on this node and reaches the API server, and \
             what its log says of the pod. No command is printed: that would bypass its policies.",
     },
@@ -28,7 +29,20 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn failure(case: &Case) -> Option<Finding> {
-    by_a_rule(case).or_else(|| by_cilium(case))
+    (by_a_rule(case).or_else(|| by_cilium(case))).or_else(|| for_want_of_an_agent(case))
+}
+
+fn for_want_of_an_agent(case: &Case) -> Option<Finding> {
+    let rule = case
+        .dropping_rule()
+        .filter(|rule| controller::is_policy_chain(&rule.table, &rule.chain))?;
+    let summary = text!(
+        "Table {} queues the {} for the policy agent's verdict, and no program reads the queue. No policy denied it.",
+        rule.table,
+        case.direction()
+    );
+    let is_certain = case.decision()?.is_certain;
+    (case.was_queued_for_nobody()).then(|| blame(case, summary, None).likely_unless(is_certain))
 }
 
 fn by_cilium(case: &Case) -> Option<Finding> {

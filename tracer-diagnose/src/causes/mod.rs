@@ -55,6 +55,7 @@ register! {
     policy_route_diverts,
     policy_route_missing,
     route_conflict,
+    address_taken_for_local,
     gateway_unanswered,
     neighbour_unanswered,
     neighbour_stale,

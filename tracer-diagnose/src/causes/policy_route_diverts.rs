@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 use tracer_model::netfilter::Step;
-use tracer_model::node::{Node, Route, RoutingRule, Way};
+use tracer_model::node::{Node, Route, RouteQuery, RoutingRule, Way};
 use tracer_model::text::{Text, hex, text};
 
 use crate::evidence::entry_rules::changes_on_entry;
@@ -16,7 +16,8 @@ pub static CAUSE: Cause = Cause {
         section: Section::Routes,
         symptom: "Traffic fails though `ip route` looks right, often since a VPN was started.",
         evidence: "An `ip rule` chose another table than main, which discards the packet, keeps \
-            it on the node, or leads away from the pod that it is for. The finding gives the \
+            it on the node, or leads away from the pod that it is for; or a mark took the packet \
+            past the table with its route. The finding gives the \
             rule, its priority, the route, and what set the mark if the rule matches one.",
         fix: "Repair the table, or exempt the cluster's ranges in whatever adds the rule. Unless \
             the rule blocks traffic, nettrace prints one that sends the pods' range to main first.",
@@ -34,7 +35,13 @@ fn failure(case: &Case) -> Option<Finding> {
     let passages = case.passages_in_question();
     passages.iter().find_map(|passage| {
         let (rule, (harm, is_sure)) = (passage.choice.rule?, harm(case, passage)?);
-        Some(blame(case, passage, rule, harm).likely_unless(is_sure))
+        // The node's own probe is not taken by such a rule.
+        let is_for_some =
+            rule.source.is_some() || rule.input.is_some() || rule.mark.is_some() && !rule.inverted;
+        let fails_without_it =
+            is_for_some && case.answers_the_node(case.exchange.backend()) == Some(false);
+        (is_sure || !fails_without_it)
+            .then(|| blame(case, passage, rule, harm).likely_unless(is_sure))
     })
 }
 
@@ -42,7 +49,7 @@ fn failure(case: &Case) -> Option<Finding> {
 fn harm(case: &Case, passage: &Passage) -> Option<(Text, bool)> {
     let (node, here, choice) = (case.node, passage.here, passage.choice);
     if choice.rule?.table() == Some(Route::MAIN_TABLE) {
-        return None;
+        return past_its_own_table(case, passage);
     }
     let main = here
         .route_to(passage.destination())
@@ -95,6 +102,28 @@ fn harm(case: &Case, passage: &Passage) -> Option<(Text, bool)> {
             .is_some_and(|it| it.destination == main.destination);
     (is_a_way_to_pods && !is_the_plugins && !case.was_refused_by(passage.destination()))
         .then_some((instead, false))
+}
+
+/// A VPN sends what it has marked around its table, and other software may use the same bits.
+fn past_its_own_table(case: &Case, passage: &Passage) -> Option<(Text, bool)> {
+    let unmarked = Passage::supposed(
+        passage.here,
+        RouteQuery {
+            mark: 0,
+            ..passage.query
+        },
+    );
+    let (link, meant) = (passage.link()?, unmarked.link()?);
+    let is_astray = passage.choice.route?.is_default()
+        && !unmarked.choice.route?.is_default()
+        && link.index != meant.index;
+    let harm = text!(
+        "sends it out on {} by the default route. Without its mark it would leave on {}, by {}",
+        link.name,
+        meant.name,
+        unmarked.account()
+    );
+    (is_astray && !case.was_refused_by(passage.destination())).then_some((harm, false))
 }
 
 fn is_for_a_proxy(passage: &Passage) -> bool {
@@ -177,6 +206,14 @@ fn who_marked(passage: &Passage, rule: &RoutingRule) -> Option<Text> {
         |step: &Step| matches!(step, Step::SetMark { flip, .. } if flip & value & mask != 0);
     let by = |is_it: &dyn Fn(&Step) -> bool| changes.iter().rfind(|(_, step)| is_it(step));
     let mark = hex(passage.query.mark);
+    // A tunnel packet keeps the mark that the packet inside it was given.
+    let anywhere = || {
+        passage
+            .here
+            .rules
+            .entries()
+            .find(|entry| entry.steps.iter().any(sets_it))
+    };
     Some(
         match by(&sets_it).or_else(|| by(&|step| matches!(step, Step::Overwrite(_)))) {
             Some((rule, _)) => text!(
@@ -185,6 +222,9 @@ fn who_marked(passage: &Passage, rule: &RoutingRule) -> Option<Text> {
                 rule.table,
                 rule.chain
             ),
+            None if let Some(entry) = anywhere() => {
+                text!("The packet's mark, {mark}, may come from `{}`.", entry.text)
+            }
             None => text!(
                 "The packet's mark is {mark}. No rule sets it, so a socket or a tc program did."
             ),

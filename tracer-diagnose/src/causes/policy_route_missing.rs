@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use tracer_model::node::{Link, Namespace, Route, RoutingRule, Way};
+use tracer_model::node::{Link, Namespace, Node, Route, RoutingRule, Way};
 use tracer_model::text::{Text, text};
 
 use crate::evidence::{Case, Passage};
@@ -20,7 +20,7 @@ pub static CAUSE: Cause = Cause {
             reply, while the node's own is answered. Another interface has a table of its own, \
             and no rule sends this pod there. A node seldom records which interface an address \
             belongs to, so this is likely only where a subnet or a neighbouring pod's rule shows \
-            it. It is proven if the rule for the main table itself is gone.",
+            it. It is proven if the kernel's own rule for the main or the local table is gone.",
         fix: "Recreate the pod, so that the CNI adds the rule again. Keep systemd-networkd from \
             deleting rules with ManageForeignRoutingPolicyRules=no.",
     },
@@ -29,6 +29,8 @@ pub static CAUSE: Cause = Cause {
     explains: &[],
     checks: Checks {
         failure: Some(failure),
+        behind: Some(behind),
+        node: Some(node),
         ..Checks::NONE
     },
 };
@@ -38,6 +40,55 @@ const DELEGATED_PREFIX_LEN: u8 = 28;
 
 fn failure(case: &Case) -> Option<Finding> {
     without_the_main_table(case).or_else(|| by_the_wrong_interface(case))
+}
+
+/// A node that does not know its own addresses answers no neighbour look-up either.
+fn behind(case: &Case, consequence: &Finding) -> Option<Finding> {
+    let host = &case.node.host;
+    let misses_the_node =
+        |passage: &Passage| passage.here.id == host.id && host.owns(passage.destination());
+    let is_hurt =
+        case.solicitation().is_some() || case.failed_passages().iter().any(misses_the_node);
+    let ipv6 = case.exchange.client.is_ipv6();
+    (is_hurt && consequence.rule.is_none()).then(|| {
+        without_the_local_table(host, ipv6, |summary| {
+            case.finding(&CAUSE, summary).in_pod(None)
+        })
+    })?
+}
+
+fn node(node: &Node) -> Option<Finding> {
+    let mut in_use = node
+        .host
+        .routable_addresses()
+        .map(|address| address.is_ipv6());
+    in_use.find_map(|ipv6| {
+        without_the_local_table(&node.host, ipv6, |summary| {
+            Finding::on_node(node, &CAUSE, summary)
+        })
+    })
+}
+
+fn without_the_local_table(
+    host: &Namespace,
+    ipv6: bool,
+    start: impl FnOnce(Text) -> Finding,
+) -> Option<Finding> {
+    if host
+        .routing_rules(ipv6)
+        .any(|rule| rule.table() == Some(Route::LOCAL_TABLE))
+    {
+        return None;
+    }
+    let summary = text!(
+        "{} has no ip rule `lookup local`, so it does not take what is sent to its own addresses.",
+        host.name
+    );
+    let restored = Change::ip_add("rule", ipv6, &words!["lookup", "local", "priority", 100]);
+    Some(start(summary).about(Subject::WholeNode).changes([restored]).fix(
+        "Restore the kernel's own rule. Cilium and AWS's plugin move it from priority 0, and systemd-networkd \
+         then deletes it as foreign unless ManageForeignRoutingPolicyRules=no.",
+    ))
 }
 
 fn without_the_main_table(case: &Case) -> Option<Finding> {

@@ -171,7 +171,7 @@ fn left_bare(case: &Case) -> Option<Finding> {
     Some(finding.fix(remedy(node, backend)))
 }
 
-fn is_routing_function(name: &str) -> bool {
+pub(super) fn is_routing_function(name: &str) -> bool {
     name.starts_with("ip_rcv_finish") || name.starts_with("br_nf_pre_routing_finish")
 }
 

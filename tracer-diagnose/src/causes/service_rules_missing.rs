@@ -216,7 +216,7 @@ fn why_a_service_address(case: &Case, address: IpAddr) -> Option<(Confidence, Te
         .apparent_service_range(address)
         .filter(|_| is_beyond_sight)?;
     let (confidence, doubt) = match node.services().mode {
-        None if !node.services().are_known() => (Confidence::Likely, ""),
+        None if node.ebpf_datapath.is_none() => (Confidence::Likely, ""),
         None => (
             Confidence::Possible,
             ", though the node does not record the Service range",

@@ -49,6 +49,7 @@ fn transit(transit: &Transit) -> Option<Finding> {
         destination,
     } = outermost;
     let traffic = match (out.tunnel, direction) {
+        _ if out.tunnel_protocol == Some(47) => text!("GRE (IP protocol 47)"),
         (Some(_), _) if destination.port() == 0 => {
             text!("IP-in-IP (IP protocol 4, or 41 for IPv6)")
         }

@@ -276,6 +276,7 @@ fn facts(case: &Case, here: &Namespace, drop: &Event, hook: Hook) -> PacketFacts
         && case.node.services().mode.is_some()
         && hook > Hook::Prerouting;
     PacketFacts {
+        outer_protocol: drop.tunnel_protocol,
         tcp_flags: match drop.headers.content {
             Content::Segment { flags, .. } if drop.tunnel.is_none() => Some(flags),
             _ => None,

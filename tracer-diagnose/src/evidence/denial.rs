@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use tracer_model::net::{DNS_PORT, Direction, Tuple};
 use tracer_model::netfilter::{Field, Policy, Purpose, Rule, SetLookUp, Trail, Verdict};
-use tracer_model::node::Namespace;
+use tracer_model::node::{Namespace, Node};
 use tracer_model::text::{Text, joined, text};
 
 use super::case::Case;
@@ -27,6 +27,7 @@ impl<'a> Case<'a> {
     pub(crate) fn denial_by_rule(&self) -> Option<Denial> {
         let (rule, tuple) = (self.dropping_rule()?, self.last()?.headers.tuple);
         let is_a_policys = match rule.purpose {
+            _ if self.was_queued_for_nobody() => false,
             Some(purpose) => purpose == Purpose::DeniesIngress,
             None => controller::is_policy_chain(&rule.table, &rule.chain) && !rule.matches_invalid,
         };
@@ -56,6 +57,19 @@ impl<'a> Case<'a> {
             evidence: self.set_evidence(look_ups),
             policies: trail.policies,
         })
+    }
+
+    /// The kernel drops such a packet, unless the rule says `bypass`.
+    pub(crate) fn was_queued_for_nobody(&self) -> bool {
+        let has_no_reader = |node: &Node| {
+            self.last()
+                .and_then(|last| node.namespace(last.netns))
+                .is_some_and(|here| here.has_unread_queues)
+        };
+        self.dropping_rule()
+            .is_some_and(|rule| rule.verdict == Some(Verdict::Queue))
+            && has_no_reader(self.node)
+            && has_no_reader(self.baseline)
     }
 
     fn is_denied_egress(&self, rule: &Rule, tuple: Tuple, trail: &Trail) -> Option<bool> {

@@ -56,6 +56,7 @@ pub struct Crossing {
     pub time_ns: u64,
     pub tuple: Tuple,
     pub tunnel: Option<Tuple>,
+    pub tunnel_protocol: Option<u8>,
     pub interface: InterfaceName,
     /// The device wraps or encrypts it in a way that nettrace cannot look through.
     pub is_opaque: bool,
@@ -191,6 +192,7 @@ fn crossing(event: &Event, link: &Link) -> Crossing {
         time_ns: event.time_ns,
         tuple: event.headers.tuple,
         tunnel: event.tunnel,
+        tunnel_protocol: event.tunnel_protocol,
         interface: link.name.clone(),
         // Tailscale and OpenVPN carry packets from a tun device in user space.
         is_opaque: link.is_tunnel() || link.kind == "tun",

@@ -133,6 +133,12 @@ impl<'a> Request<'a> {
         self
     }
 
+    /// It comes from elsewhere with an address that may be the node's own.
+    pub fn with_source(mut self, source: SocketAddr) -> Self {
+        self.packet.headers.tuple.source.set_ip(source.ip());
+        self
+    }
+
     pub fn aaaa(mut self) -> Self {
         if let ProbeKind::Query(query) = &mut self.probe.kind {
             query.record_type = RecordType::Aaaa;

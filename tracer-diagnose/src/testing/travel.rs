@@ -350,6 +350,7 @@ impl Request<'_> {
             mark: 0,
             headers: self.packet.headers.clone(),
             tunnel: self.packet.tunnel,
+            tunnel_protocol: None,
             conntrack,
         };
         if !self.node.run.is_untraced {

@@ -33,6 +33,8 @@ pub struct Namespace {
     pub rules: Ruleset,
     /// Some rules could not be read, so a missing one proves nothing.
     pub rules_incomplete: bool,
+    /// No program reads any netfilter queue here.
+    pub has_unread_queues: bool,
 }
 
 impl Namespace {

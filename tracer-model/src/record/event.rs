@@ -24,6 +24,8 @@ pub struct Event {
     pub headers: Headers,
     /// The outer addresses, while the packet is inside a tunnel.
     pub tunnel: Option<Tuple>,
+    /// That tunnel's IP protocol, unless it is UDP.
+    pub tunnel_protocol: Option<u8>,
     /// Inside a tunnel, this is the outer packet's.
     pub conntrack: Option<Box<Tracking>>,
 }

@@ -201,9 +201,14 @@ impl Headers {
         })
     }
 
-    /// A tunnel packet's own ends. IP-in-IP has no ports, and gets zeroes.
+    /// A tunnel packet's own ends. IP-in-IP and GRE have no ports, and get zeroes.
     pub fn outer_tuple(bytes: &[u8]) -> Option<Tuple> {
         Ip::parse(bytes)?.tuple()
+    }
+
+    /// A tunnel packet's own IP protocol, unless that is UDP.
+    pub fn outer_protocol(bytes: &[u8]) -> Option<u8> {
+        Some(Ip::parse(bytes)?.protocol).filter(|number| Protocol::from_number(*number).is_none())
     }
 
     /// Whether two sightings can be of one packet: this compares what NAT leaves alone.

@@ -42,6 +42,7 @@ impl Decoder {
             } else {
                 None
             },
+            tunnel_protocol: Headers::outer_protocol(bytes).filter(|_| raw.inner_offset != 0),
             conntrack: tracking(&raw.conntrack).map(Box::new),
             point: self.point(raw)?,
         })

@@ -41,6 +41,12 @@ pub fn complete(here: &mut Namespace, route: &Connection) -> io::Result<()> {
         .ok();
     here.sysctls = read_sysctls(&here.links);
     (here.routing_rules, here.ipsec) = (read_routing_rules(route), read_ipsec());
+    let readers = std::fs::read("/proc/thread-self/net/netfilter/nfnetlink_queue");
+    // The file comes with the module, which the first reader loads.
+    here.has_unread_queues = readers.map_or_else(
+        |error| error.kind() == io::ErrorKind::NotFound,
+        |list| list.is_empty(),
+    );
     add_neighbours(route, &mut here.links)?;
     Ok(())
 }

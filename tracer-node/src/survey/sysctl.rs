@@ -2,7 +2,8 @@
 
 use tracer_model::node::{Link, Sysctls};
 
-const OF_EACH_LINK: [&str; 6] = [
+const OF_EACH_LINK: [&str; 7] = [
+    "accept_local",
     "arp_filter",
     "arp_ignore",
     "forwarding",

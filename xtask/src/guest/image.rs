@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use super::{Kernel, debian};
-use crate::testing::{IPVS_PACKAGES, LAB_PACKAGES};
+use crate::testing::{GUEST_TOOLS, LAB_PACKAGES};
 
 /// What it takes to mount this machine's files.
 const BOOT_MODULES: [&str; 4] = ["virtio_pci", "9pnet_virtio", "9p", "overlay"];
@@ -90,7 +90,7 @@ fn unpack(sh: &Shell, kernel: Kernel, root: &Path) -> Result<()> {
 }
 
 fn unpack_programs(sh: &Shell, kernel: Kernel, root: &Path) -> Result<()> {
-    let packages = [&BASE_PACKAGES[..], &LAB_PACKAGES, &IPVS_PACKAGES].concat();
+    let packages = [&BASE_PACKAGES[..], &LAB_PACKAGES, &GUEST_TOOLS].concat();
     debian::unpack_programs(sh, kernel, &packages, root)?;
     // Installing the packages would have chosen these.
     for (link, choice) in [

@@ -210,6 +210,8 @@ encoded_as! {
         sysctls: Sysctls,
         rules: Ruleset,
         rules_incomplete: bool,
+        #[serde(skip_serializing_if = "is_default")]
+        has_unread_queues: bool,
     }
 
 

@@ -36,6 +36,8 @@ encoded_as! {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         tunnel: Option<Tuple>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
+        tunnel_protocol: Option<u8>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
         conntrack: Option<Box<Tracking>>,
     }
 

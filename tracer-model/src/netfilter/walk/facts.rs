@@ -35,6 +35,8 @@ impl ConntrackState {
 #[derive(Clone, Debug, PartialEq)]
 pub struct PacketFacts {
     pub protocol: Protocol,
+    /// It overrules `protocol`, for a tunnel that has no ports.
+    pub outer_protocol: Option<u8>,
     pub tuple: Tuple,
     pub tcp_flags: Option<u8>,
     pub input: Option<InterfaceName>,
@@ -57,6 +59,7 @@ impl PacketFacts {
     pub fn new(protocol: Protocol, tuple: Tuple) -> Self {
         Self {
             protocol,
+            outer_protocol: None,
             tuple,
             tcp_flags: None,
             input: None,

@@ -162,7 +162,12 @@ impl<'a> Judge<'a> {
             Field::Destination => course.destination.address.map(Value::Address),
             Field::SourceType => address_type(course.source),
             Field::DestinationType => address_type(course.destination),
-            Field::Protocol => Some(number(packet.protocol.number(source).into())),
+            Field::Protocol => Some(number(
+                packet
+                    .outer_protocol
+                    .unwrap_or(packet.protocol.number(source))
+                    .into(),
+            )),
             Field::SourcePort => port(course.source),
             Field::DestinationPort => port(course.destination),
             Field::TcpFlags => packet.tcp_flags.map(|flags| number(flags.into())),
