@@ -45,6 +45,10 @@ fn main() -> Result<ExitCode> {
                 scale::run(&mut lab(mode, false)?)?;
             }
         }
+        ["routes"] => {
+            println!("| Mode | Size | Healthy | Broken | doctor |");
+            scale::with_routes_and_sets(&lab(Mode::IptablesNft, true)?)?;
+        }
         ["flood", seconds] => {
             let seconds = seconds.parse().context("the flood's length")?;
             flood::run(&mut lab(Mode::Nftables, false)?, seconds)?;

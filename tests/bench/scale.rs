@@ -1,6 +1,6 @@
 //! A verdict on a large node, and on one a tenth of its size.
 
-use std::net::UdpSocket;
+use std::net::{Ipv4Addr, UdpSocket};
 
 use anyhow::Result;
 use lab::cluster::Lab;
@@ -41,6 +41,51 @@ pub fn run(lab: &mut Lab) -> Result<()> {
         );
     }
     pods.iter().try_for_each(|pod| pod.stop())
+}
+
+/// A node with a route to every block of pods in a large cluster, and a policy engine's sets.
+pub fn with_routes_and_sets(lab: &Lab) -> Result<()> {
+    const ROUTES: u32 = 50_000;
+    const SETS: u32 = 100;
+    const MEMBERS: u32 = 100_000;
+    let address =
+        |number: u32| Ipv4Addr::from_bits(Ipv4Addr::new(100, 64, 0, 0).to_bits() + number);
+    let route = |number| {
+        format!(
+            "route add {}/26 via {}\n",
+            address(number * 64),
+            lab.peer.ip()
+        )
+    };
+    lab.node
+        .configure(&String::from_iter((0..ROUTES).map(route)))?;
+    let sets = (0..SETS).map(|set| format!("create cali40s:{set} hash:net\n"));
+    let members =
+        (0..MEMBERS).map(|number| format!("add cali40s:{} {}\n", number % SETS, address(number)));
+    lab.node
+        .feed("ipset restore", &String::from_iter(sets.chain(members)))?;
+    let chain = format!("cali-fw-{}", lab.client.veth);
+    let allowing =
+        (0..SETS).map(|set| format!("-A {chain} -m set --match-set cali40s:{set} dst -j ACCEPT\n"));
+    let rules = format!(
+        ":{chain} - [0:0]\n-I FORWARD -s {} -j {chain}\n",
+        lab.client.ip()
+    );
+    lab.add_iptables(
+        lab.proxy.mode,
+        "filter",
+        &(rules + &String::from_iter(allowing)),
+    )?;
+
+    let dns = ["dns", "--pod", &lab.client.name];
+    let (healthy, doctor) = (measure(lab, &dns, None)?, measure(lab, &["doctor"], None)?);
+    lab.add_iptables(lab.proxy.mode, "filter", &format!("-A {chain} -j DROP"))?;
+    let broken = measure(lab, &dns, Some("network-policy-drop"))?;
+    let mode = lab.proxy.mode.name();
+    println!(
+        "| {mode} | {ROUTES} routes, {MEMBERS} ipset members | {healthy} | {broken} | {doctor} |"
+    );
+    Ok(())
 }
 
 /// The median seconds and the peak MiB of five runs, as a table's cell.

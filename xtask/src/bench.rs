@@ -14,6 +14,8 @@ pub enum Part {
     Speed,
     /// A node with 5,000 Services, 250 pods and 100,000 conntrack entries
     Scale,
+    /// A node with 50,000 routes and 100,000 ipset members
+    Routes,
     /// A watch of 20,000 exchanges a second
     Flood,
     /// Joining the captures of up to 2,000 nodes

@@ -112,3 +112,32 @@ fn blame(case: &Case, summary: Text, pod: Option<&Namespace>) -> Finding {
          off from the API server: read its log, and restart it. Then recreate the pod if need be.",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    fn dropped_for(purpose: Option<Purpose>) -> Verdict {
+        let (mut node, chain) = (TestNode::a().routed(), "cali-fw-veth10");
+        node.dropping_chain(chain, Match::Any);
+        let tables = node.state.host.rules.tables.iter_mut();
+        for chain in tables.filter_map(|table| table.chains.get_mut(chain)) {
+            chain.rules[0].purpose = purpose;
+        }
+        node.connect(CLIENT, WEB).dropped_by(chain);
+        node.verdict()
+    }
+
+    #[test]
+    fn the_drop_for_an_inactive_pod_proves_it() {
+        dropped_for(Some(Purpose::InactivePod))
+            .assert_cause(&CAUSE, Proven)
+            .says("switched off shop/client");
+    }
+
+    #[test]
+    fn any_other_drop_in_that_chain_is_a_denial() {
+        dropped_for(None).assert_cause(&network_policy_drop::CAUSE, Proven);
+    }
+}

@@ -153,7 +153,7 @@ mod tests {
         node.set_endpoints(DNS_SERVICE, &[COREDNS, GONE]);
         node.query(CLIENT, DNS_SERVICE)
             .translated_to(GONE)
-            .dropped("NEIGH_FAILED");
+            .dropped_after_routing("NEIGH_FAILED");
         node.verdict()
             .assert_cause(&CAUSE, Proven)
             .about(Subject::Address(GONE.ip()));
@@ -171,11 +171,15 @@ mod tests {
     }
 
     #[test]
-    fn a_next_hop_that_fails_the_look_up_says_nothing_about_the_endpoint() {
+    fn only_the_endpoints_own_next_hop_says_anything_about_it() {
         let mut node = TestNode::a();
-        node.connect(CLIENT, API_SERVICE)
-            .translated_to(API)
-            .dropped("NEIGH_FAILED");
-        node.verdict().assert_cause(&packet_dropped::CAUSE, Proven);
+        (node.connect(CLIENT, API_SERVICE).translated_to(API))
+            .dropped_after_routing("NEIGH_FAILED");
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .says("its next hop, 192.0.2.12");
+        node.remove_route_to_the_other_pods();
+        node.verdict()
+            .assert_cause(&neighbour_unanswered::CAUSE, Proven);
     }
 }

@@ -165,3 +165,38 @@ fn by_proxy(node: &Node, asked: &Solicitation, link: &Link) -> Option<Reason> {
         lasting: "Any default route will do. If the node is meant to have none, keep a route to that one address in its network configuration.",
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn by_proxy_arp(value: i64) -> Verdict {
+        let mut node = TestNode::a().routed();
+        node.set_gateway(CLIENT, "169.254.1.1");
+        node.sysctl("net/ipv4/conf/all/proxy_arp", 0);
+        node.sysctl("net/ipv4/conf/veth10/proxy_arp", value);
+        node.sysctl("net/ipv4/conf/veth10/forwarding", 1);
+        node.connect(CLIENT, WEB_SERVICE).finds_no_neighbour();
+        node.verdict()
+    }
+
+    #[test]
+    fn a_setting_that_explains_the_silence_proves_it() {
+        by_proxy_arp(0)
+            .assert_cause(&CAUSE, Proven)
+            .says("veth10.proxy_arp=1");
+    }
+
+    #[test]
+    fn with_every_setting_right_it_is_likely_and_has_no_command() {
+        assert!(
+            by_proxy_arp(1)
+                .assert_cause(&CAUSE, Likely)
+                .first()
+                .fix
+                .commands
+                .is_empty()
+        );
+    }
+}

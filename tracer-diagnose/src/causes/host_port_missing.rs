@@ -58,3 +58,37 @@ fn failure(case: &Case) -> Option<Finding> {
          If they still do not come, the CNI's configuration lacks the portmap plugin.",
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_model::net::Protocol;
+    use tracer_model::node::HostPort;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn refused_with_a_record_of(pod: &str) -> Verdict {
+        let mut node = TestNode::a();
+        node.state.host_ports.push(HostPort {
+            protocol: Protocol::Tcp,
+            address: None,
+            port: 9443,
+            target: WEB,
+            pod_uid: Some(format!("uid-{pod}").into()),
+        });
+        node.connect(CLIENT, port_of(NODE_A, 9443))
+            .delivered()
+            .dropped("NO_SOCKET");
+        node.verdict()
+    }
+
+    #[test]
+    fn a_running_pods_record_proves_it() {
+        refused_with_a_record_of("shop/web").assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn the_record_of_an_earlier_pod_at_that_address_does_not_count() {
+        refused_with_a_record_of("shop/gone").assert_cause(&no_listener::CAUSE, Proven);
+    }
+}

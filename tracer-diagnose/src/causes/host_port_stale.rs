@@ -105,3 +105,29 @@ fn passing_over(rule: &Rule) -> Option<Change> {
     };
     Change::new(&with("-I"), &with("-D"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn to_a_pod_that_is_gone_by(chain: &str) -> Verdict {
+        let (mut node, host_port) = (TestNode::a(), port_of(NODE_A, 9443));
+        node.remove_pod(WEB);
+        node.translating_chain(chain, host_port, WEB);
+        node.connect(CLIENT, host_port)
+            .translated_to(WEB)
+            .dropped_after_routing("NEIGH_FAILED");
+        node.verdict()
+    }
+
+    #[test]
+    fn portmaps_rule_for_an_address_that_no_pod_has_proves_it() {
+        to_a_pod_that_is_gone_by("CNI-DN-1").assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn another_rule_is_no_host_port() {
+        to_a_pod_that_is_gone_by("FORWARDS").assert_cause(&endpoint_unreachable::CAUSE, Proven);
+    }
+}

@@ -97,3 +97,38 @@ fn policy_at_fault<'a>(passage: &Passage<'a>, risen: &[&Term]) -> Option<&'a Ips
         .filter(|policy| policy.blocks || policy.encrypts)
         .min_by_key(|policy| !policy.blocks)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    fn dropped_under_a_policy(errors: &[&str]) -> Verdict {
+        let mut node = TestNode::a();
+        node.state.host.ipsec.policies.push(IpsecPolicy {
+            direction: "out".into(),
+            destination: range("10.244.2.0/24"),
+            encrypts: true,
+            ..IpsecPolicy::default()
+        });
+        node.connect(CLIENT, API).dropped_after_routing("IP_INHDR");
+        node.state
+            .host
+            .ipsec
+            .errors
+            .extend(errors.iter().map(|name| (Term::from(*name), 1)));
+        node.verdict()
+    }
+
+    #[test]
+    fn a_counter_that_rose_with_the_drop_proves_it() {
+        dropped_under_a_policy(&["XfrmOutNoStates"])
+            .assert_cause(&CAUSE, Proven)
+            .says("has no state");
+    }
+
+    #[test]
+    fn a_policy_that_takes_the_packet_is_no_fault_by_itself() {
+        dropped_under_a_policy(&[]).assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

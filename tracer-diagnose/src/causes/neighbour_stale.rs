@@ -103,3 +103,27 @@ fn failure(case: &Case) -> Option<Finding> {
          links, give them a .link file with MACAddressPolicy=none.",
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn with_an_entry_for(mac: &str) -> Verdict {
+        let mut node = TestNode::a().routed();
+        node.pod(WEB).links[0].mac = Some("02:00:00:00:00:01".into());
+        node.veth(WEB).peer_macs.insert(WEB.ip(), mac.into());
+        node.connect(CLIENT, WEB).delivered().dropped("OTHERHOST");
+        node.verdict()
+    }
+
+    #[test]
+    fn an_entry_that_differs_from_the_link_proves_it() {
+        with_an_entry_for("02:00:00:00:00:02").assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn an_entry_that_is_right_is_not_blamed() {
+        with_an_entry_for("02:00:00:00:00:01").assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

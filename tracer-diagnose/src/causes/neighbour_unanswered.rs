@@ -165,3 +165,30 @@ pub(super) fn explain_deafness(
             .collect(),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    #[test]
+    fn two_isolated_ports_prove_it_and_one_explains_nothing() {
+        let mut node = TestNode::a();
+        node.veth(WEB).isolated = true;
+        node.connect(CLIENT, WEB).finds_no_neighbour();
+        node.verdict().assert_cause(&CAUSE, Likely);
+        node.veth(CLIENT).isolated = true;
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .says("both isolated");
+    }
+
+    #[test]
+    fn an_endpoint_that_no_pod_has_is_another_cause() {
+        let mut node = TestNode::a();
+        node.remove_pod(WEB);
+        node.connect(CLIENT, WEB).finds_no_neighbour();
+        node.verdict()
+            .assert_cause(&endpoint_unreachable::CAUSE, Proven);
+    }
+}

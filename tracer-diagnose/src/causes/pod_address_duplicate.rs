@@ -140,3 +140,29 @@ fn blame(address: IpAddr, holders: &Holders, start: impl FnOnce(Text) -> Finding
              out twice: its records, as under /var/lib/cni, may have been emptied while pods ran.",
         )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn refused_beside_a_double(double: std::net::SocketAddr) -> Verdict {
+        let mut node = TestNode::a();
+        node.close_sockets(WEB);
+        node.add_pod("shop/double", double);
+        node.connect(CLIENT, WEB).delivered().dropped("NO_SOCKET");
+        node.verdict()
+    }
+
+    #[test]
+    fn reaching_the_one_that_does_not_listen_proves_it() {
+        refused_beside_a_double(WEB)
+            .assert_cause(&CAUSE, Proven)
+            .says("shop/double");
+    }
+
+    #[test]
+    fn where_neither_listens_the_double_is_not_the_reason() {
+        refused_beside_a_double(port_of(WEB, 0)).assert_cause(&no_listener::CAUSE, Proven);
+    }
+}

@@ -149,3 +149,28 @@ fn home_bridge<'a>(
     let homes = host.links.iter().filter(is_home).filter(|_| !is_served);
     homes.max_by_key(|bridge| bridge.up)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn with_the_veth_down_of(pod: std::net::SocketAddr) -> Verdict {
+        let mut node = TestNode::a();
+        node.veth(pod).is_switched_off = true;
+        node.connect(CLIENT, WEB).finds_no_neighbour();
+        node.verdict()
+    }
+
+    #[test]
+    fn the_servers_veth_being_down_proves_it() {
+        with_the_veth_down_of(WEB)
+            .assert_cause(&CAUSE, Proven)
+            .says("ip link set dev veth11 up");
+    }
+
+    #[test]
+    fn a_bystanders_is_not_blamed() {
+        with_the_veth_down_of(COREDNS).assert_cause(&neighbour_unanswered::CAUSE, Likely);
+    }
+}

@@ -134,3 +134,32 @@ fn leads_to_the_rules(node: &Node, pod: &Namespace, link: &Link) -> bool {
         None => ports.next().is_none() && link.parent.is_none(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn from_a_macvlan_to(server: std::net::SocketAddr) -> Verdict {
+        let mut node = TestNode::a().without_ebpf();
+        let pod = node.pod(CLIENT);
+        let mut second = pod.links[0].clone();
+        (second.index, second.name, second.parent) = (3, "net1".into(), Some(2));
+        pod.links.push(second);
+        pod.routes[0].devices = vec![3];
+        node.connect(CLIENT, server);
+        node.verdict()
+    }
+
+    #[test]
+    fn a_service_is_out_of_its_reach() {
+        from_a_macvlan_to(WEB_SERVICE)
+            .assert_cause(&CAUSE, Likely)
+            .says("net1");
+    }
+
+    #[test]
+    fn any_other_address_may_be_meant_to_go_that_way() {
+        from_a_macvlan_to(OUTSIDE).assert_cause(&packet_dropped::CAUSE, Possible);
+    }
+}

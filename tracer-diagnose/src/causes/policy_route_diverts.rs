@@ -231,3 +231,34 @@ fn who_marked(passage: &Passage, rule: &RoutingRule) -> Option<Text> {
         },
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn with_a_vpn() -> TestNode {
+        let mut node = TestNode::a().routed();
+        node.add_link("vpn0", "tun");
+        node.add_route("0.0.0.0/0", "vpn0").table = 52;
+        node.add_ip_rule(52);
+        node
+    }
+
+    #[test]
+    fn a_table_that_leads_away_from_a_local_pod_proves_it() {
+        let mut node = with_a_vpn();
+        node.connect(CLIENT, WEB).leaves();
+        node.verdict()
+            .assert_cause(&CAUSE, Proven)
+            .says("lookup main priority 99");
+    }
+
+    #[test]
+    fn the_internet_may_be_meant_to_go_through_it() {
+        let mut node = with_a_vpn();
+        node.connect(CLIENT, OUTSIDE).masqueraded().leaves();
+        node.verdict()
+            .assert_cause(&unanswered_beyond_node::CAUSE, Possible);
+    }
+}

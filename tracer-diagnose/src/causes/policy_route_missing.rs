@@ -218,3 +218,37 @@ fn belonging(
     let is_one_block = sources.len() >= 2 && sources.iter().all(|source| block.contains(source));
     is_one_block.then(|| text!("The other pods in {} have such a rule.", block.trunc()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn with_a_second_interface(subnet: &str) -> Verdict {
+        let mut node = TestNode::a().routed();
+        node.add_link("eth1", "").addresses.push(range(subnet));
+        node.add_route("0.0.0.0/0", "eth1").table = 2;
+        node.connect(CLIENT, API).leaves();
+        node.verdict()
+    }
+
+    #[test]
+    fn an_address_in_the_other_interfaces_subnet_makes_it_likely() {
+        with_a_second_interface("10.244.1.200/24").assert_cause(&CAUSE, Likely);
+    }
+
+    #[test]
+    fn a_table_of_its_own_alone_is_no_sign() {
+        with_a_second_interface("172.31.0.5/24")
+            .assert_cause(&unanswered_beyond_node::CAUSE, Possible);
+    }
+
+    #[test]
+    fn doctor_misses_the_rule_for_the_local_table() {
+        let mut node = TestNode::a();
+        node.add_ip_rule(52);
+        node.verdict().assert_healthy();
+        node.state.host.routing_rules.remove(0);
+        node.verdict().assert_cause(&CAUSE, Likely);
+    }
+}

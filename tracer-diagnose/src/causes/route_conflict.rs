@@ -142,3 +142,30 @@ fn blame(case: &Case, passage: &Passage, winner: &Route, loser: &Route) -> Findi
         .changes(halves.map(add))
         .risk(idle.map(|link| text!("Whatever is later put on {} cannot be reached.", link.name)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn with_an_idle_bridge_on(subnet: &str) -> Verdict {
+        let mut node = TestNode::a();
+        node.add_link("docker0", "bridge").up = false;
+        node.add_route(subnet, "docker0");
+        node.connect(NODE_A, WEB)
+            .dropped_after_routing("NEIGH_FAILED");
+        node.verdict()
+    }
+
+    #[test]
+    fn a_longer_prefix_that_leads_away_from_the_pod_proves_it() {
+        with_an_idle_bridge_on("10.244.1.0/25")
+            .assert_cause(&CAUSE, Proven)
+            .says("Give Docker other ranges");
+    }
+
+    #[test]
+    fn a_route_that_lost_is_not_blamed() {
+        with_an_idle_bridge_on("10.244.0.0/16").assert_cause(&neighbour_unanswered::CAUSE, Likely);
+    }
+}

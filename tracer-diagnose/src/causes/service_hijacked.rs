@@ -101,3 +101,28 @@ fn failure(case: &Case) -> Option<Finding> {
     finding.rule = Some(DecidingRule::new(&rule, true));
     Some(finding.fix(fix))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn answered_by(target: std::net::SocketAddr) -> Verdict {
+        let mut node = TestNode::a();
+        node.translating_chain("CNI-DN-1", WEB_SERVICE, target);
+        node.connect(CLIENT, WEB_SERVICE)
+            .translated_to(target)
+            .answered();
+        node.verdict()
+    }
+
+    #[test]
+    fn an_answer_from_a_pod_that_is_no_endpoint_is_not_healthy() {
+        answered_by(port_of(COREDNS, 8181)).assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn another_rule_that_leads_to_an_endpoint_does_no_harm() {
+        answered_by(WEB).assert_healthy();
+    }
+}

@@ -78,3 +78,31 @@ fn lack(case: &Case, passage: &Passage, link: &Link) -> Option<Text> {
         )),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{ANY_MAC, CAUSE};
+    use crate::testing::*;
+
+    fn with_an_entry_for(mac: &str) -> Verdict {
+        let mut node = TestNode::a().tunnelled();
+        let tunnel = node.link("flannel.1");
+        tunnel
+            .peer_macs
+            .insert(API.ip(), "02:00:00:00:00:02".into());
+        tunnel.remotes = Some([(mac.into(), NODE_B.ip())].into());
+        node.connect(CLIENT, API)
+            .dropped_after_routing("NO_TX_TARGET");
+        node.verdict()
+    }
+
+    #[test]
+    fn no_entry_for_the_next_hops_mac_proves_it() {
+        with_an_entry_for("02:00:00:00:00:03").assert_cause(&CAUSE, Proven);
+    }
+
+    #[test]
+    fn an_entry_for_any_mac_will_do() {
+        with_an_entry_for(ANY_MAC).assert_cause(&packet_dropped::CAUSE, Proven);
+    }
+}

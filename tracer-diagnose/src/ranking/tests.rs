@@ -71,7 +71,7 @@ fn only_the_root_stays_proven_though_its_consequence_was_seen_first() {
     let mut node = TestNode::a();
     node.query(CLIENT, DNS_SERVICE)
         .translated_to(GONE)
-        .dropped("NEIGH_FAILED");
+        .dropped_after_routing("NEIGH_FAILED");
     node.connect(CLIENT, API).dropped("NEIGH_CREATEFAIL");
     node.arp_table().overflows += 1;
     node.verdict().assert_causes(&[
@@ -124,7 +124,7 @@ fn a_full_table_on_one_node_explains_nothing_on_another() {
     let (mut a, mut b) = (TestNode::a(), TestNode::b());
     a.query(CLIENT, DNS_SERVICE)
         .translated_to(GONE)
-        .dropped("NEIGH_FAILED");
+        .dropped_after_routing("NEIGH_FAILED");
     b.connect(API, OUTSIDE).dropped("NEIGH_CREATEFAIL");
     b.arp_table().overflows += 1;
     a.verdict_with(&b).assert_causes(&[

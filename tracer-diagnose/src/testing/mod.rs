@@ -16,6 +16,7 @@ mod cluster;
 mod fleet;
 mod node;
 mod request;
+mod routes;
 mod rules;
 mod run;
 mod travel;

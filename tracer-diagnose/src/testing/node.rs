@@ -341,7 +341,7 @@ fn subnet_around(host: SocketAddr) -> IpNet {
     IpNet::new_assert(host.ip(), 24)
 }
 
-fn link(index: u32, name: &str, kind: &str, address: Option<IpNet>) -> Link {
+pub(super) fn link(index: u32, name: &str, kind: &str, address: Option<IpNet>) -> Link {
     Link {
         index,
         name: name.into(),
@@ -353,7 +353,7 @@ fn link(index: u32, name: &str, kind: &str, address: Option<IpNet>) -> Link {
     }
 }
 
-fn route(destination: IpNet, device: u32, gateway: Option<SocketAddr>) -> Route {
+pub(super) fn route(destination: IpNet, device: u32, gateway: Option<SocketAddr>) -> Route {
     Route {
         destination: destination.trunc(),
         table: Route::MAIN_TABLE,

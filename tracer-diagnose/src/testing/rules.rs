@@ -129,6 +129,25 @@ impl TestNode {
         );
     }
 
+    /// Has a new chain translate what comes in for `server`, ahead of kube-proxy.
+    pub fn translating_chain(&mut self, chain: &str, server: SocketAddr, target: SocketAddr) {
+        let rules = &mut self.state.host.rules;
+        append(
+            rules,
+            "nat",
+            "PREROUTING",
+            Match::Any,
+            Step::Jump(chain.into()),
+        );
+        append(
+            rules,
+            "nat",
+            chain,
+            Match::To(server),
+            Step::Dnat(vec![target]),
+        );
+    }
+
     /// Counts a packet on whatever drops in this chain of the filter table.
     pub(super) fn count_a_drop(&mut self, name: &str) {
         let Chain { base, rules, .. } = chain(table(&mut self.state.host.rules, "filter"), name);
@@ -241,6 +260,7 @@ fn table<'a>(rules: &'a mut Ruleset, name: &str) -> &'a mut Table {
 
 fn chain<'a>(table: &'a mut Table, name: &str) -> &'a mut Chain {
     let hook = match name {
+        "PREROUTING" => Some(Hook::Prerouting),
         "INPUT" => Some(Hook::Input),
         "FORWARD" => Some(Hook::Forward),
         "OUTPUT" => Some(Hook::Output),

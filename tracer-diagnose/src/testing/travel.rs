@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use tracer_model::net::{Direction, Hook, Tuple};
 use tracer_model::netfilter::ConntrackState;
-use tracer_model::node::{Namespace, NetnsId};
+use tracer_model::node::{Namespace, NetnsId, RouteQuery, Way};
 use tracer_model::record::{
     Content, DropNote, Event, Headers, IcmpError, Loss, Point, Record, Tracking,
 };
@@ -154,6 +154,11 @@ impl Request<'_> {
     pub fn leaves(self) -> Self {
         let mut this = self.enters_the_node().translated_back();
         let link = this.host().link(this.route_device()).expect("no route");
+        let exit = if link.tunnel.is_some() {
+            UPLINK
+        } else {
+            link.index
+        };
         if let Some(tunnel) = link.tunnel {
             this.transmit(link.index);
             this.packet.input = 0;
@@ -162,7 +167,7 @@ impl Request<'_> {
                 destination: port_of(this.node.tunnel_peer, tunnel.port),
             });
         }
-        this.transmit(UPLINK);
+        this.transmit(exit);
         this.packet.place = Place::Wire;
         this
     }
@@ -199,6 +204,25 @@ impl Request<'_> {
     /// The same, on a kernel that names only the function.
     pub fn dropped_in(self, function: &str) {
         self.lost(None, Some(function), 0, None);
+    }
+
+    /// On the node, once it has its route.
+    pub fn dropped_after_routing(self, reason: &str) {
+        let this = self.enters_the_node();
+        let route_device = this.route_device();
+        this.lost(Some(reason), None, route_device, None);
+    }
+
+    /// In its own pod, as nothing answers for its next hop.
+    pub fn finds_no_neighbour(mut self) {
+        let loss = Loss {
+            reason: Some("NEIGH_FAILED".into()),
+            function: None,
+            route_device: UPLINK,
+            mark: 0,
+            note: None,
+        };
+        self.emit(Point::Drop(loss), UPLINK, None);
     }
 
     /// By netfilter on the node, with no rule counting it.
@@ -362,8 +386,28 @@ impl Request<'_> {
     }
 
     fn route_device(&self) -> u32 {
-        let route = self.host().route_to(self.packet.addressee());
-        route.map_or(0, |route| route.devices[0])
+        let mut tuple = self.packet.headers.tuple;
+        tuple.destination.set_ip(self.packet.addressee());
+        let protocol = self.packet.headers.protocol;
+        let query = RouteQuery {
+            protocol,
+            tuple,
+            input: None,
+            mark: 0,
+            user: 0,
+        };
+        let by_main = || {
+            self.host()
+                .route_to(tuple.destination.ip())?
+                .devices
+                .first()
+                .copied()
+        };
+        match self.host().choose_route(&query) {
+            choice if choice.way == Way::In => by_main(),
+            choice => choice.device(),
+        }
+        .unwrap_or(0)
     }
 
     fn host(&self) -> &Namespace {

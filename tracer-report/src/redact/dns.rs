@@ -104,7 +104,7 @@ impl Redactor {
         }
         let mut stays = vec![matches!(bare, "kubernetes" | "localhost"); labels.len()];
         self.suffixes.mark(&labels, &mut stays);
-        let label = |(label, stays): (&str, bool)| match stays {
+        let label = |(label, stays): (&str, bool)| match stays || matches!(label, "*" | "**") {
             true => label.to_owned(),
             false => self.stand_in(label),
         };

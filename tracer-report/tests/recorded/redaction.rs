@@ -41,7 +41,7 @@ const NOT_NAMES: [&str; 19] = [
     "/why_no_endpoints/*/*",
 ];
 /// Each is fixed for one kind of name, where it rightly stays.
-const FIXED: [&str; 10] = [
+const FIXED: [&str; 11] = [
     "azure",
     "calico",
     "default",
@@ -50,6 +50,7 @@ const FIXED: [&str; 10] = [
     "masquerading",
     "nat",
     "raw",
+    "reject",
     "security",
     "services",
 ];
