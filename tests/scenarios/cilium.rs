@@ -1,5 +1,6 @@
 //! A node where Cilium, through the lab's stand-in, does the work of kube-proxy and the firewall.
 
+use std::fs;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 
@@ -10,11 +11,15 @@ use lab::cilium::{Balancer, Cilium, DropReason, Options, Policy, Release, SOCKET
 use lab::cluster::{KUBE_DNS, Lab, TARGET_PORT, WEB};
 use lab::dns::wire::Message;
 use lab::dns::{self, Code, OUTSIDE_NAME};
+use lab::judge::CAPTURE;
+use lab::machine::eventually;
+use lab::nettrace::Nettrace;
 use lab::proxy::Mode;
 use lab::question::Question;
 use lab::report::Report;
 use lab::scenario::{Body, Scenario};
 use lab::server::{connect, exchange};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 const NO_ENDPOINTS: &str = "no-endpoints";
@@ -52,6 +57,7 @@ pub fn scenarios() -> Vec<Scenario> {
         broken(MISSING, service_is_missing_from_the_maps).resembles(NO_ENDPOINTS),
         broken(NO_LISTENER, one_backend_of_two_is_dead),
         broken(NO_LISTENER, watched_client_meets_a_dead_backend),
+        broken(NO_LISTENER, watch_takes_up_a_new_backend),
         healthy(policies_allow_the_flows).resembles(POLICY),
         broken(POLICY, no_egress_rule_allows_it),
         broken(POLICY, no_ingress_rule_allows_it),
@@ -62,6 +68,8 @@ pub fn scenarios() -> Vec<Scenario> {
         broken(POLICY, denial_and_no_agent),
         healthy(dns_proxy_allows_the_name).resembles(POLICY),
         broken(POLICY, dns_proxy_refuses_the_name),
+        broken(POLICY, watched_client_is_denied),
+        broken(POLICY, watched_name_is_refused),
         healthy(unknown_map_version_works),
         healthy(unknown_value_size_works),
         Scenario::custom(unknown_layout_proves_nothing),
@@ -105,6 +113,7 @@ fn check_dns_and_web(lab: &mut Lab, options: Options) -> Result<Report> {
         peer == lab.web_address(),
         "the client can see that it reached {peer}"
     );
+    cilium.diagnose(lab, &lab.dns().put_to_the_doctor())?;
     cilium.diagnose(lab, &lab.dns())?;
     cilium.diagnose(lab, &lab.web())
 }
@@ -182,6 +191,19 @@ fn watched_client_meets_a_dead_backend(lab: &mut Lab) -> Result<()> {
     let (cilium, question) = with_second_backend(lab, dead_backend(lab))?;
     let report = cilium.diagnose(lab, &question.watched())?;
     report.finding_mentions(dead_backend(lab).port())
+}
+
+fn watch_takes_up_a_new_backend(lab: &mut Lab) -> Result<()> {
+    let (cilium, backend) = (Cilium::install(lab, Options::default())?, dead_backend(lab));
+    let arguments = format!("service {WEB} --watch --json --write {CAPTURE}");
+    let watcher = Nettrace::on(&lab.node, &arguments).watch()?;
+    cilium.edit_service(WEB, |service| service.endpoints = vec![backend])?;
+    let target = format!("\"port\":{}", backend.port());
+    eventually("the watch follows the new backend", || {
+        fs::read_to_string(CAPTURE).is_ok_and(|capture| capture.contains(&target))
+    })?;
+    ensure!(!lab.web().works(), "the new backend answers");
+    lab.judge_finished(&Report::of(&watcher.finish(Some(Signal::SIGINT))?)?)
 }
 
 /// Empties the web Service, and checks how a client's `connect` then fails.
@@ -446,6 +468,23 @@ fn dns_proxy_refuses_the_name(lab: &mut Lab) -> Result<()> {
     report.finding_mentions(OUTSIDE_NAME)?;
     report.offers_no_command()?;
     ensure_names_only(&report, &policy)
+}
+
+fn watched_client_is_denied(lab: &mut Lab) -> Result<()> {
+    let (cilium, policy) = (
+        Cilium::install(lab, Options::default())?,
+        server_takes_only_dns(lab),
+    );
+    cilium.apply(&policy)?;
+    ensure_names_only(&cilium.diagnose(lab, &lab.web().watched())?, &policy)
+}
+
+fn watched_name_is_refused(lab: &mut Lab) -> Result<()> {
+    let (cilium, policy) = allow_only_cluster_names(lab)?;
+    ensure_names_only(
+        &cilium.diagnose(lab, &lab.outside_dns().watched())?,
+        &policy,
+    )
 }
 
 fn with_unknown(layout: UnknownLayout) -> Options {

@@ -22,6 +22,12 @@ const XDP_DROP: i32 = 1;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::broken(BPF_DROP, tc_program_drops_the_request).routed(),
+        Scenario::broken(BPF_DROP, calicos_program_is_named)
+            .routed()
+            .once(),
+        Scenario::broken(BPF_DROP, aws_policy_agents_program_is_named)
+            .routed()
+            .once(),
         Scenario::broken(BPF_DROP, xdp_program_drops_the_reply).remote_backend(),
         Scenario::broken(BPF_DROP, netkit_program_drops_the_request)
             .routed()
@@ -39,7 +45,10 @@ pub fn scenarios() -> Vec<Scenario> {
 
 /// Loads a program that always gives `verdict`, and returns its name and its path on the node.
 pub fn pin_program(lab: &Lab, kind: Kind, verdict: i32) -> Result<(String, String)> {
-    let name = lab.plan.word("program");
+    pin_as(lab, lab.plan.word("program"), kind, verdict)
+}
+
+fn pin_as(lab: &Lab, name: String, kind: Kind, verdict: i32) -> Result<(String, String)> {
     let path = format!("/sys/fs/bpf/{name}");
     lab.node.enter(|| {
         mount_new("bpf", "/sys/fs/bpf")?;
@@ -54,7 +63,11 @@ pub fn pin_program(lab: &Lab, kind: Kind, verdict: i32) -> Result<(String, Strin
 }
 
 fn filter_what_the_client_sends(lab: &Lab, verdict: i32) -> Result<String> {
-    let ((name, path), veth) = (pin_program(lab, Kind::TC, verdict)?, &lab.client.veth);
+    filter_as(lab, lab.plan.word("program"), verdict)
+}
+
+fn filter_as(lab: &Lab, name: String, verdict: i32) -> Result<String> {
+    let ((name, path), veth) = (pin_as(lab, name, Kind::TC, verdict)?, &lab.client.veth);
     let commands = format!(
         "qdisc add dev {veth} clsact\nfilter add dev {veth} ingress bpf da object-pinned {path}\n"
     );
@@ -72,6 +85,35 @@ fn tc_program_drops_the_request(lab: &mut Lab) -> Result<()> {
         ("place.direction", "request"),
     ])?;
     report.finding_mentions(name)
+}
+
+fn check_engine(lab: &Lab, program: &str, next_command: &str) -> Result<()> {
+    lab.client.pin_neighbours()?;
+    filter_as(lab, program.to_owned(), TC_DROP)?;
+    let report = lab.diagnose(&lab.web())?;
+    report.mentions("findings.0.summary", program)?;
+    report.mentions("findings.0.fix.text", next_command)?;
+    report.offers_no_command()
+}
+
+fn calicos_program_is_named(lab: &mut Lab) -> Result<()> {
+    check_engine(
+        lab,
+        "cali_tc_preambl",
+        &format!("counters dump --iface={}", lab.client.veth),
+    )
+}
+
+fn aws_policy_agents_program_is_named(lab: &mut Lab) -> Result<()> {
+    lab.node.configure(&format!(
+        "link set {old} down\nlink set {old} name eni4f1c\nlink set eni4f1c up",
+        old = lab.client.veth
+    ))?;
+    lab.client.veth = "eni4f1c".into();
+    lab.node
+        .configure(&format!("route add {} dev eni4f1c", lab.client.ip()))?;
+    lab.web().wait_until_it_works()?;
+    check_engine(lab, "handle_egress", "aws-eks-na-cli")
 }
 
 fn xdp_program_drops_the_reply(lab: &mut Lab) -> Result<()> {

@@ -1,5 +1,7 @@
 //! IPsec's policies, and pod traffic inside WireGuard.
 
+use std::net::SocketAddr;
+
 use anyhow::Result;
 use lab::cluster::{Lab, NODE, PEER};
 use lab::scenario::Scenario;
@@ -87,7 +89,8 @@ fn add_wireguard(lab: &Lab) -> Result<String> {
         keys.push(host.shell(&format!(
             "ip link add wg0 up type wireguard
              ip address add {own} dev wg0
-             wg genkey | wg set wg0 listen-port {PORT} private-key /dev/stdin
+             wg genkey > /var/lib/wg0.key
+             wg set wg0 listen-port {PORT} private-key /var/lib/wg0.key
              wg show wg0 public-key"
         ))?);
     }
@@ -97,7 +100,7 @@ fn add_wireguard(lab: &Lab) -> Result<String> {
     ] {
         let (range, endpoint) = (
             lab.plan.pod_range(lab.family(), number),
-            std::net::SocketAddr::new(other.ip(), PORT),
+            SocketAddr::new(other.ip(), PORT),
         );
         host.run(&format!(
             "wg set wg0 peer {key} endpoint {endpoint} allowed-ips {range}"

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracer_diagnose::finding::Finding;
+use tracer_diagnose::journey::Exchange;
 use tracer_model::node::Node;
 use tracer_model::record::{Record, Scope, Target};
 use tracer_node::kernel::now_ns;
@@ -102,11 +103,11 @@ pub async fn watch(
         .iter()
         .all(&mut on_finding);
     // What ended in the last moments is judged now, and deserves a fresh look at the node too.
-    if session
-        .analysis
-        .open_exchanges()
-        .any(|exchange| !exchange.fate(&session.survey.node).outcome.is_success())
-    {
+    let node = &session.survey.node;
+    let is_in_question = |one: &Exchange| {
+        !one.fate(node).outcome.is_success() || one.flow_in_question(node).is_some()
+    };
+    if session.analysis.open_exchanges().any(is_in_question) {
         session.survey_again()?;
         session.drain();
     }

@@ -34,7 +34,8 @@ fn failure(case: &Case) -> Option<Finding> {
     let ended_here = matches!(case.fate.outcome, Outcome::Dropped | Outcome::Unseen)
         && case.dropping_rule().is_none();
     let policy = policy_at_fault(&passage, &risen);
-    if !is_named && !(ended_here && policy.is_some() && !risen.is_empty()) {
+    let was_counted = ended_here && policy.is_some() && !risen.is_empty();
+    if !is_named && !was_counted {
         return None;
     }
     let (direction, tuple) = (case.direction(), passage.query.tuple);

@@ -3,7 +3,7 @@
 use tracer_model::record::{LossKind, Point};
 use tracer_model::text::text;
 
-use crate::evidence::Case;
+use crate::evidence::{Case, Passage};
 use crate::finding::shell::words;
 use crate::finding::{Cause, Change, Checks, Finding, Manual, Rank, Section, Subject};
 use crate::journey::Outcome;
@@ -35,8 +35,7 @@ fn failure(case: &Case) -> Option<Finding> {
     let is_unexplained = case.fate.outcome == Outcome::Vanished
         || (case.loss()).is_some_and(|loss| loss.kind() == LossKind::Other);
     let passages = (was_seen || is_unexplained).then(|| case.passages_in_question())?;
-    let was_sent =
-        |it: &&crate::evidence::Passage| it.witness.is_some_and(|it| it.point == Point::Transmit);
+    let was_sent = |it: &&Passage| it.witness.is_some_and(|it| it.point == Point::Transmit);
     let passage = passages.iter().rfind(was_sent)?;
     let (sender, link, address) = (passage.here, passage.link()?, passage.next_hop()?);
     let (holder, its_link) = match node.holders_of(address).collect::<Vec<_>>()[..] {
@@ -68,9 +67,7 @@ fn failure(case: &Case) -> Option<Finding> {
             false => text!("The entry was learnt. It heals within a minute, unless something keeps answering with that address."),
         }]);
     let entry = |mac| {
-        let state = is_permanent
-            .then(|| words!["nud", "permanent"])
-            .unwrap_or_else(|| words!["nud", "stale"]);
+        let state = words!["nud", if is_permanent { "permanent" } else { "stale" }];
         [
             words![
                 "ip",

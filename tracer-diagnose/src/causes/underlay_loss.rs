@@ -75,7 +75,10 @@ fn transit(transit: &Transit) -> Option<Finding> {
     let finding = transit
         .finding(&CAUSE, summary)
         .likely_unless(xdp.is_none() && proof.is_certain)
-        .evidence([text!("On the wire it was {outermost}.")])
+        .evidence([match out.tunnel_protocol {
+            Some(_) => text!("On the wire it was {} → {}.", source.ip(), destination.ip()),
+            None => text!("On the wire it was {outermost}."),
+        }])
         .evidence(detour.map(|(gateway, _)| text!("Its next hop was {gateway}.")))
         .evidence(xdp)
         .evidence([proof.sentence.clone()]);

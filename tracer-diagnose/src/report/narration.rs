@@ -316,7 +316,10 @@ impl Narrator<'_> {
                 )
             }
             Some(outer) => (
-                text!("left in a tunnel to {}", outer.destination),
+                match event.tunnel_protocol {
+                    Some(_) => text!("left in a tunnel to {}", outer.destination.ip()),
+                    None => text!("left in a tunnel to {}", outer.destination),
+                },
                 !is_outward,
             ),
             None if event.netns != node.host.id => (text!("sent"), false),

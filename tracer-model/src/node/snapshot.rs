@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use ipnet::IpNet;
 
+use super::ebpf_datapath::EbpfDatapath;
 use super::features::MissingFeature;
 use super::host_port::HostPort;
 use super::kubernetes::Kubernetes;
@@ -25,7 +26,7 @@ pub struct Node {
     pub pods: Vec<Namespace>,
     pub conntrack: Option<Conntrack>,
     pub ipvs: Ipvs,
-    pub ebpf_datapath: Option<super::EbpfDatapath>,
+    pub ebpf_datapath: Option<EbpfDatapath>,
     pub neighbour_tables: Vec<NeighbourTable>,
     pub kubernetes: Kubernetes,
     pub host_ports: Vec<HostPort>,
@@ -69,7 +70,15 @@ impl Node {
 
     pub fn services(&self) -> &Services {
         self.cache.services.get_or_init(|| {
-            Services::of(&self.host.rules, &self.ipvs).behind(self.ebpf_datapath.as_ref())
+            let of_rules = Services::of(&self.host.rules, &self.ipvs);
+            match &self.ebpf_datapath {
+                Some(EbpfDatapath {
+                    name,
+                    ports: Some(own),
+                    ..
+                }) if !own.is_empty() => of_rules.behind(name, own),
+                _ => of_rules,
+            }
         })
     }
 

@@ -196,9 +196,8 @@ impl Loss {
             return LossKind::NeighbourFailed;
         }
         match self.reason.as_deref().unwrap_or(function) {
-            "NETFILTER_DROP" | "nf_hook_slow" | "nft_do_chain" | "nf_reinject" | "nf_queue" => {
-                LossKind::Netfilter
-            }
+            "NETFILTER_DROP" | "nf_hook_slow" | "nft_do_chain" | "nf_reinject"
+            | "nfqnl_reinject" | "nfqnl_recv_verdict" | "nf_queue" => LossKind::Netfilter,
             "NO_SOCKET" | "__udp4_lib_rcv" | "__udp6_lib_rcv" | "udp_rcv" | "udpv6_rcv"
             | "tcp_v4_rcv" | "tcp_v6_rcv" => LossKind::NoSocket,
             "SOCKET_RCVBUFF" | "udp_queue_rcv_one_skb" | "udpv6_queue_rcv_one_skb" => {

@@ -44,12 +44,11 @@ pub fn owner_of(name: &str) -> Option<ProgramOwner> {
 
 /// Its programs' names are common ones, so the device has to be of AWS's plugin too.
 fn is_of_aws(program: &Program, link: &Link) -> bool {
-    matches!(
-        program.name.as_deref(),
-        Some("handle_ingress" | "handle_egress")
-    ) && ["eni", "vlan"]
-        .iter()
-        .any(|prefix| link.name.starts_with(prefix))
+    let starts_with = |name: &str, either: [&str; 2]| either.iter().any(|it| name.starts_with(it));
+    starts_with(
+        program.name.as_deref().unwrap_or_default(),
+        ["handle_ingress", "handle_egress"],
+    ) && starts_with(&link.name, ["eni", "vlan"])
 }
 
 /// Those attached as tc filters or through tcx.

@@ -19,8 +19,15 @@ const MARKER: &str = "zq";
 const TRIAL: &str = "does-a-name-fit-here";
 const MAX_EVENTS: usize = 250;
 /// Only nettrace or the kernel writes these, so nothing is planted there.
-const NOT_NAMES: [&str; 19] = [
+const NOT_NAMES: [&str; 26] = [
+    "/action/discard",
     "/datapath",
+    "/ebpf_datapath/name",
+    "/ipsec/policies/*/direction",
+    "/policies/*/kind",
+    "/policy/kind",
+    "/port_state",
+    "/routes/*/kind",
     "/detail",
     "/drop/function",
     "/drop/reason",

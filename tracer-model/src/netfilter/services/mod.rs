@@ -23,7 +23,7 @@ use self::reading::Reading;
 use super::ipvs::Ipvs;
 use super::ruleset::Ruleset;
 use crate::net::{Family, Protocol, display_as_serialized};
-use crate::node::EbpfDatapath;
+
 use crate::text::{Label, Redact, ServiceName, Term};
 
 pub const API_SERVICE: &str = "default/kubernetes";
@@ -109,12 +109,8 @@ impl Services {
     }
 
     /// A datapath translates a packet before any rule sees it, so its ports replace kube-proxy's.
-    pub fn behind(mut self, datapath: Option<&EbpfDatapath>) -> Self {
-        let own = datapath.and_then(|datapath| datapath.ports.as_ref());
-        let Some(own) = own.filter(|ports| !ports.is_empty()) else {
-            return self;
-        };
-        self.datapath = datapath.map(|datapath| datapath.name.clone());
+    pub fn behind(mut self, datapath: &Term, own: &[ServicePort]) -> Self {
+        self.datapath = Some(datapath.clone());
         let key = |port: &ServicePort| (port.protocol, port.address);
         let mut of_rules: BTreeMap<_, _> = self
             .ports
@@ -153,4 +149,40 @@ impl Services {
     pub fn proxy(&self) -> Term {
         self.datapath.clone().unwrap_or("kube-proxy".into())
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_datapaths_ports_replace_those_of_the_rules_and_keep_their_names() {
+    let port = |address: &str, name: Option<&str>, endpoint: &str| ServicePort {
+        name: name.map(Into::into),
+        port_name: None,
+        protocol: Protocol::Tcp,
+        is_implied: false,
+        address: address.parse().unwrap(),
+        is_cluster_ip: true,
+        endpoints: vec![endpoint.parse().unwrap()],
+        refusal: None,
+    };
+    let only_in_rules = port("10.96.0.2:80", Some("shop/other"), "10.0.0.3:80");
+    let of_rules = Services {
+        ports: vec![
+            port("10.96.0.1:80", Some("shop/web"), "10.0.0.1:80"),
+            only_in_rules.clone(),
+        ],
+        ..Services::default()
+    };
+    let own = [
+        port("10.96.0.1:80", None, "10.0.0.2:80"),
+        port("0.0.0.0:30080", None, "10.0.0.2:80"),
+    ];
+    let merged = of_rules.behind(&"Cilium".into(), &own);
+    assert_eq!(
+        merged.ports,
+        [
+            port("10.96.0.1:80", Some("shop/web"), "10.0.0.2:80"),
+            only_in_rules
+        ]
+    );
+    assert_eq!(merged.node_ports[0].port, 30080);
 }
