@@ -17,12 +17,12 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken(IPSEC, policy_has_no_state),
         Scenario::healthy(policy_is_for_another_range).resembles(IPSEC),
         Scenario::healthy(esp_carries_the_pods)
-            .in_guests_only()
+            .in_slow_guests_only()
             .resembles(IPSEC),
         Scenario::healthy(wireguard_round_trip)
             .in_guests_only()
             .resembles(PEER_MISSING),
-        Scenario::broken(PEER_MISSING, no_wireguard_peer_is_allowed_the_pod).in_guests_only(),
+        Scenario::broken(PEER_MISSING, no_wireguard_peer_is_allowed_the_pod).in_slow_guests_only(),
     ];
     all.map(Scenario::remote_backend).into()
 }

@@ -28,7 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken(DENIED, weave_denies_ingress),
         Scenario::broken(DENIED, agent_behind_a_queue_denies_it).in_guests_only(),
         Scenario::broken(UNPROGRAMMED, nobody_reads_the_queue)
-            .in_guests_only()
+            .in_slow_guests_only()
             .resembles(DENIED),
     ];
     all.map(Scenario::routed).into()

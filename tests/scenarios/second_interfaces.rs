@@ -20,7 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .resembles("service-rules-missing"),
         Scenario::healthy(service_range_stays_on_the_veth).resembles(BYPASSES),
         Scenario::healthy(pod_on_a_macvlan_is_picked_and_followed).resembles(BYPASSES),
-        Scenario::healthy(pod_on_an_ipvlan_is_picked_and_followed).in_guests_only(),
+        Scenario::healthy(pod_on_an_ipvlan_is_picked_and_followed).in_slow_guests_only(),
         Scenario::broken("neighbour-unanswered", node_cannot_reach_its_own_macvlan),
     ]
 }

@@ -37,7 +37,9 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::healthy(geneve_round_trip),
         Scenario::broken(UNDERLAY, switch_loses_ipip).ipv4_only(),
         Scenario::broken(UNDERLAY, switch_loses_gre).ipv4_only(),
-        Scenario::broken("firewall-drop", peer_drops_ethernet_in_gre).ipv4_only(),
+        Scenario::broken("firewall-drop", peer_drops_ethernet_in_gre)
+            .ipv4_only()
+            .in_slow_guests_only(),
     ];
     let others = others.map(|scenario| scenario.remote_backend().in_guests_only());
     of_vxlan

@@ -81,11 +81,11 @@ fn variants(scenario: &Scenario, index: usize, seed: u64) -> Vec<Variant<'_>> {
     let full = env::var("NETTRACE_LAB_MATRIX").is_ok_and(|matrix| matrix == "full");
     // The two guests' seeds are neighbours, so each takes every other one.
     let is_shared = env::var("NETTRACE_LAB_MATRIX").is_ok_and(|matrix| matrix == "shared");
-    let is_the_other_guests =
-        is_shared && !scenario.in_each_guest && (index as u64 + seed) % 2 == 1;
+    let is_left_out = is_shared
+        && (scenario.is_slow || !scenario.in_each_guest && (index as u64 + seed) % 2 == 1);
     let runs_here = match (is_guest(), is_old_guest()) {
         (false, _) => *venue != Venue::Guests,
-        (true, false) => full || (*venue != Venue::Native && !is_the_other_guests),
+        (true, false) => full || (*venue != Venue::Native && !is_left_out),
         (true, true) => full || scenario.in_old_guests,
     };
     if !runs_here || !scenario.guest_series.is_none_or(is_linux) {

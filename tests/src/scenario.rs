@@ -44,6 +44,7 @@ pub struct Scenario {
     pub(crate) in_each_family: bool,
     pub(crate) in_old_guests: bool,
     pub(crate) in_each_guest: bool,
+    pub(crate) is_slow: bool,
     pub(crate) guest_series: Option<&'static str>,
     shape: Shape,
     body: Box<dyn Body>,
@@ -62,6 +63,7 @@ impl Scenario {
             in_each_family: false,
             in_old_guests: false,
             in_each_guest: false,
+            is_slow: false,
             guest_series: None,
             shape: Shape::default(),
             body: Box::new(body),
@@ -167,6 +169,12 @@ impl Scenario {
     pub fn in_guests_only(mut self) -> Self {
         self.venue = Venue::Guests;
         self
+    }
+
+    /// The same, but left out when the guests share the work, as they do for every change.
+    pub fn in_slow_guests_only(mut self) -> Self {
+        self.is_slow = true;
+        self.in_guests_only()
     }
 
     /// For what only one of the guests' kernels has, such as `6.12`.

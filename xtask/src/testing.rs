@@ -125,13 +125,16 @@ pub fn in_guests(sh: &Shell, kernels: &[Kernel], filter: Option<&str>) -> Result
     guest::run_side_by_side(sh, kernels, &command)
 }
 
-/// What takes too long for [`everything`]: each guest with all of its scenarios, and kube-proxy on
-/// a kernel that lacks a module.
+/// What takes too long for [`everything`]: each guest with all of its scenarios, the cluster in
+/// every mode, and kube-proxy on a kernel that lacks a module.
 pub fn slow(sh: &Shell) -> Result<()> {
     prepare(sh)?;
-    // It installs the Kubernetes that the guest uses.
+    // It also installs the Kubernetes that the guest uses.
     let executable = test_executable(sh, "cluster")?.display().to_string();
-    system::as_root(sh, &executable).arg("outside_name").run()?;
+    {
+        let _matrix = sh.push_env(MATRIX_VARIABLE, "full");
+        system::as_root(sh, &executable).arg("/iptables-").run()?;
+    }
     let command = [executable, "--color=never".into(), "report_2".into()];
     guest::run_side_by_side(sh, &[Kernel::Linux6_12], &command)?;
     in_guests(sh, &Kernel::ALL, None)

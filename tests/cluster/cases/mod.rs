@@ -12,6 +12,14 @@ use crate::cluster::Cluster;
 
 const MODES: [Mode; 3] = [Mode::Nftables, Mode::IptablesNft, Mode::IptablesLegacy];
 
+/// These run in every mode even without the full matrix.
+const READ_THE_RULES: [&str; 4] = [
+    "dns_picks_real_pods",
+    "node_port",
+    "doctor_is_content",
+    "report_3_kube_proxy_not_syncing",
+];
+
 type Body = fn(&mut Cluster) -> Result<()>;
 
 pub struct Case {
@@ -60,8 +68,11 @@ pub fn all() -> Vec<Case> {
             body,
         });
     }
+    let is_full = std::env::var("NETTRACE_LAB_MATRIX").is_ok_and(|matrix| matrix == "full");
     for mode in MODES {
-        for (name, body) in in_each_mode {
+        let is_wanted =
+            |(name, _): &(&str, _)| is_full || mode == MODES[0] || READ_THE_RULES.contains(name);
+        for (name, body) in in_each_mode.into_iter().filter(is_wanted) {
             cases.push(Case {
                 name: format!("{name}/{}", mode.name()),
                 mode,

@@ -19,7 +19,8 @@ const MARKER: &str = "zq";
 const TRIAL: &str = "does-a-name-fit-here";
 const MAX_EVENTS: usize = 250;
 /// Only nettrace or the kernel writes these, so nothing is planted there.
-const NOT_NAMES: [&str; 26] = [
+const NOT_NAMES: [&str; 27] = [
+    "/holders/*/state",
     "/action/discard",
     "/datapath",
     "/ebpf_datapath/name",
