@@ -21,9 +21,12 @@ const NAMING: [&str; 11] = [
     "fleet_run",
 ];
 /// Parts of the lab's names that are also in nettrace's own sentences, or in the names that
-/// Kubernetes and netfilter fix. The whole names are still looked for.
-const COMMON: &str = "bridge client cluster control coredns count default established filter firewall \
-    flannel invalid kubernetes local mangle masquerade netns proxy related system";
+/// Kubernetes, netfilter and Cilium fix. The whole names are still looked for.
+const COMMON: &str = "backends bridge Cilium cilium client cluster contai control coredns count default \
+    established filter firewall flannel https invalid kubernetes local mangle masquerade names netdev \
+    netns proxy related system";
+/// They are the same on every node.
+const FIXED: [&str; 2] = ["00:00:00:00:00:00", "kube-system/kube-dns"];
 
 #[derive(Default)]
 pub struct Originals {
@@ -73,7 +76,9 @@ impl Originals {
                 .for_each(|(key, value)| self.gather(key, value)),
             Value::Array(items) => items.iter().for_each(|item| self.gather(field, item)),
             Value::String(text)
-                if NAMING.contains(&field) && text.parse::<SocketAddr>().is_err() =>
+                if NAMING.contains(&field)
+                    && !FIXED.contains(&&**text)
+                    && text.parse::<SocketAddr>().is_err() =>
             {
                 // Short words and bare numbers turn up by chance.
                 let telling = words(text).filter(|word| {

@@ -24,7 +24,11 @@ pub fn scenarios() -> Vec<Scenario> {
             .resembles(PEER_MISSING),
         Scenario::broken(PEER_MISSING, no_wireguard_peer_is_allowed_the_pod).in_slow_guests_only(),
     ];
-    all.map(Scenario::remote_backend).into()
+    let in_a_pod = Scenario::broken(IPSEC, policy_in_the_server_blocks_it);
+    all.map(Scenario::remote_backend)
+        .into_iter()
+        .chain([in_a_pod])
+        .collect()
 }
 
 fn add_policy(lab: &Lab, to_the_pods_of: u8, action: &str) -> Result<()> {
@@ -45,6 +49,17 @@ fn through_esp(lab: &Lab) -> String {
 fn policy_blocks_the_peers_pods(lab: &mut Lab) -> Result<()> {
     add_policy(lab, PEER, "action block")?;
     lab.diagnose(&lab.web())?.offers_no_command()
+}
+
+fn policy_in_the_server_blocks_it(lab: &mut Lab) -> Result<()> {
+    let server = lab.local.ip();
+    lab.local.configure(&format!(
+        "xfrm policy add dst {server} proto udp dir in action block"
+    ))?;
+    lab.diagnose(&lab.dns())?.finding_has(&[
+        ("place.pod", &lab.local.name),
+        ("place.direction", "request"),
+    ])
 }
 
 fn policy_has_no_state(lab: &mut Lab) -> Result<()> {

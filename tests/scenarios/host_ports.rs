@@ -98,6 +98,8 @@ fn host_port_works(lab: &mut Lab) -> Result<()> {
 fn diagnose_a_stale_rule(lab: &Lab, question: &Question) -> Result<()> {
     let gone = SocketAddr::new(lab.plan.pod(lab.family(), 1, 200), TARGET_PORT);
     map(lab, HOST_PORT, &[gone, backend(lab)])?;
+    // Before any client has started the neighbour look-up, whose end nettrace has to wait for.
+    lab.observe(question)?.has("findings.0.cause", STALE)?;
     let report = lab.diagnose(question)?;
     report.finding_mentions(&lab.local.name)?;
     report.offers_a_fix()

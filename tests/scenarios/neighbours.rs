@@ -42,6 +42,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken(STALE, node_pinned_a_wrong_mac)
             .routed()
             .resembles(UNREACHABLE),
+        Scenario::broken(STALE, reply_is_for_another_mac).routed(),
         Scenario::healthy(every_neighbour_is_pinned)
             .routed()
             .resembles(STALE),
@@ -153,6 +154,18 @@ fn node_pinned_a_wrong_mac(lab: &mut Lab) -> Result<()> {
         "neighbour replace {address} dev {veth} lladdr 02:00:00:00:77:02"
     ))?;
     lab.diagnose(&lab.web())?.offers_a_fix()
+}
+
+fn reply_is_for_another_mac(lab: &mut Lab) -> Result<()> {
+    lab.client.pin_neighbours()?;
+    let (address, veth) = (lab.client.ip(), &lab.client.veth);
+    lab.node.configure(&format!(
+        "neighbour replace {address} lladdr 02:00:00:00:de:ad dev {veth}"
+    ))?;
+    lab.diagnose(&lab.dns())?.finding_has(&[
+        ("place.pod", &lab.client.name),
+        ("place.direction", "reply"),
+    ])
 }
 
 fn every_neighbour_is_pinned(lab: &mut Lab) -> Result<()> {

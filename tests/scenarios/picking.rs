@@ -31,7 +31,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .routed()
             .resembles(ENDED),
         Scenario::healthy(picked_pod_is_off_its_bridge).once(),
-        Scenario::suspected("packet-dropped", every_pod_lost_its_route)
+        Scenario::broken("route-missing", every_pod_lost_its_route)
             .routed()
             .remote_backend()
             .once(),
@@ -136,8 +136,9 @@ fn every_pod_lost_its_route(lab: &mut Lab) -> Result<()> {
     for pod in [&first_pick(lab)?, &lab.client] {
         lab.node.configure(&format!("route delete {}", pod.ip()))?;
     }
-    lab.diagnose(&lab.dns().starting_at("").without_a_journey())
-        .map(drop)
+    // The command is for the pod that was picked, which is not the client.
+    let report = lab.observe(&lab.dns().starting_at(""))?;
+    lab.judge_finished(&report)
 }
 
 fn from(lab: &Lab, pod: &Pod) -> String {

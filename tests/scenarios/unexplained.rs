@@ -23,8 +23,6 @@ pub fn scenarios() -> Vec<Scenario> {
             .remote_backend()
             .in_guests_too(),
         dropped(queue_to_the_client_has_no_room).routed(),
-        dropped(ipsec_policy_blocks_the_server),
-        dropped(reply_is_for_another_mac).routed(),
         dropped(hop_limit_runs_out)
             .remote_backend()
             .resembles("forwarding-off"),
@@ -78,31 +76,6 @@ fn uplink_queue_has_no_room(lab: &mut Lab) -> Result<()> {
 
 fn queue_to_the_client_has_no_room(lab: &mut Lab) -> Result<()> {
     check_queue_drop(lab, &lab.client.veth, "reply")
-}
-
-fn ipsec_policy_blocks_the_server(lab: &mut Lab) -> Result<()> {
-    let server = lab.local.ip();
-    lab.local.configure(&format!(
-        "xfrm policy add dst {server} proto udp dir in action block"
-    ))?;
-    let report = lab.diagnose(&lab.dns())?;
-    report.finding_has(&[
-        ("place.pod", &lab.local.name),
-        ("place.direction", "request"),
-    ])
-}
-
-fn reply_is_for_another_mac(lab: &mut Lab) -> Result<()> {
-    lab.client.pin_neighbours()?;
-    let (address, veth) = (lab.client.ip(), &lab.client.veth);
-    lab.node.configure(&format!(
-        "neighbour replace {address} lladdr 02:00:00:00:de:ad dev {veth}"
-    ))?;
-    let report = lab.diagnose(&lab.dns())?;
-    report.finding_has(&[
-        ("place.pod", &lab.client.name),
-        ("place.direction", "reply"),
-    ])
 }
 
 fn hop_limit_runs_out(lab: &mut Lab) -> Result<()> {

@@ -64,9 +64,7 @@ fn untraced(case: &Case, request: Tuple) -> Option<Finding> {
 fn node(node: &Node) -> Option<Finding> {
     node.pods.iter().find_map(|pod| {
         // An eBPF datapath can forward without the kernel's routing.
-        let port = node
-            .port_of(pod.id)
-            .filter(|port| port.programs.is_empty())?;
+        let port = node.port_of(pod.id).filter(|port| !port.has_programs())?;
         let link = node.host.routing_link(port.index)?;
         let start = |summary| Finding::on_node(node, &CAUSE, summary);
         (pod.routable_addresses())

@@ -66,10 +66,12 @@ fn failure(case: &Case) -> Option<Finding> {
             list(risen.iter().map(|it| Text::from(*it)))
         )
     }));
-    Some(finding.fix(
-        "Whatever sets up IPsec here, the CNI's agent or an IKE daemon, has not done so for this peer: read \
+    Some(finding.fix(match policy.is_some_and(|policy| policy.blocks) {
+        true => "Find what added the policy, such as the CNI's agent or an IKE daemon, and why. It may hold \
+                 traffic back until it can be encrypted. Next: `ip xfrm policy`",
+        false => "Whatever sets up IPsec here, the CNI's agent or an IKE daemon, has not done so for this peer: read \
          its log on both nodes. Removing the policy would send the traffic in the clear. Next: `ip xfrm policy`",
-    ))
+    }))
 }
 
 fn risen_errors<'a>(case: &Case, here: &'a Namespace) -> Vec<&'a Term> {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use tracer_model::net::is_link_local;
 use tracer_model::netfilter::ProxyMode;
-use tracer_model::node::{EbpfDatapath, Node};
+use tracer_model::node::{EbpfDatapath, Link, Node};
 use tracer_model::text::{Text, list, text};
 
 use super::no_endpoints;
@@ -52,7 +52,7 @@ fn failure(case: &Case) -> Option<Finding> {
     }
     // An eBPF datapath needs no rules, so only a packet that left untranslated speaks against it.
     let port = case.exchange.origin.and_then(|pod| node.port_of(pod));
-    let has_programs = port.is_some_and(|port| !port.programs.is_empty());
+    let has_programs = port.is_some_and(Link::has_programs);
     let has_datapath = !has_rules && (node.kubernetes.datapath.is_some() || has_programs);
     if has_datapath && case.fate.outcome != Outcome::Left {
         return None;
@@ -147,7 +147,7 @@ fn node_note(node: &Node) -> Option<Text> {
 }
 
 fn node(node: &Node) -> Option<Finding> {
-    let has_programs = node.host.links.iter().any(|link| !link.programs.is_empty());
+    let has_programs = node.host.links.iter().any(Link::has_programs);
     // Only a running kube-proxy says that this node is meant to have rules.
     let is_missing = node.kubernetes.kube_proxy.is_some()
         && node.services().mode.is_none()

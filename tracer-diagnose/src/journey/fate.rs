@@ -190,9 +190,19 @@ impl Exchange {
         let is_home = node.namespace(last.netns).is_some_and(|here| here.owns(destination))
             // IPVS keeps its Service addresses on a device of the node.
             && (last.point == Point::Socket || node.service_port(self.protocol, last.headers.tuple.destination).is_none());
+        // With no listener it would have been refused, so a hostPort or a NodePort took it elsewhere.
+        let was_taken_on = self.protocol == Protocol::Tcp
+            && last.netns == node.host.id
+            && last.point != Point::Socket
+            && node.host.sockets.is_some()
+            && (node
+                .host
+                .socket_for(self.protocol, last.headers.tuple.destination))
+            .is_none();
         if leaves_the_node(last, node) {
             Outcome::Left
         } else if !is_home
+            || was_taken_on
             || packet.direction() == Direction::Reply
             || last.point == Point::Transmit
         {

@@ -54,9 +54,7 @@ impl Node {
         };
         // An eBPF datapath needs no route.
         let has_a_way_in = || {
-            port.master.is_some()
-                || !port.programs.is_empty()
-                || self.host.routes.iter().any(leads_to_it)
+            port.master.is_some() || port.has_programs() || self.host.routes.iter().any(leads_to_it)
         };
         Some(match () {
             () if pod.routable_addresses().next().is_none() => MissingWiring::Address,
