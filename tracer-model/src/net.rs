@@ -187,6 +187,13 @@ pub fn address_from(bytes: &[u8]) -> Option<IpAddr> {
         .ok()
 }
 
+pub fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    }
+}
+
 pub fn ip_header_len(address: IpAddr) -> u32 {
     (if address.is_ipv4() {
         network_types::ip::Ipv4Hdr::LEN

@@ -42,10 +42,7 @@ fn failure(case: &Case) -> Option<Finding> {
         drop.culprit(),
         case.direction()
     );
-    let note = case
-        .loss()
-        .and_then(|loss| loss.note)
-        .filter(|_| owner == Some(ProgramOwner::Cilium));
+    let note = case.loss().and_then(|loss| loss.note);
     let whose = owner.map(|owner| match (owner, note) {
         (ProgramOwner::Cilium, Some(note)) => {
             text!("Cilium attached it, and left in the packet its {note}.")

@@ -47,7 +47,8 @@ fn failure(case: &Case) -> Option<Finding> {
         node,
         case.describe(server),
         name,
-        (refuser(case), start),
+        refuser(case),
+        start,
     ))
 }
 
@@ -109,7 +110,7 @@ fn by_its_state(node: &Node, protocol: Protocol, address: SocketAddr) -> Option<
     let start =
         |summary| Finding::on_node(node, &CAUSE, summary).about(Subject::Address(address.ip()));
     (port.refusal == Some(Refusal::NoEndpoints))
-        .then(|| without_endpoints(node, shown, name, (node.services().proxy(), start)))
+        .then(|| without_endpoints(node, shown, name, node.services().proxy(), start))
 }
 
 /// The nodes see only that the Service is empty. The API knows why.
@@ -120,7 +121,7 @@ fn api(seen: &Finding, _: &HostName, facts: &ClusterFacts) -> Option<Finding> {
     })
 }
 
-/// Why the Service proxy stopped the request, if they did.
+/// Why the Service proxy stopped the request, if it did.
 pub(super) fn refusal(case: &Case) -> Option<Refusal> {
     let (node, protocol, server) = (case.node, case.exchange.protocol, case.exchange.server);
     // The external traffic policy leaves the endpoints that pods reach, so only its rule shows it.
@@ -186,7 +187,8 @@ fn without_endpoints(
     node: &Node,
     shown: Text,
     name: Option<&ServiceName>,
-    (proxy, start): (Term, impl FnOnce(Text) -> Finding),
+    proxy: Term,
+    start: impl FnOnce(Text) -> Finding,
 ) -> Finding {
     if node.services().mode == Some(ProxyMode::Ipvs) && node.services().datapath.is_none() {
         let summary = text!(

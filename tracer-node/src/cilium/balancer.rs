@@ -7,7 +7,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use tracer_model::net::{Protocol, address_from};
+use tracer_model::net::{Protocol, address_from, octets};
 use tracer_model::netfilter::Refusal;
 use tracer_model::text::{Text, sorted_set};
 
@@ -115,7 +115,7 @@ impl FamilyMaps {
         let slot = |scope: Scope, number: u16| {
             let (port, number) = (address.port().to_be_bytes(), number.to_ne_bytes());
             let key = [
-                &super::octets(address.ip())[..],
+                &octets(address.ip())[..],
                 &port,
                 &number,
                 &[protocol, scope as u8],

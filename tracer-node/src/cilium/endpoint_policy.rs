@@ -70,13 +70,7 @@ fn add_policies(ruling: &mut Ruling, policy: &Value, subjects: &Value) {
             } else {
                 denying
             };
-            let policies = suspects
-                .into_iter()
-                .flat_map(|filter| filter.policies.clone());
-            // That kind can only allow.
-            policies
-                .filter(|policy| policy.kind != "NetworkPolicy")
-                .collect()
+            ciliums_own(&suspects)
         }
         Decree::Proxied => {
             let for_dns: Vec<_> = on_its_port
@@ -88,12 +82,7 @@ fn add_policies(ruling: &mut Ruling, policy: &Value, subjects: &Value) {
                 )),
                 refused: refused_queries(policy),
             });
-            let policies = for_dns
-                .into_iter()
-                .flat_map(|filter| filter.policies.clone());
-            policies
-                .filter(|policy| policy.kind != "NetworkPolicy")
-                .collect()
+            ciliums_own(&for_dns)
         }
         Decree::NotAllowed | Decree::Allowed => {
             let subject = if ruling.is_egress {
@@ -114,6 +103,14 @@ fn add_policies(ruling: &mut Ruling, policy: &Value, subjects: &Value) {
     policies.sort_by(|one, other| (&one.name, &one.kind).cmp(&(&other.name, &other.kind)));
     policies.dedup();
     ruling.policies = policies;
+}
+
+/// A NetworkPolicy can neither deny nor limit names.
+fn ciliums_own(filters: &[&Filter]) -> Vec<Policy> {
+    let policies = filters.iter().flat_map(|filter| filter.policies.clone());
+    policies
+        .filter(|policy| policy.kind != "NetworkPolicy")
+        .collect()
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -17,7 +17,7 @@ mod service_names;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use tracer_model::net::Protocol;
 use tracer_model::node::{EbpfDatapath, Flow, Node, ProgramOwner};
@@ -103,11 +103,4 @@ fn drops(pins: &Pins) -> Option<BTreeMap<u8, u64>> {
 
 fn cannot_read(error: io::Error) -> Text {
     text!("a map cannot be read: {error}")
-}
-
-fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(address) => address.octets().into(),
-        IpAddr::V6(address) => address.octets().into(),
-    }
 }

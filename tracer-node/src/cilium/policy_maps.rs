@@ -3,11 +3,12 @@
 use std::io;
 use std::net::IpAddr;
 
+use tracer_model::net::octets;
 use tracer_model::node::{Decree, Flow, Identity, NetnsId, Node, ProgramOwner, Ruling};
 use tracer_model::text::Text;
 
+use super::cannot_read;
 use super::pins::{Layout, Pins};
-use super::{cannot_read, octets};
 use crate::platform::MapKind::{Hash, PrefixTrie};
 use crate::platform::PinnedMap;
 

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use tracer_model::net::octets;
+
 use super::Selection;
 use crate::netfilter::nft::batch::{Attachment, Batch, expression};
 use crate::netfilter::nft::uapi::{
@@ -167,11 +169,7 @@ fn flag_translated(
 }
 
 fn translated_key((address, port): &(IpAddr, u16)) -> Vec<u8> {
-    let address = match address {
-        IpAddr::V4(address) => address.octets().to_vec(),
-        IpAddr::V6(address) => address.octets().to_vec(),
-    };
-    [&address[..], &port.to_be_bytes(), &[0, 0]].concat()
+    [&octets(*address)[..], &port.to_be_bytes(), &[0, 0]].concat()
 }
 
 impl IpVersion {
