@@ -22,9 +22,11 @@ const NAMING: [&str; 11] = [
 ];
 /// Parts of the lab's names that are also in nettrace's own sentences, or in the names that
 /// Kubernetes, netfilter and Cilium fix. The whole names are still looked for.
-const COMMON: &str = "backends bridge Cilium cilium client cluster contai control coredns count default \
-    established filter firewall flannel https invalid kubernetes local mangle masquerade names netdev \
-    netns proxy related system";
+const COMMON: &str = "bridge Cilium cilium client cluster contai control coredns count default \
+    established filter firewall flannel invalid kubernetes local mangle masquerade netdev netns proxy \
+    related system";
+/// They tell nothing alone, but with a namespace each is a name that someone chose.
+const PLAIN_WORDS: [&str; 3] = ["backends", "https", "names"];
 /// They are the same on every node.
 const FIXED: [&str; 2] = ["00:00:00:00:00:00", "kube-system/kube-dns"];
 
@@ -82,7 +84,10 @@ impl Originals {
             {
                 // Short words and bare numbers turn up by chance.
                 let telling = words(text).filter(|word| {
-                    word.len() > 4 && !is_common(word) && word.contains(char::is_alphabetic)
+                    word.len() > 4
+                        && !is_common(word)
+                        && !PLAIN_WORDS.contains(word)
+                        && word.contains(char::is_alphabetic)
                 });
                 self.names.extend(telling.map(str::to_owned));
                 let whole = text.split(' ').next().unwrap_or_default();
