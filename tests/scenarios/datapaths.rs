@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Result, bail, ensure};
 use lab::bpf::{Instruction, Kind, Program};
 use lab::cgroup::Cgroup;
-use lab::cluster::{Lab, TARGET_PORT, WEB, WEB_PORT};
+use lab::cluster::{Lab, WEB, WEB_PORT};
 use lab::nettrace::Nettrace;
 use lab::sandbox::mount_new;
 use lab::scenario::Scenario;
@@ -164,10 +164,8 @@ fn tc_program_passes_and_a_rule_drops(lab: &mut Lab) -> Result<()> {
 
 /// As under Cilium: `connect` itself picks the backend, so no packet has the Service's address.
 fn socket_balancer_replaces_kube_proxy(lab: &mut Lab) -> Result<()> {
-    let (SocketAddr::V4(service), SocketAddr::V4(backend)) = (
-        lab.web_address(),
-        SocketAddr::new(lab.local.ip(), TARGET_PORT),
-    ) else {
+    let (SocketAddr::V4(service), SocketAddr::V4(backend)) = (lab.web_address(), lab.web_backend())
+    else {
         bail!("the program knows only IPv4");
     };
     let code = Instruction::redirecting_connect(service, backend);

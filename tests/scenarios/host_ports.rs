@@ -39,10 +39,6 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-fn backend(lab: &Lab) -> SocketAddr {
-    SocketAddr::new(lab.local.ip(), TARGET_PORT)
-}
-
 fn from_the_client(lab: &Lab) -> Question {
     Question::fetch(&lab.client, (lab.node.ip(), HOST_PORT).into())
 }
@@ -91,13 +87,13 @@ fn record_in_the_cache(lab: &Lab) -> Result<()> {
 
 fn host_port_works(lab: &mut Lab) -> Result<()> {
     record_in_the_cache(lab)?;
-    map(lab, HOST_PORT, &[backend(lab)])?;
+    map(lab, HOST_PORT, &[lab.web_backend()])?;
     lab.diagnose(&from_the_client(lab)).map(drop)
 }
 
 fn diagnose_a_stale_rule(lab: &Lab, question: &Question) -> Result<()> {
     let gone = SocketAddr::new(lab.plan.pod(lab.family(), 1, 200), TARGET_PORT);
-    map(lab, HOST_PORT, &[gone, backend(lab)])?;
+    map(lab, HOST_PORT, &[gone, lab.web_backend()])?;
     // Before any client has started the neighbour look-up, whose end nettrace has to wait for.
     lab.observe(question)?.has("findings.0.cause", STALE)?;
     let report = lab.diagnose(question)?;
@@ -121,7 +117,7 @@ fn rules_were_flushed(lab: &mut Lab) -> Result<()> {
 
 fn pod_does_not_listen(lab: &mut Lab) -> Result<()> {
     record_in_the_cache(lab)?;
-    map(lab, HOST_PORT, &[backend(lab)])?;
+    map(lab, HOST_PORT, &[lab.web_backend()])?;
     lab.servers.local_web.clear();
     lab.diagnose(&from_the_client(lab)).map(drop)
 }

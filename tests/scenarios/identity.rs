@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use anyhow::{Result, bail};
 use lab::bpf::{Instruction, Kind, Program};
 use lab::cgroup::Cgroup;
-use lab::cluster::{Lab, TARGET_PORT, WEB_PORT};
+use lab::cluster::{Lab, WEB_PORT};
 use lab::machine::eventually;
 use lab::question::Question;
 use lab::scenario::Scenario;
@@ -98,10 +98,8 @@ fn user_may_not_read_resolv_conf(lab: &mut Lab) -> Result<()> {
 
 /// As under Cilium in kind: the program is on a cgroup that nettrace is not in.
 fn balancer_serves_only_the_pods_cgroup(lab: &mut Lab) -> Result<()> {
-    let (SocketAddr::V4(service), SocketAddr::V4(backend)) = (
-        lab.web_address(),
-        SocketAddr::new(lab.local.ip(), TARGET_PORT),
-    ) else {
+    let (SocketAddr::V4(service), SocketAddr::V4(backend)) = (lab.web_address(), lab.web_backend())
+    else {
         bail!("the program knows only IPv4");
     };
     lab.proxy.services.clear();

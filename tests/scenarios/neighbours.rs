@@ -1,7 +1,7 @@
 //! A pod's own link, and the look-ups by which it and the node find each other.
 
 use anyhow::Result;
-use lab::cluster::{Lab, NODE, TARGET_PORT};
+use lab::cluster::{Lab, NODE};
 use lab::host::Host;
 use lab::kubelet::Pod;
 use lab::question::Question;
@@ -58,16 +58,14 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-fn forget_neighbours(hosts: &[&Host]) -> Result<()> {
-    hosts
-        .iter()
-        .try_for_each(|host| host.run("ip neighbour flush all").map(drop))
+fn forget_neighbours(host: &Host) -> Result<()> {
+    host.run("ip neighbour flush all").map(drop)
 }
 
 /// The client then has to ask for its gateway each time, so that an undo shows at once.
 fn asking_afresh(lab: &Lab) -> Question {
     let (client, question) = (lab.client.clone(), lab.web());
-    let works = move || forget_neighbours(&[&client]).is_ok() && question.works();
+    let works = move || forget_neighbours(&client).is_ok() && question.works();
     Question::new(&format!("service {}", lab.web_address()), works).from_process(&lab.client)
 }
 
@@ -118,22 +116,18 @@ fn isolate(lab: &Lab, pod: &Pod) -> Result<()> {
     ))
 }
 
-fn straight_to_the_server(lab: &Lab) -> Question {
-    Question::fetch(&lab.client, (lab.local.ip(), TARGET_PORT).into())
-}
-
 fn both_ports_are_isolated(lab: &mut Lab) -> Result<()> {
     isolate(lab, &lab.client)?;
     isolate(lab, &lab.local)?;
-    forget_neighbours(&[&lab.client])?;
-    lab.diagnose(&straight_to_the_server(lab))?
+    forget_neighbours(&lab.client)?;
+    lab.diagnose(&lab.web_without_its_service())?
         .finding_mentions("isolated")
 }
 
 fn one_port_is_isolated(lab: &mut Lab) -> Result<()> {
     isolate(lab, &lab.local)?;
-    forget_neighbours(&[&lab.client])?;
-    lab.diagnose(&straight_to_the_server(lab)).map(drop)
+    forget_neighbours(&lab.client)?;
+    lab.diagnose(&lab.web_without_its_service()).map(drop)
 }
 
 /// aws/amazon-vpc-cni-k8s#2103: udev gives the veth another address after the plugin pinned it.

@@ -308,21 +308,17 @@ fn add_transparent_proxy(lab: &mut Lab) -> Result<()> {
     )
 }
 
-fn through_the_proxy(lab: &Lab) -> Question {
-    Question::fetch(&lab.client, (lab.local.ip(), TARGET_PORT).into())
-}
-
 /// cilium/cilium#48706.
 fn source_check_follows_a_proxys_mark(lab: &mut Lab) -> Result<()> {
     add_transparent_proxy(lab)?;
-    through_the_proxy(lab).wait_until_it_works()?;
+    lab.web_without_its_service().wait_until_it_works()?;
     lab.node.sysctl("net.ipv4.conf.all.src_valid_mark", "1")?;
-    lab.diagnose(&through_the_proxy(lab))?.offers_a_fix()
+    lab.diagnose(&lab.web_without_its_service())?.offers_a_fix()
 }
 
 fn source_check_ignores_a_proxys_mark(lab: &mut Lab) -> Result<()> {
     add_transparent_proxy(lab)?;
     lab.node
         .sysctl(&format!("net.ipv4.conf.{UPLINK}.src_valid_mark"), "1")?;
-    lab.diagnose(&through_the_proxy(lab)).map(drop)
+    lab.diagnose(&lab.web_without_its_service()).map(drop)
 }

@@ -134,6 +134,11 @@ impl Lab {
         SocketAddr::new(self.plan.service(self.family(), 20), WEB_PORT)
     }
 
+    /// Where the web server on this node listens.
+    pub fn web_backend(&self) -> SocketAddr {
+        SocketAddr::new(self.local.ip(), TARGET_PORT)
+    }
+
     /// The wildcard address with `port`.
     pub fn any(&self, port: u16) -> SocketAddr {
         SocketAddr::new(self.family().any(), port)

@@ -186,4 +186,8 @@ impl Lab {
     pub fn web(&self) -> Question {
         Question::fetch(&self.client, self.web_address())
     }
+
+    pub fn web_without_its_service(&self) -> Question {
+        Question::fetch(&self.client, self.web_backend())
+    }
 }
