@@ -61,7 +61,11 @@ pub fn all() -> Vec<Case> {
         ),
     ];
     let mut cases = Vec::new();
-    for (name, body) in fleet::ALL.into_iter().chain(once) {
+    for (name, body) in fleet::ALL
+        .into_iter()
+        .chain(fleet::installing::ALL)
+        .chain(once)
+    {
         cases.push(Case {
             name: name.to_owned(),
             mode: MODES[0],

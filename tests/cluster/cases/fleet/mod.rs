@@ -3,6 +3,7 @@
 mod absences;
 mod changes;
 mod faults;
+pub mod installing;
 mod lifecycle;
 mod proxies;
 mod removal;
@@ -12,7 +13,7 @@ mod watching;
 use super::Body;
 
 /// In the order that restarts the agents least.
-pub const ALL: [(&str, Body); 26] = [
+pub const ALL: [(&str, Body); 19] = [
     ("fleet_install", lifecycle::install),
     ("fleet_bad_input", lifecycle::bad_input),
     ("fleet_healthy", faults::healthy),
@@ -35,11 +36,4 @@ pub const ALL: [(&str, Body); 26] = [
     ("fleet_exec_blocked", absences::exec_blocked),
     ("fleet_service_rules_gone", faults::service_rules_gone),
     ("fleet_monitor", watching::monitor),
-    ("fleet_install_again", changes::install_again),
-    ("fleet_uninstall", removal::uninstall),
-    ("fleet_uninstall_made_by_others", removal::made_by_others),
-    ("fleet_ephemeral", lifecycle::ephemeral),
-    ("fleet_agents_cannot_start", absences::agents_cannot_start),
-    ("fleet_kubectl_debug_node", lifecycle::kubectl_debug_node),
-    ("fleet_resolv_conf_missing", absences::resolv_conf_missing),
 ];
