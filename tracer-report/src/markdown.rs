@@ -7,7 +7,9 @@ use tracer_diagnose::report::Report;
 
 use crate::page::printable;
 use crate::text::plain_journey;
-use crate::view::{Body, Column, FindingView, Grid, Journey, Limits, Part, Status, View};
+use crate::view::{
+    Body, CheckLine, Column, FindingView, Grid, Journey, Limits, Part, Status, View,
+};
 
 /// With their journeys, about this many findings fit in one comment on GitHub.
 const MAX_IN_FULL: usize = 5;
@@ -26,13 +28,14 @@ pub fn markdown(report: &Report, verbose: bool) -> String {
         format!("{} {}: {}{time}", step.mark, step.name, step.text)
     });
     blocks.extend(bullets("Steps", steps));
+    blocks.extend(checks(&view.checks));
     let (mut in_full, mut further) = (0, Vec::new());
     for one in &view.findings {
         if one.is_prominent && in_full < MAX_IN_FULL {
             in_full += 1;
             blocks.extend(finding(one));
             blocks.extend(view.journey_of(one).map(|its| journey(its, verbose)));
-        } else {
+        } else if !view.is_a_check() {
             further.push(&one.line);
         }
     }
@@ -44,9 +47,16 @@ pub fn markdown(report: &Report, verbose: bool) -> String {
         view.grid
             .with_verdicts(Limits::DOCUMENT)
             .iter()
+            .filter(|_| !view.is_a_check())
             .flat_map(table),
     );
     blocks.extend(bullets("Also", further));
+    let absences = view
+        .nodes
+        .iter()
+        .filter(|_| view.is_a_check())
+        .flat_map(|it| &it.absences);
+    blocks.extend(bullets("No report", absences));
     for (label, lines) in view.context.sections() {
         blocks.extend(bullets(label, lines));
     }
@@ -95,9 +105,21 @@ fn journey(journey: &Journey, verbose: bool) -> String {
     format!("**Journey**\n\n{}", fenced("text", text.trim_end()))
 }
 
+fn checks(lines: &[CheckLine]) -> Option<String> {
+    let rows = lines.iter().map(|line| {
+        let [what, verdict, why] = [&line.what, &line.verdict, &line.why].map(|text| cell(text));
+        format!("\n| {} | {what} | {verdict} | {why} |", line.mark())
+    });
+    let heading = "| | What | Verdict | Why |\n| --- | --- | --- | --- |";
+    (!lines.is_empty()).then(|| heading.to_owned() + &rows.collect::<String>())
+}
+
+/// A table is split at its bars before code is looked for.
+fn cell(text: &str) -> String {
+    inline(&text.replace('|', "\\u{7c}"))
+}
+
 fn table(grid: &Grid) -> Vec<String> {
-    // A table is split at its bars before code is looked for.
-    let cell = |text: &str| inline(&text.replace('|', "\\u{7c}"));
     let line = |first: &str, middle: Vec<String>, last: &str| {
         format!(
             "| {} |",

@@ -95,7 +95,7 @@ impl Output {
         announce().is_ok()
     }
 
-    pub fn dry_run(&self, probes: &[String]) -> Result<ExitCode> {
+    pub fn dry_run(&self, probes: &[String], closing: &str) -> Result<ExitCode> {
         self.refuse_report_options()?;
         let lines: String = probes
             .iter()
@@ -103,10 +103,7 @@ impl Output {
             .collect();
         print(&match self.json {
             true => json_line(&json!({ "schema": SCHEMA, "dry_run": true, "probes": probes }))?,
-            false => format!(
-                "Nothing was sent. A healthy run would send:\n{lines}A failure stops it early, \
-                 after a few control probes.\n"
-            ),
+            false => format!("Nothing was sent. A healthy run would send:\n{lines}{closing}\n"),
         })?;
         Ok(ExitCode::SUCCESS)
     }

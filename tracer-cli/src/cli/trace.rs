@@ -167,7 +167,8 @@ impl TraceOptions {
 
     pub async fn answer(&self, run: NodeRun, output: &Output) -> Result<ExitCode> {
         if self.dry_run {
-            return output.dry_run(&run.dry_run()?);
+            let closing = "A failure stops it early, after a few control probes.";
+            return output.dry_run(&run.dry_run()?, closing);
         }
         if !self.watch {
             return output.conclude(run.check(&self.settings()).await?);

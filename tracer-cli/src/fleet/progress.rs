@@ -12,7 +12,9 @@ pub fn say(line: &str) {
     let _ = writeln!(stderr(), "{}", printable(line));
 }
 
-/// A count that a terminal shows in place, and a log as a single line.
+const BAR_WIDTH: usize = 24;
+
+/// A bar that a terminal shows in place, and a log as a single line.
 pub struct Progress {
     activity: &'static str,
     line: RefCell<StatusLine>,
@@ -32,8 +34,31 @@ impl Progress {
         progress
     }
 
-    pub fn show(&self, done: usize, nodes: usize) {
-        let (activity, nodes) = (self.activity, count(nodes, "node"));
-        (self.line.borrow_mut()).show(&format!("{activity} {nodes}: {done} done"));
+    pub fn is_live(&self) -> bool {
+        self.line.borrow().is_live
     }
+
+    pub fn show(&self, done: usize, nodes: usize) {
+        let (activity, bar) = (self.activity, bar(done, nodes));
+        let line = format!("{bar} {activity} {}: {done} done", count(nodes, "node"));
+        self.line.borrow_mut().show(&line);
+    }
+
+    /// Failures are tried again, so more may be sent than were planned.
+    pub fn show_probes(&self, sent: usize, planned: usize) {
+        let line = match sent < planned {
+            true => format!(
+                "{} {sent} of {}",
+                bar(sent, planned),
+                count(planned, "probe")
+            ),
+            false => format!("{} waiting for the last answers", bar(sent, planned)),
+        };
+        self.line.borrow_mut().show(&line);
+    }
+}
+
+fn bar(done: usize, total: usize) -> String {
+    let filled = (done * BAR_WIDTH / total.max(1)).min(BAR_WIDTH);
+    "█".repeat(filled) + &"░".repeat(BAR_WIDTH - filled)
 }

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use tracer_model::record::{Question, Target};
 use tracer_model::text::HostName;
 
+use crate::live::checking::{Allowance, Errand, Inspect, Inspection, Outcome};
+
 pub const COMMAND: [&str; 3] = ["nettrace", "agent", "serve"];
 /// The agent's first line, up to its version.
 pub const GREETING: &str = "nettrace agent ";
@@ -34,6 +36,20 @@ pub struct Order {
     pub max_probes: usize,
     /// For a watch to follow besides the question's own addresses.
     pub backends: Vec<Target>,
+    pub task: Task,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum Task {
+    /// Answer the question, with a capture.
+    #[default]
+    Answer,
+    /// Reply with [`Message::Inspected`].
+    Inspect(Inspect),
+    /// Reply with [`Message::Tried`]. [`Control::Stop`] cuts it short.
+    Sweep(Vec<Errand>, Allowance),
+    /// Reply with that and a capture.
+    Retrace(Vec<Errand>),
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -49,7 +65,7 @@ pub enum Control {
     Stop,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
     /// A capture begins.
     Capture,
@@ -58,6 +74,10 @@ pub enum Message {
     /// The watch is attached.
     Armed,
     MonitoringSince(SystemTime),
+    Inspected(Box<Inspection>),
+    /// This many more of a sweep's probes have ended.
+    Probed(usize),
+    Tried(Vec<Outcome>),
     Done,
     Failed(String),
 }

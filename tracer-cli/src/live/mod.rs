@@ -1,6 +1,7 @@
 //! A run on a real node: chooses what to send or watch, and records all that follows.
 
 mod budget;
+pub mod checking;
 mod controls;
 mod deep_tracing;
 mod dns;

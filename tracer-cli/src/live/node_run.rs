@@ -3,14 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
-use tokio::sync::mpsc::unbounded_channel;
+
 use tracer_diagnose::analysis::needs_every_service;
 use tracer_diagnose::evidence::flows::has_stuck_flows;
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::netfilter::Interest;
 use tracer_model::record::{Answer, ProbeKind, Query, Question, Role, Scope, Target, Topic};
 use tracer_model::text::{DnsName, Text};
-use tracer_node::probe::{Opened, ProbePlan};
+use tracer_node::probe::ProbePlan;
 use tracer_node::survey::{Focus, Survey};
 
 use super::dns::DnsCheck;
@@ -146,14 +146,7 @@ impl NodeRun {
             server,
             timeout,
         );
-        let (socket, (sender, mut news)) = (
-            Opened::for_plan(&plan, true).ok()?.ok()?,
-            unbounded_channel(),
-        );
-        tokio::time::timeout(timeout, socket.run(vec![(0, plan)], sender))
-            .await
-            .ok()?;
-        let response = news.recv().await?.response;
+        let response = plan.send_untraced().await.ok()?;
         let answer = response
             .answer()
             .filter(|it| it.code == Answer::NO_ERROR || it.alias.is_some())?;
@@ -183,7 +176,7 @@ impl NodeRun {
             Topic::Service { ports, .. } => {
                 ServiceCheck::new(ports, question, query_string, survey, focus)?.dry_run(node)
             }
-            Topic::Node => Vec::new(),
+            Topic::Node | Topic::Cluster => Vec::new(),
         })
     }
 
@@ -210,7 +203,7 @@ impl NodeRun {
                 check.run(&mut session).await.map(|()| session)
             }
             // The programs are attached only to learn which of them this kernel takes.
-            Topic::Node => {
+            Topic::Node | Topic::Cluster => {
                 let mut session = self.start(settings)?;
                 session.report_rule_tracing_on_offer();
                 Ok(session)
@@ -246,7 +239,7 @@ impl NodeRun {
                 self.with_local_endpoints(ports),
                 dialled.as_ref().and_then(|it| it.name()).cloned(),
             ),
-            Topic::Node => (Vec::new(), None),
+            Topic::Node | Topic::Cluster => (Vec::new(), None),
         };
         targets.retain(|target| !own.contains(target));
         let scope = Scope {
@@ -275,7 +268,7 @@ impl NodeRun {
         ports.iter().copied().chain(local).map(target).collect()
     }
 
-    fn start(self, settings: &Settings) -> Result<Session> {
+    pub(super) fn start(self, settings: &Settings) -> Result<Session> {
         Session::start(self.question, self.survey, self.focus, settings)
     }
 }

@@ -20,7 +20,7 @@ const REPEATS: usize = 24;
 /// Few enough at once to pass a small backlog or a rate limit's burst.
 const BATCH: usize = 8;
 /// TCP would hide a lost SYN by sending it again after a second.
-const BEFORE_RETRANSMISSION: Duration = Duration::from_millis(900);
+pub const BEFORE_RETRANSMISSION: Duration = Duration::from_millis(900);
 
 /// How often `main`, which is one of `mains`, is sent again in a run that meets no failure.
 pub fn most_repeats(effort: Effort, main: &ProbePlan, mains: &[ProbePlan]) -> usize {

@@ -328,7 +328,7 @@ fn request(dialled: &Dialled, query_string: Option<&str>) -> Option<Result<(Page
     )
 }
 
-fn can_reach(node: &Node, netns: NetnsId, server: IpAddr) -> bool {
+pub fn can_reach(node: &Node, netns: NetnsId, server: IpAddr) -> bool {
     let Some(here) = node.namespace(netns) else {
         return false;
     };

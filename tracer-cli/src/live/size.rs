@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use tracer_diagnose::journey::Exchange;
+use tracer_model::node::Namespace;
 use tracer_model::record::{ProbeKind, Response, Role};
 use tracer_node::probe::{ProbePlan, SMALL_ECHO, Source};
 
@@ -15,8 +16,9 @@ use super::session::Session;
 const STEPS: u32 = 12;
 
 impl Session {
-    /// Only Service endpoints are echoed: outside hosts treat large pings as they please.
-    pub(super) async fn test_sizes(&mut self, source: &Source, seen: &[Exchange]) -> Result<()> {
+    /// Only Service endpoints are echoed: outside hosts treat large pings as they please. Returns
+    /// whether some packets are too large.
+    pub(super) async fn test_sizes(&mut self, source: &Source, seen: &[Exchange]) -> Result<bool> {
         let sizes = self.full_sizes(source, seen);
         let timeout = self.timeout / 8;
         let echo = |address: IpAddr, size| {
@@ -37,7 +39,7 @@ impl Session {
                 && response(&echoes, **address, **full) == Some(&Response::Silence)
         };
         let Some((&address, &full)) = sizes.iter().find(is_silent_at_full_size) else {
-            return Ok(());
+            return Ok(false);
         };
 
         // One lost echo is no black hole, so the first round tries the full size again.
@@ -62,7 +64,7 @@ impl Session {
                 .rfind(|size| *size > passes)
                 .unwrap_or(fails);
         }
-        Ok(())
+        Ok(passes < full)
     }
 
     /// For each endpoint that answered, the largest packet that a connection to it would send.
@@ -78,22 +80,26 @@ impl Session {
         });
         for exchange in to_endpoints.filter(|exchange| !here.owns(exchange.backend().ip())) {
             let address = exchange.backend().ip();
-            let own_mtu = here
-                .route_to(address)
-                .and_then(|route| here.link(*route.devices.first()?))
-                .map(|link| link.mtu);
-            // TCP never sends more than the far end asked for, whatever the links would carry.
-            if let Some(agreed) = exchange
+            let size = exchange
                 .response
                 .as_ref()
-                .and_then(Response::largest_packet)
-            {
-                sizes.insert(address, own_mtu.map_or(agreed, |mtu| mtu.min(agreed)));
-            }
+                .and_then(|it| full_size(here, address, it));
+            sizes.extend(size.map(|size| (address, size)));
         }
-        sizes.retain(|_, size| (SMALL_ECHO + 1..=u32::from(u16::MAX)).contains(size));
         sizes
     }
+}
+
+/// TCP never sends more than the far end asked for, whatever the links would carry.
+pub fn full_size(here: &Namespace, address: IpAddr, connected: &Response) -> Option<u32> {
+    let agreed = connected.largest_packet()?;
+    let link = here
+        .route_to(address)
+        .and_then(|route| here.link(*route.devices.first()?));
+    let size = link.map_or(agreed, |link| link.mtu.min(agreed));
+    (SMALL_ECHO + 1..=u32::from(u16::MAX))
+        .contains(&size)
+        .then_some(size)
 }
 
 fn response(echoes: &[Exchange], address: IpAddr, size: u32) -> Option<&Response> {

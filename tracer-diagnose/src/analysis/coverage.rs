@@ -37,6 +37,9 @@ pub fn of_doctor(report: &mut Report, node: &Node) {
             .then_some(Coverage::ProxyState),
     );
     report.not_tested = vec![Coverage::AnyRealPacket];
+    report
+        .not_tested
+        .extend(services.are_known().then_some(Coverage::RulesAgainstTheApi));
     match &kubernetes.kubelet {
         Some(kubelet) if kubelet.problems.is_empty() => report.tested.push(Coverage::DnsSettings),
         Some(_) => report.not_tested.push(Coverage::UnreadDnsSettings),

@@ -16,22 +16,22 @@ mod watched;
 
 use std::sync::Arc;
 
-pub use join::join;
 use join::{Arrivals, ClientCapture, Sample};
+pub use join::{failed_requests, join};
 pub use node_notes::needs_every_service;
 use node_notes::node_notes;
 pub use observer::Observer;
 use tally::Tally;
 use tracer_model::node::{Flow, Node};
 use tracer_model::record::{
-    ClusterFacts, Headers, LookUp, Missed, Note, ProbeId, Question, Record, Visibility,
+    ClusterFacts, Headers, LookUp, Missed, Note, ProbeId, Question, Record, Topic, Visibility,
 };
 use tracer_model::text::{Text, count, text};
 
 use crate::finding::Finding;
 use crate::journey::{Assembler, Exchange, tie_onward_connections};
 use crate::ranking::examine;
-use crate::report::Report;
+use crate::report::{ExchangeReport, Report};
 
 #[derive(Default)]
 pub struct Analysis {
@@ -217,6 +217,23 @@ impl Analysis {
             self.finish_watch(&mut report);
         } else {
             self.finish_probes(&mut report);
+        }
+        if let Topic::Service {
+            name: Some(name),
+            ports,
+            ..
+        } = &self.question.topic
+        {
+            // A direct probe names no Service, and a look-up on the way names that of DNS.
+            let is_its = |exchange: &ExchangeReport| {
+                ports.iter().any(|(it, _)| *it == exchange.protocol) && exchange.question.is_none()
+            };
+            for finding in report.findings.iter_mut().filter(|it| it.service.is_none()) {
+                let exchange = finding
+                    .exchange
+                    .and_then(|index| report.exchanges.get(index));
+                finding.service = exchange.is_some_and(is_its).then(|| name.clone());
+            }
         }
         if self.unknown.0 > 0 {
             headline::with_unknown_records(&mut report, self.unknown.0);

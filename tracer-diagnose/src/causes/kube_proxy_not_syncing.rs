@@ -1,11 +1,12 @@
 //! kube-proxy is not writing its rules. Its absence proves nothing: k3s embeds it.
 
 use tracer_model::node::{KubeProxy, Node};
+use tracer_model::record::{Difference, Lag, NodeBehind};
 use tracer_model::text::{Text, count, text};
 
-use super::{no_endpoints, service_rules_missing};
-use crate::evidence::Case;
-use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, advice};
+use super::{no_endpoints, service_hijacked, service_rules_missing};
+use crate::evidence::{Api, Asked, Case};
+use crate::finding::{Cause, Checks, Confidence, Finding, Manual, Rank, Section, Trait, advice};
 
 pub static CAUSE: Cause = Cause {
     id: "kube-proxy-not-syncing",
@@ -14,8 +15,9 @@ pub static CAUSE: Cause = Cause {
         symptom: "The node has no Service rules, or old ones, though kube-proxy's health check \
             may pass.",
         evidence: "Its metrics record no finished sync, or failed ones, or its log says why it \
-            cannot work. A missing kube-proxy is no evidence: k3s embeds it and Cilium replaces \
-            it.",
+            cannot work. The fleet also finds a node whose rules stay behind the API's \
+                   endpoints, and one that lacks the kube-proxy which the others have. On one node \
+                   alone a missing kube-proxy is no evidence: k3s embeds it and Cilium replaces it.",
         fix: "Give it a working configuration and a kubeconfig whose server the node can reach, \
             then restart it.",
     },
@@ -25,6 +27,8 @@ pub static CAUSE: Cause = Cause {
     checks: Checks {
         behind: Some(behind),
         node: Some(node),
+        api: Some(api),
+        cluster: Some(cluster),
         ..Checks::NONE
     },
 };
@@ -63,6 +67,139 @@ fn node(node: &Node) -> Option<Finding> {
          restart it. Its health endpoint can say 200 meanwhile. Next: {logs} and \
          `kubectl -n kube-system get configmap kube-proxy -o yaml`"
     )))
+}
+
+fn cluster(api: &Api) -> Vec<Finding> {
+    let behind = api
+        .facts
+        .comparison
+        .iter()
+        .flat_map(|comparison| &comparison.behind);
+    behind
+        .filter(|it| it.datapath.is_none())
+        .map(stays_behind)
+        .collect()
+}
+
+fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {
+    let behind = asked
+        .api
+        .behind(asked.translator())
+        .filter(|it| it.datapath.is_none())?;
+    because_it_is_behind(stays_behind(behind), seen, asked)
+}
+
+fn stays_behind(behind: &NodeBehind) -> Finding {
+    let NodeBehind { node, seconds, .. } = behind;
+    let (proxy, services) = (
+        behind.kube_proxy.as_ref(),
+        count(behind.services, "Service"),
+    );
+    let summary = match (behind.is_stopped, behind.services) {
+        (true, 0) => text!(
+            "kube-proxy is not running on {node}. The rules that it left still match the API, and will not follow the next change."
+        ),
+        (true, _) => text!(
+            "kube-proxy is not running on {node}, whose rules are out of date for {services}."
+        ),
+        (false, _) => text!(
+            "kube-proxy on {node} has been behind the API on {services} for at least {seconds} s."
+        ),
+    };
+    let pod = proxy.and_then(|proxy| proxy.pod.as_ref());
+    let next = pod.map_or_else(|| advice::system_pods_on(node), advice::logs);
+    let fix = match (
+        behind.is_stopped,
+        proxy.is_some_and(|it| !it.complaints.is_empty()),
+    ) {
+        (true, _) => text!("Find out why it stopped, and start it again. Next: {next}"),
+        (false, true) => text!("Mend what its log complains of, and restart it. Next: {next}"),
+        (false, false) => text!(
+            "It is hung, or cut off from the API server, which it does not log by default. See that \
+             {node} reaches the server in its kubeconfig, and restart it. Next: {next}"
+        ),
+    };
+    (Finding::at(node, &CAUSE, summary).evidence(lags(behind)))
+        .evidence(proxy.into_iter().flat_map(symptoms))
+        .fix(fix)
+}
+
+pub(super) fn lags(behind: &NodeBehind) -> impl Iterator<Item = Text> {
+    behind.lags.iter().map(
+        |Lag {
+             difference,
+             service,
+             protocol,
+             address,
+         }| {
+            let port = text!(
+                "{address}/{protocol}{}",
+                service.as_ref().map(|name| text!(" ({name})"))
+            );
+            match difference {
+                Difference::StaleEndpoint(it) => {
+                    text!("It sends {port} to {it}, which is none of its endpoints.")
+                }
+                Difference::MissingPort => text!("It has nothing for {port}."),
+                Difference::MissingEndpoint(it) => {
+                    text!("It never sends {port} to {it}, which is ready.")
+                }
+                Difference::ExtraPort => {
+                    text!("It still serves {port}, which the API no longer has.")
+                }
+            }
+        },
+    )
+}
+
+/// `root` with `seen` as its consequence, if the request went by what the node has wrong.
+pub(super) fn because_it_is_behind(
+    root: Finding,
+    seen: &Finding,
+    asked: &Asked,
+) -> Option<Finding> {
+    let (port, request) = asked.port().zip(asked.request.as_ref())?;
+    let lagging = &asked.api.facts.comparison.as_ref()?.services;
+    let backend = request.backend;
+    let is_its_doing = match backend == request.server {
+        _ if seen.cause.rank == Rank::Component && seen.cause != &CAUSE => false,
+        true if seen.cause == &no_endpoints::CAUSE && port.endpoints.is_empty() => false,
+        true => {
+            !seen.cause.is(Trait::ByARule)
+                && (lagging.contains(&port.service) || asked.is_a_node_port())
+        }
+        false => {
+            lagging.contains(&port.service)
+                && !port.endpoints.contains(&backend)
+                && !backend.ip().is_loopback()
+                && seen.cause != &service_hijacked::CAUSE
+        }
+    };
+    let what = match backend == request.server {
+        true => text!(
+            "The request for {} was given to none of the endpoints of {}.",
+            request.server,
+            port.service
+        ),
+        false => text!(
+            "The request for {} went to {backend}, which {} no longer has.",
+            request.server,
+            port.service
+        ),
+    };
+    // A translation is seen, whatever became of the packet after it.
+    let is_proven = backend != request.server || seen.confidence == Confidence::Proven;
+    let confidence = if is_proven {
+        Confidence::Proven
+    } else {
+        Confidence::Likely
+    };
+    is_its_doing.then(|| {
+        Finding { confidence, ..root }.behind(Finding {
+            summary: what,
+            ..seen.clone()
+        })
+    })
 }
 
 pub(super) fn symptoms(proxy: &KubeProxy) -> impl Iterator<Item = Text> {

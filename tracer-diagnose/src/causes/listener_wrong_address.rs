@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 
 use tracer_model::net::Tuple;
 use tracer_model::node::Namespace;
-use tracer_model::text::{list, sorted_set, text};
+use tracer_model::record::ClosedPort;
+use tracer_model::text::{Phrase, Text, list, sorted_set, text};
 
 use super::no_listener;
-use crate::evidence::Case;
-use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject};
+use crate::evidence::{Api, Case};
+use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject, target_port};
 
 pub static CAUSE: Cause = Cause {
     id: "listener-wrong-address",
@@ -24,6 +25,7 @@ pub static CAUSE: Cause = Cause {
     checks: Checks {
         failure: Some(failure),
         untraced: Some(untraced),
+        cluster: Some(cluster),
         ..Checks::NONE
     },
 };
@@ -41,6 +43,18 @@ fn untraced(case: &Case, request: Tuple) -> Option<Finding> {
     )
 }
 
+fn cluster(api: &Api) -> Vec<Finding> {
+    let by_its_sockets = |closed: &ClosedPort| {
+        let first = closed
+            .endpoints
+            .first()
+            .filter(|_| !closed.bound_to.is_empty() && !closed.is_nominal)?;
+        let (summary, fix) = worded(first.pod.as_ref()?, &closed.bound_to, first.address);
+        Some(target_port::at_the_endpoint(closed, &CAUSE, summary)?.fix(fix))
+    };
+    api.facts.closed.iter().filter_map(by_its_sockets).collect()
+}
+
 fn listens_elsewhere(case: &Case, here: &Namespace, server: SocketAddr) -> Option<Finding> {
     let sockets = here.sockets_on(case.exchange.protocol, server.port());
     let elsewhere = sorted_set(
@@ -51,20 +65,32 @@ fn listens_elsewhere(case: &Case, here: &Namespace, server: SocketAddr) -> Optio
     if elsewhere.is_empty() {
         return None;
     }
-    let summary = text!(
-        "{} listens on {}, which does not take packets for {}.",
-        here.name,
-        list(elsewhere),
-        server.ip()
-    );
+    let (summary, fix) = worded(&here.name, elsewhere, server);
+    Some(
+        case.finding(&CAUSE, summary)
+            .about(Subject::Host(here.name.clone()))
+            .fix(fix),
+    )
+}
+
+/// The summary and the fix.
+fn worded(
+    owner: &impl Phrase,
+    sockets: impl IntoIterator<Item: Phrase>,
+    server: SocketAddr,
+) -> (Text, Text) {
     let any = if server.is_ipv4() { "0.0.0.0" } else { "[::]" };
-    let finding = case
-        .finding(&CAUSE, summary)
-        .about(Subject::Host(here.name.clone()));
-    Some(finding.fix(text!(
-        "Make the server listen on {any}:{}, or on the pod's own address.",
-        server.port()
-    )))
+    (
+        text!(
+            "{owner} listens on {}, which does not take packets for {}.",
+            list(sockets),
+            server.ip()
+        ),
+        text!(
+            "Make the server listen on {any}:{}, or on the pod's own address.",
+            server.port()
+        ),
+    )
 }
 
 #[cfg(test)]

@@ -2,14 +2,19 @@
 
 use std::net::SocketAddr;
 
-use tracer_model::net::Tuple;
+use tracer_model::net::{Direction, Tuple};
+use tracer_model::netfilter::Policy;
 use tracer_model::node::Namespace;
+use tracer_model::record::PolicyRuling;
 use tracer_model::text::{Text, count, list, text};
 
-use super::firewall_drop;
-use crate::evidence::{Case, Denial, controller};
+use super::{bpf_program_drop, firewall_drop, packet_dropped, unanswered_beyond_node};
+use crate::evidence::{Asked, Case, Denial, controller};
 use crate::finding::shell::{command, words};
-use crate::finding::{Cause, Checks, Finding, Isolation, Manual, Rank, Section, Subject, Trait};
+use crate::finding::{
+    Cause, Checks, Confidence, Finding, Fix, Isolation, Manual, Rank, Section, Subject, Trait,
+    ruling,
+};
 
 pub static CAUSE: Cause = Cause {
     id: "network-policy-drop",
@@ -20,7 +25,9 @@ pub static CAUSE: Cause = Cause {
             kube-network-policies dropped the packet, or Cilium's DNS proxy refused the name. The \
             finding names the pod, egress or ingress, the policies that took part, and the sets \
             that held or lacked the address, as far as the node records them. Any other engine's \
-            drop is a `firewall-drop` or a `bpf-program-drop`, with no command.",
+            drop is a `firewall-drop` or a `bpf-program-drop`, with no command. The fleet also reads the NetworkPolicies \
+                   that select the two pods, so it tells a denial by any engine, and which side \
+                   lacks which rule.",
         fix: "Allow the traffic in a NetworkPolicy; the finding says what that must allow. \
             nettrace prints no command that would bypass one.",
     },
@@ -34,9 +41,12 @@ pub static CAUSE: Cause = Cause {
         untraced: Some(untraced),
         open_connection: Some(open_connection),
         isolation: Some(isolation),
+        api: Some(api),
         ..Checks::NONE
     },
 };
+
+const UNNAMED: &str = "Nothing on this node says which policy it is.";
 
 fn failure(case: &Case) -> Option<Finding> {
     if let Some((denial, is_confirmed)) = case.denial_by_cilium() {
@@ -115,8 +125,7 @@ fn blame(case: &Case, denial: Denial) -> Finding {
             list(several)
         ),
     };
-    let unnamed = (denial.policies.is_empty())
-        .then(|| text!("Nothing on this node says which policy it is."));
+    let unnamed = (denial.policies.is_empty()).then(|| text!("{UNNAMED}"));
     let kinds = match case.node.ebpf_datapath {
         Some(_) => "networkpolicies,ciliumnetworkpolicies,ciliumclusterwidenetworkpolicies",
         None => "networkpolicies",
@@ -156,6 +165,71 @@ fn open_connection(case: &Case) -> Option<Finding> {
 
 fn isolation(_: &Case, _: &Finding) -> Option<Isolation> {
     Some(Isolation::Declared)
+}
+
+/// An engine that nettrace does not know drops a packet as anything else might.
+fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {
+    let ruling = asked
+        .ruling()
+        .filter(|_| seen.place.direction != Some(Direction::Reply))?;
+    let by_another_name = [
+        &firewall_drop::CAUSE,
+        &bpf_program_drop::CAUSE,
+        &packet_dropped::CAUSE,
+        &unanswered_beyond_node::CAUSE,
+    ];
+    match (seen.cause == &CAUSE, ruling.denies()) {
+        (true, true) => Some(by_the_ruling(seen.clone(), ruling)),
+        (true, false) => Some(seen.clone().evidence(ruling::evidence(ruling)).evidence([text!(
+            "So a policy of the engine's own kind denies it, or the engine is behind the API."
+        )])),
+        (false, true) if by_another_name.contains(&seen.cause) => {
+            let denial = Finding { rule: seen.rule.clone(), place: seen.place.clone(), ..denial(ruling) };
+            Some(denial.behind(seen.clone()))
+        }
+        (false, _) => None,
+    }
+}
+
+/// By the API alone, of a request that is known to have failed.
+pub(crate) fn denial(ruling: &PolicyRuling) -> Finding {
+    let summary = text!(
+        "A NetworkPolicy denies {} to {}: {}.",
+        ruling.client,
+        ruling.backend,
+        ruling::lacking(ruling)
+    );
+    let mut sides = ruling.sides().filter(|(_, side)| side.denies());
+    let subject = sides
+        .next()
+        .map_or(Subject::Place, |(_, side)| Subject::Host(side.pod.clone()));
+    let finding = Finding::at(&Default::default(), &CAUSE, summary).at_most(Confidence::Likely);
+    by_the_ruling(finding.about(subject), ruling)
+}
+
+fn by_the_ruling(mut finding: Finding, ruling: &PolicyRuling) -> Finding {
+    for (_, side) in ruling.sides().filter(|(_, side)| side.denies()) {
+        for policy in side
+            .policies
+            .iter()
+            .map(|name| Policy::new("NetworkPolicy", name.clone()))
+        {
+            let is_it = |known: &Policy| {
+                known.kind == policy.kind
+                    && policy.name.rsplit('/').next() == known.name.rsplit('/').next()
+            };
+            if !finding.policies.iter().any(is_it) {
+                finding.policies.push(policy);
+            }
+        }
+    }
+    finding.evidence.retain(|line| *line != text!("{UNNAMED}"));
+    finding.gist = Some(ruling::lacking(ruling));
+    finding.fix = Fix::default();
+    (finding.evidence(ruling::evidence(ruling))).fix(text!(
+        "If this traffic should pass, add what is missing: {}.",
+        ruling::lacking(ruling)
+    ))
 }
 
 #[cfg(test)]

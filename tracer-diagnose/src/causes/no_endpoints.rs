@@ -6,11 +6,14 @@ use tracer_model::errno::describe_errno;
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::netfilter::{ProxyMode, Refusal};
 use tracer_model::node::Node;
-use tracer_model::record::{ClusterFacts, DropNote, LossKind, Role, Topic};
-use tracer_model::text::{HostName, ServiceName, Term, Text, text};
+use tracer_model::record::{DropNote, EmptyService, LossKind, Role, Topic};
+use tracer_model::text::{ServiceName, Term, Text, text};
 
-use crate::evidence::{Case, controller};
-use crate::finding::{Cause, Checks, Confidence, Finding, Manual, Rank, Section, Subject, advice};
+use super::dns_name_unknown;
+use crate::evidence::{Api, Asked, Case, controller};
+use crate::finding::{
+    Cause, Checks, Confidence, Finding, Manual, Rank, Section, Subject, advice, vacancy,
+};
 use crate::journey::Outcome;
 
 pub static CAUSE: Cause = Cause {
@@ -24,7 +27,9 @@ pub static CAUSE: Cause = Cause {
             holds the same for a Local traffic policy with no pod on this node, so there one node \
             names both.",
         fix: "The network is not at fault. Look at the Service's EndpointSlices: its pods are \
-            missing or unready, or its selector matches none.",
+            missing or unready, or its selector matches none. The fleet reads the API, and gives the \
+              one reason: the selector and the nearest labels, a targetPort that names no port, \
+              a failing probe, a crash, or a workload at zero.",
     },
     rank: Rank::Service,
     traits: &[],
@@ -34,6 +39,7 @@ pub static CAUSE: Cause = Cause {
         behind: Some(behind),
         node: Some(node),
         api: Some(api),
+        cluster: Some(cluster),
         ..Checks::NONE
     },
 };
@@ -96,7 +102,7 @@ pub(crate) fn in_a_watch(node: &Node, topic: &Topic) -> Option<Finding> {
             (ports.iter()).find_map(|(protocol, address)| by_its_state(node, *protocol, *address))
         }
         Topic::Dns { .. } => self::node(node),
-        Topic::Node => None,
+        Topic::Node | Topic::Cluster => None,
     };
     Some(finding?.evidence([text!(
         "A call that fails at the socket sends no packet, so the watch cannot count those."
@@ -107,18 +113,86 @@ fn by_its_state(node: &Node, protocol: Protocol, address: SocketAddr) -> Option<
     let port = node.service_port(protocol, address)?;
     let name = port.name.as_ref();
     let shown = text!("{}{}", address.ip(), name.map(|name| text!(" ({name})")));
-    let start =
-        |summary| Finding::on_node(node, &CAUSE, summary).about(Subject::Address(address.ip()));
+    let start = |summary| Finding {
+        service: name.cloned(),
+        ..Finding::on_node(node, &CAUSE, summary).about(Subject::Address(address.ip()))
+    };
     (port.refusal == Some(Refusal::NoEndpoints))
         .then(|| without_endpoints(node, shown, name, node.services().proxy(), start))
 }
 
-/// The nodes see only that the Service is empty. The API knows why.
-fn api(seen: &Finding, _: &HostName, facts: &ClusterFacts) -> Option<Finding> {
-    (seen.cause == &CAUSE && !facts.why_no_endpoints.is_empty()).then(|| Finding {
-        evidence: [&facts.why_no_endpoints[..], &seen.evidence].concat(),
-        ..seen.clone()
-    })
+/// The nodes see only that the Service is empty, or if it is headless that its name is unknown.
+/// The API knows why.
+fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {
+    let facts = asked.api.facts;
+    let service = match asked.port() {
+        _ if seen.cause == &dns_name_unknown::CAUSE => facts
+            .service
+            .as_ref()
+            .filter(|_| facts.ports.iter().all(|it| it.addresses.is_empty())),
+        _ if seen.cause != &CAUSE => return None,
+        Some(port) => Some(&port.service).filter(|_| port.endpoints.is_empty()),
+        None => seen.service.as_ref(),
+    };
+    let states = facts.why_no_endpoints.iter().cloned();
+    let Some(empty) = service.and_then(|service| asked.api.empty(service)) else {
+        let evidence = Vec::from_iter(states.chain(seen.evidence.clone()));
+        let has_more = seen.cause == &CAUSE && evidence.len() > seen.evidence.len();
+        return has_more.then(|| Finding {
+            evidence,
+            ..seen.clone()
+        });
+    };
+    let finding = Finding {
+        confidence: seen.confidence,
+        place: seen.place.clone(),
+        rule: seen.rule.clone(),
+        subject: seen.subject.clone(),
+        ..for_its_reason(empty)
+    };
+    // The node's own sentence for IPVS is a guess that the API has settled.
+    let consequence = match seen.cause == &CAUSE && seen.rule.is_none() {
+        true => Finding {
+            summary: text!("The request was refused, as the node has no endpoint for it."),
+            ..seen.clone()
+        },
+        false => seen.clone(),
+    };
+    Some(
+        finding
+            .evidence(states)
+            .evidence(seen.evidence.clone())
+            .behind(consequence),
+    )
+}
+
+fn cluster(api: &Api) -> Vec<Finding> {
+    let faulty = api
+        .facts
+        .empty
+        .iter()
+        .filter(|empty| !empty.vacancy.is_ordinary());
+    faulty.map(for_its_reason).collect()
+}
+
+fn for_its_reason(empty: &EmptyService) -> Finding {
+    let vacancy::Worded {
+        reason,
+        detail,
+        fix,
+    } = vacancy::word(empty);
+    let port = empty
+        .port
+        .map(|(protocol, number)| text!(" for port {number}/{protocol}"));
+    let summary = text!(
+        "Service {} has no ready endpoints{port}: {reason}.{}",
+        empty.service,
+        detail.map(|detail| text!(" {detail}"))
+    );
+    Finding {
+        gist: Some(reason),
+        ..Finding::of_service(&empty.service, &CAUSE, summary).fix(fix)
+    }
 }
 
 /// Why the Service proxy stopped the request, if it did.

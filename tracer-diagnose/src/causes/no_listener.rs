@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 
 use tracer_model::net::{DNS_PORT, Direction, Tuple, is_link_local};
 use tracer_model::node::{Link, Namespace};
-use tracer_model::record::{IcmpError, LossKind};
+use tracer_model::record::{ClosedPort, IcmpError, LossKind};
 use tracer_model::text::{list, sorted_set, text};
 
-use crate::evidence::Case;
+use crate::evidence::{Api, Asked, Case};
+use crate::finding::target_port::{self, TargetPort};
 use crate::finding::{
     Cause, Checks, Confidence, DecidingRule, Finding, Isolation, Manual, Rank, Section, Subject,
     Trait, advice,
@@ -24,8 +25,8 @@ pub static CAUSE: Cause = Cause {
             reject looks the same. If a rule in the pod redirected the request to a proxy, the \
             port is the proxy's. A node-local DNS cache that has died leaves its address, and is \
             named as such.",
-        fix: "Make the Service's targetPort match the server's port, or find out why the server \
-            or the proxy is down.",
+        fix: "Set the Service's targetPort to the open port that the finding names, or find out why \
+              the server or the proxy is down.",
     },
     rank: Rank::Socket,
     traits: &[Trait::NobodyThere, Trait::MayBeAstray],
@@ -36,6 +37,8 @@ pub static CAUSE: Cause = Cause {
         untraced: Some(untraced),
         isolation: Some(isolation),
         reply: Some(reply),
+        api: Some(api),
+        cluster: Some(cluster),
         ..Checks::NONE
     },
 };
@@ -91,6 +94,51 @@ fn untraced(case: &Case, request: Tuple) -> Option<Finding> {
 /// A reject elsewhere looks like a closed port.
 fn isolation(case: &Case, _: &Finding) -> Option<Isolation> {
     (case.fate.outcome == Outcome::Refused).then_some(Isolation::Conceivable)
+}
+
+fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {
+    let request = asked
+        .request
+        .as_ref()
+        .filter(|_| seen.cause == &CAUSE && seen.rule.is_none())?;
+    let own = by_its_sockets(asked.api.closed(request.protocol, request.backend)?)?;
+    Some(Finding {
+        gist: own.gist,
+        fix: own.fix,
+        ..seen.clone()
+    })
+}
+
+fn cluster(api: &Api) -> Vec<Finding> {
+    api.facts
+        .closed
+        .iter()
+        .filter(|closed| !closed.is_nominal)
+        .filter_map(by_its_sockets)
+        .collect()
+}
+
+fn by_its_sockets(closed: &ClosedPort) -> Option<Finding> {
+    let first = closed
+        .endpoints
+        .first()
+        .filter(|_| closed.bound_to.is_empty())?;
+    let (port, target) = (
+        text!("{}/{}", first.address.port(), first.protocol),
+        TargetPort::of(closed)?,
+    );
+    let summary = text!(
+        "Service {} sends port {} to {port} of {}, where nothing listens.",
+        closed.service,
+        closed.port,
+        target_port::owners(closed)
+    );
+    let finding = target_port::at_the_endpoint(closed, &CAUSE, summary)?.fix(target.advice());
+    let open = (!closed.open.is_empty()).then(|| text!("; {} is open", list(&closed.open)));
+    Some(Finding {
+        gist: Some(text!("nothing listens on its targetPort, {port}{open}")),
+        ..finding
+    })
 }
 
 /// Where the request found no socket, the address that it had by then, and whether that is certain.
@@ -156,11 +204,7 @@ fn nothing_listens(case: &Case, here: &Namespace, server: SocketAddr) -> Option<
         .service_name(protocol, case.exchange.server)
         .filter(|_| case.exchange.server != server);
     let fix = match (service, case.node.pod(here.id)) {
-        (Some(_), _) => text!(
-            "Make the Service's targetPort match a port that the pod listens on, or find out why its \
-             server is down. Next: {}",
-            advice::describe_service(service)
-        ),
+        (Some(service), _) => TargetPort::as_seen(case, service, here, server).advice(),
         (None, Some(pod)) => text!(
             "Check the port, or find out why the server is down. Next: {}",
             advice::logs(&pod.name)

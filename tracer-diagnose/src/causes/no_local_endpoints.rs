@@ -1,11 +1,11 @@
 //! A Service with a Local traffic policy has no pod on this node.
 
 use tracer_model::netfilter::Refusal;
-use tracer_model::record::{ClusterFacts, LocalPolicy};
-use tracer_model::text::{HostName, list, text};
+use tracer_model::record::LocalPolicy;
+use tracer_model::text::{list, text};
 
 use super::no_endpoints;
-use crate::evidence::Case;
+use crate::evidence::{Asked, Case};
 use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject, advice};
 
 pub static CAUSE: Cause = Cause {
@@ -15,7 +15,7 @@ pub static CAUSE: Cause = Cause {
         symptom: "A Service times out on some nodes and works on others.",
         evidence: "kube-proxy or Cilium dropped the request, because the traffic policy is Local and \
             this node has no ready endpoint. The external policy shows only in traffic from \
-            outside, so use --watch for it.",
+            outside, which the fleet sends from another node, and --watch sees.",
         fix: "Run one of the Service's pods on this node, or set the policy to Cluster.",
     },
     rank: Rank::Service,
@@ -44,19 +44,19 @@ fn failure(case: &Case) -> Option<Finding> {
 }
 
 /// Under IPVS, a node cannot tell this from a Service with no pods at all. The API can.
-fn api(seen: &Finding, client: &HostName, facts: &ClusterFacts) -> Option<Finding> {
+fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {
     let LocalPolicy {
         service,
         field,
         addresses,
         entry_node,
         nodes,
-    } = facts.local_policy.as_ref()?;
+    } = asked.api.facts.local_policy.as_ref()?;
     let is_about_it = match &seen.subject {
         Subject::Address(address) => addresses.contains(address),
         other => *other == Subject::Place,
     };
-    let has_a_pod = nodes.contains(entry_node.as_ref().unwrap_or(client));
+    let has_a_pod = nodes.contains(entry_node.as_ref().unwrap_or(asked.node));
     if seen.cause != &no_endpoints::CAUSE || !is_about_it || has_a_pod {
         return None;
     }

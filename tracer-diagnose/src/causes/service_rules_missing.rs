@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use tracer_model::net::is_link_local;
 use tracer_model::netfilter::ProxyMode;
 use tracer_model::node::{EbpfDatapath, Link, Node};
-use tracer_model::text::{Text, list, text};
+use tracer_model::record::NodeBehind;
+use tracer_model::text::{Text, count, list, text};
 
-use super::no_endpoints;
-use crate::evidence::Case;
+use super::{kube_proxy_not_syncing, no_endpoints, no_listener};
+use crate::evidence::{Api, Asked, Case};
 use crate::finding::{
     Cause, Checks, Confidence, Finding, Manual, Rank, Section, Subject, Trait, advice,
 };
@@ -22,7 +23,8 @@ pub static CAUSE: Cause = Cause {
         evidence: "The request passed the node untranslated, and no rule names its address. It is \
             proven only when the Service range is known. kube-proxy's iptables mode does not \
             record that range, so there an unknown address is only a suspect. Under Cilium it is \
-            proven if the agent lists the Service and the maps lack it.",
+            proven if the agent lists the Service and the maps lack it. The fleet also gives it for Cilium's maps \
+                   that stay behind the API, and for a NodePort that a node does not serve.",
         fix: "Check that the Service exists, then read the log of kube-proxy or Cilium on this node.",
     },
     rank: Rank::Service,
@@ -32,6 +34,8 @@ pub static CAUSE: Cause = Cause {
         failure: Some(failure),
         node: Some(node),
         node_note: Some(node_note),
+        api: Some(api),
+        cluster: Some(cluster),
         ..Checks::NONE
     },
 };
@@ -156,6 +160,50 @@ fn node(node: &Node) -> Option<Finding> {
         && !node.host.rules_incomplete;
     let summary = text!("This node has kube-proxy but no Service rules at all.");
     is_missing.then(|| Finding::on_node(node, &CAUSE, summary).fix(remedy(node, None)))
+}
+
+fn cluster(api: &Api) -> Vec<Finding> {
+    let behind = api
+        .facts
+        .comparison
+        .iter()
+        .flat_map(|comparison| &comparison.behind);
+    behind.filter_map(maps_stay_behind).collect()
+}
+
+fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {
+    let node = asked.translator();
+    if let Some(root) = asked.api.behind(node).and_then(maps_stay_behind) {
+        return kube_proxy_not_syncing::because_it_is_behind(root, seen, asked);
+    }
+    let (port, request) = asked.port().zip(asked.request.as_ref())?;
+    let is_unserved = seen.cause == &no_listener::CAUSE
+        && asked.is_a_node_port()
+        && request.backend == request.server;
+    let summary = text!(
+        "{node} has no rule for NodePort {} of {}, so it took the request for its own.",
+        request.server.port(),
+        port.service
+    );
+    let finding = Finding::at(node, &CAUSE, summary).about(Subject::Port(request.server)).fix(text!(
+        "Read the log of the Service proxy on {node}, and see that it serves NodePorts on {}. Next: {}",
+        request.server.ip(),
+        advice::system_pods_on(node)
+    ));
+    is_unserved.then(|| finding.behind(seen.clone()))
+}
+
+fn maps_stay_behind(behind: &NodeBehind) -> Option<Finding> {
+    let (NodeBehind { node, seconds, .. }, who) = (behind, behind.datapath.as_ref()?);
+    let summary = text!(
+        "{who}'s maps on {node} have been behind the API on {} for at least {seconds} s.",
+        count(behind.services, "Service")
+    );
+    let finding = Finding::at(node, &CAUSE, summary).about(Subject::WholeNode);
+    Some(finding.evidence(kube_proxy_not_syncing::lags(behind)).fix(text!(
+        "See that {who}'s agent runs there and reaches the API server, and read its log. Next: {}",
+        advice::system_pods_on(node)
+    )))
 }
 
 fn remedy(node: &Node, address: Option<IpAddr>) -> Text {

@@ -3,7 +3,7 @@
 use tracer_model::net::{Direction, Protocol};
 use tracer_model::text::{Text, count, joined, text};
 
-use crate::evidence::Case;
+use crate::evidence::{Asked, Case};
 use crate::finding::{
     Cause, Checks, Confidence, Finding, Manual, Rank, Section, Subject, Trait, advice,
 };
@@ -25,6 +25,7 @@ pub static CAUSE: Cause = Cause {
     checks: Checks {
         failure: Some(failure),
         stall: Some(stall),
+        api: Some(api),
         ..Checks::NONE
     },
 };
@@ -87,6 +88,28 @@ fn stall(case: &Case) -> Option<Finding> {
     );
     let finding = case.finding(&CAUSE, summary).at_most(Confidence::Possible);
     Some(to_follow_there(case, finding.evidence([doubt])))
+}
+
+/// The fleet has done what one node would advise.
+fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {
+    let request = asked.request.as_ref().filter(|_| seen.cause == &CAUSE)?;
+    let is_listed = asked
+        .port()
+        .is_none_or(|port| port.endpoints.contains(&request.backend));
+    let stray = (!is_listed && request.backend != request.server).then(|| {
+        text!(
+            "The API does not list {} as one of the Service's endpoints.",
+            request.backend
+        )
+    });
+    Some(seen.clone().evidence(stray).fix(text!(
+        "No agent saw what became of it. See that {} is up, and that the firewalls and security groups \
+         on the way admit {} on port {}/{}.",
+        request.backend.ip(),
+        request.source,
+        request.backend.port(),
+        request.protocol
+    )))
 }
 
 pub(super) fn exit(case: &Case) -> Text {

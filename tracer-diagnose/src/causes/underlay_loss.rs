@@ -3,8 +3,8 @@
 use tracer_model::net::{Direction, Tuple};
 use tracer_model::text::text;
 
-use crate::evidence::Transit;
-use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Trait};
+use crate::evidence::{Asked, Transit};
+use crate::finding::{Cause, Checks, Confidence, Finding, Manual, Rank, Section, Trait};
 
 pub static CAUSE: Cause = Cause {
     id: "underlay-loss",
@@ -22,9 +22,23 @@ pub static CAUSE: Cause = Cause {
     explains: &[],
     checks: Checks {
         transit: Some(transit),
+        api: Some(api),
         ..Checks::NONE
     },
 };
+
+/// Only its load balancer needs to reach such a NodePort.
+fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {
+    let request = asked
+        .request
+        .as_ref()
+        .filter(|_| seen.cause == &CAUSE && asked.is_a_node_port())?;
+    let doubt = text!(
+        "A security group that admits only the load balancer to this NodePort looks the same."
+    );
+    (asked.port()?.is_behind_a_balancer && request.backend == request.server)
+        .then(|| seen.clone().at_most(Confidence::Possible).evidence([doubt]))
+}
 
 fn transit(transit: &Transit) -> Option<Finding> {
     let Transit {

@@ -1,6 +1,7 @@
 //! What the packets and the snapshots show, before any cause is named.
 
 mod address_owners;
+mod api;
 mod case;
 mod cilium;
 pub(crate) mod controller;
@@ -22,6 +23,7 @@ mod transit;
 mod way_out;
 
 pub use address_owners::AddressOwners;
+pub use api::{Api, Asked, FailedRequest};
 pub use case::{Case, ProbeRun};
 pub use decision::{Decision, rule_of};
 pub use denial::Denial;

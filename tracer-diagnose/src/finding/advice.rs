@@ -2,6 +2,7 @@
 
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::node::Namespace;
+use tracer_model::record::Workload;
 use tracer_model::text::{HostName, Label, NamespaceName, ServiceName, Term, Text, text};
 
 use super::shell::{command, words};
@@ -42,6 +43,25 @@ pub fn logs(pod: &HostName) -> Text {
 
 pub fn describe_pod(pod: &HostName) -> Text {
     on_pod(pod, "describe pod")
+}
+
+pub fn describe_workload(workload: &Workload) -> Text {
+    let action = match workload.kind.as_str() {
+        "StatefulSet" => "describe statefulset",
+        "DaemonSet" => "describe daemonset",
+        _ => "describe deployment",
+    };
+    on_pod(&workload.name, action)
+}
+
+pub fn labelled_pods(service: &ServiceName) -> Text {
+    let namespace = NamespaceName::from(service.split('/').next().unwrap_or_default());
+    kubectl(text!("{namespace}"), "get pods", text!("--show-labels"))
+}
+
+pub fn system_pods_on(node: &HostName) -> Text {
+    let action = "get pods -o wide --field-selector";
+    kubectl(text!("kube-system"), action, text!("spec.nodeName={node}"))
 }
 
 pub fn describe_service(service: Option<&ServiceName>) -> Text {

@@ -9,11 +9,13 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, Serializer};
 use tracer_model::net::Tuple;
 use tracer_model::node::Node;
-use tracer_model::record::{AbsentNode, ClusterFacts, Role};
-use tracer_model::text::{HostName, Phrase, Redact, StandIns, Text};
+use tracer_model::record::{AbsentNode, Role};
+use tracer_model::text::{Phrase, Redact, StandIns, Text};
 
 use super::Finding;
-use crate::evidence::{AddressOwners, Case, History, LookUpCase, NodeSummary, ProbeRun, Transit};
+use crate::evidence::{
+    AddressOwners, Api, Asked, Case, History, LookUpCase, NodeSummary, ProbeRun, Transit,
+};
 
 pub struct Cause {
     /// Part of the JSON contract.
@@ -112,7 +114,7 @@ type OfExchange = fn(&Case) -> Option<Finding>;
 type OfFinding<T> = fn(&Case, &Finding) -> Option<T>;
 type OfLookUp = fn(&LookUpCase, &[Finding]) -> Option<Finding>;
 type OfAddress = fn(&Finding, &NodeSummary, IpAddr, &AddressOwners) -> Option<Finding>;
-type OfApi = fn(&Finding, &HostName, &ClusterFacts) -> Option<Finding>;
+type OfApi = fn(&Finding, &Asked) -> Option<Finding>;
 
 /// Each is asked about one kind of evidence, and gives a finding if the cause fits it.
 #[derive(Clone, Copy)]
@@ -153,8 +155,10 @@ pub struct Checks {
     pub nodes: Option<fn(&AddressOwners) -> Vec<Finding>>,
     /// Another finding, with the node on which its packet ended and an address in it.
     pub behind_on_another_node: Option<OfAddress>,
-    /// Any finding, with its client's node and what the API says. It gives one to use instead.
+    /// Any finding of a fleet run, with what the API says. It gives one to use instead.
     pub api: Option<OfApi>,
+    /// What the API says, and the nodes' state against it, with no packet.
+    pub cluster: Option<fn(&Api) -> Vec<Finding>>,
     /// A node that did not report.
     pub absent_node: Option<fn(&AbsentNode) -> Option<Finding>>,
 }
@@ -180,6 +184,7 @@ impl Checks {
         nodes: None,
         behind_on_another_node: None,
         api: None,
+        cluster: None,
         absent_node: None,
     };
 }

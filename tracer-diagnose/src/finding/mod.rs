@@ -4,6 +4,9 @@ pub(crate) mod accept_rule;
 pub(crate) mod advice;
 mod cause;
 mod placing;
+pub(crate) mod ruling;
+pub(crate) mod target_port;
+pub(crate) mod vacancy;
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -16,8 +19,8 @@ use tracer_model::net::{Direction, Family, Hook};
 use tracer_model::netfilter::{Backend, Policy, Rule};
 use tracer_model::node::Namespace;
 use tracer_model::text::{
-    ChainName, DnsName, FilePath, HostName, InterfaceName, Phrase, Redact, RuleText, SysctlPath,
-    TableName, Text, text,
+    ChainName, DnsName, FilePath, HostName, InterfaceName, Phrase, Redact, RuleText, ServiceName,
+    SysctlPath, TableName, Text, text,
 };
 
 use crate::evidence::Decision;
@@ -29,6 +32,11 @@ pub struct Finding {
     pub cause: &'static Cause,
     pub confidence: Confidence,
     pub summary: Text,
+    /// The `namespace/name` of the Service that it is about, if that is just one.
+    pub service: Option<ServiceName>,
+    /// In `fleet check`, each Service that it breaks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceName>,
     pub place: Place,
     pub rule: Option<DecidingRule>,
     /// Those that took part in a denial, as far as the node records them.
@@ -41,6 +49,9 @@ pub struct Finding {
     pub clients_on: Vec<HostName>,
     /// The index of an exchange that shows it.
     pub exchange: Option<usize>,
+    /// What is wrong with its Service, in few enough words for a headline.
+    #[serde(skip)]
+    pub gist: Option<Text>,
     #[serde(skip)]
     pub subject: Subject,
     /// The client and the backend of that exchange.
@@ -82,6 +93,7 @@ tracer_model::net::display_as_serialized!(Confidence);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema, Redact)]
 pub struct Place {
+    /// Empty for a fault that is in the API's objects alone.
     pub node: HostName,
     pub pod: Option<HostName>,
     pub interface: Option<InterfaceName>,
@@ -215,6 +227,7 @@ impl Finding {
         self.evidence.insert(0, consequence.summary);
         Self {
             count: consequence.count,
+            service: self.service.or(consequence.service),
             exchange: self.exchange.or(consequence.exchange),
             ends: self.ends.or(consequence.ends),
             ..self

@@ -1,7 +1,7 @@
 //! Starts a finding from the evidence that it rests on.
 
 use tracer_model::node::Node;
-use tracer_model::text::{HostName, Text};
+use tracer_model::text::{HostName, ServiceName, Text};
 
 use super::cause::Cause;
 use super::{Confidence, DecidingRule, Finding, Fix, Place, Subject};
@@ -14,11 +14,22 @@ impl Finding {
         Self::at(node.name(), cause, summary)
     }
 
+    /// One that rests on the API's objects alone.
+    pub fn of_service(service: &ServiceName, cause: &'static Cause, summary: Text) -> Self {
+        Self {
+            service: Some(service.clone()),
+            ..Self::at(&HostName::default(), cause, summary)
+        }
+    }
+
     pub fn at(node: &HostName, cause: &'static Cause, summary: Text) -> Self {
         Self {
             cause,
             confidence: Confidence::Likely,
             summary,
+            service: None,
+            services: Vec::new(),
+            gist: None,
             place: Place {
                 node: node.clone(),
                 ..Place::default()
@@ -42,6 +53,10 @@ impl Case<'_> {
         let mut finding = Finding::on_node(self.node, cause, summary);
         (finding.confidence, finding.count) = (Confidence::Proven, 1);
         finding.exchange = self.index();
+        finding.service = self
+            .node
+            .service_name(self.exchange.protocol, self.exchange.server)
+            .cloned();
         finding.ends = Some((self.exchange.client.ip(), self.exchange.backend().ip()));
         finding.place.direction = Some(self.direction());
         let last = match self.fate.outcome {

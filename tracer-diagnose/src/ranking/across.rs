@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use tracer_model::net::Direction;
-use tracer_model::record::{AbsentNode, ClusterFacts};
-use tracer_model::text::{HostName, text};
+use tracer_model::record::AbsentNode;
+use tracer_model::text::text;
 
 use super::{by_rank, first};
 use crate::causes::tunnel_stale_mac;
-use crate::evidence::{AddressOwners, Arrival, NodeSummary, Transit, WatchProof};
+use crate::evidence::{AddressOwners, Api, Arrival, Asked, NodeSummary, Transit, WatchProof};
 use crate::finding::{Confidence, Finding, Trait};
 use crate::journey::{Crossing, Outcome, Visit};
 
@@ -87,9 +87,19 @@ pub fn examine_together(owners: &AddressOwners) -> Vec<Finding> {
     checks.flat_map(|check| check(owners)).collect()
 }
 
-/// A node's finding in the light of what the API says. `client` is the client's node.
-pub fn with_the_api(finding: Finding, client: &HostName, facts: &ClusterFacts) -> Finding {
-    first(|checks| checks.api?(&finding, client, facts)).unwrap_or(finding)
+/// A node's finding in the light of what the API says.
+pub fn with_the_api(finding: Finding, asked: &Asked) -> Finding {
+    let mut finding = first(|checks| checks.api?(&finding, asked)).unwrap_or(finding);
+    if let Some(port) = asked.port() {
+        finding.service = Some(port.service.clone());
+    }
+    finding
+}
+
+/// From the API and the nodes' state alone.
+pub fn examine_the_cluster(api: &Api) -> Vec<Finding> {
+    let checks = by_rank().filter_map(|cause| cause.checks.cluster);
+    checks.flat_map(|check| check(api)).collect()
 }
 
 pub fn explain_absence(node: &AbsentNode) -> Option<Finding> {

@@ -15,8 +15,8 @@ mod tests;
 use std::sync::LazyLock;
 
 pub use across::{
-    Sighting, behind_a_far_proxy, examine_together, explain_absence, explain_across,
-    root_on_another_node, with_the_api,
+    Sighting, behind_a_far_proxy, examine_the_cluster, examine_together, explain_absence,
+    explain_across, root_on_another_node, with_the_api,
 };
 pub use faults::{Findings, rank};
 pub use node::{examine, warnings};

@@ -53,7 +53,10 @@ pub enum Coverage {
         nodes: usize,
         backends: Vec<SocketAddr>,
     },
-    DnsAsItIsNow,
+    AsItIsNow,
+    RulesAgainstTheApi,
+    /// What a fleet's client did besides asking the nodes.
+    ByTheClient(Text),
 }
 
 impl Coverage {
@@ -159,7 +162,13 @@ impl Phrase for Coverage {
                     list(backends)
                 )
             }
-            Self::DnsAsItIsNow => text!("DNS as it is now: `nettrace fleet dns` probes that"),
+            Self::AsItIsNow => {
+                text!("anything that no client has tried: without --recent, probes are sent")
+            }
+            Self::RulesAgainstTheApi => {
+                text!("its Service rules against the API, which `nettrace fleet doctor` does")
+            }
+            Self::ByTheClient(words) => return words.add_to(text),
         };
         words.add_to(text);
     }

@@ -10,7 +10,7 @@ use tracer_model::text::{HostName, Redact, ServiceName, Term, Text, joined, list
 
 use super::hops::Hop;
 use super::narration::hops;
-use crate::evidence::Case;
+use crate::evidence::{Case, FailedRequest};
 use crate::journey::{Exchange, Outcome, Packet};
 
 #[derive(Clone, Debug, Serialize, JsonSchema, Redact)]
@@ -95,6 +95,16 @@ impl ExchangeReport {
             outcome: case.fate.outcome,
             is_routine: exchange.is_a_repeat() && case.is_served(),
             packets: exchange.packets.iter().map(report_on).collect(),
+        }
+    }
+
+    pub fn request(&self) -> FailedRequest {
+        FailedRequest {
+            client: self.source.clone(),
+            source: self.client.ip(),
+            protocol: self.protocol,
+            server: self.server,
+            backend: self.backend,
         }
     }
 

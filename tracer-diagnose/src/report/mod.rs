@@ -1,5 +1,6 @@
 //! The report, whose fields are the JSON contract.
 
+mod check;
 mod coverage;
 mod exchange;
 mod hops;
@@ -9,6 +10,7 @@ mod step;
 use std::collections::HashSet;
 use std::net::SocketAddr;
 
+pub use check::{Cell, Check, CheckKind, CheckStatus};
 pub use coverage::Coverage;
 pub use exchange::{ExchangeReport, PacketReport};
 pub use hops::{Hop, HopKind};
@@ -35,6 +37,9 @@ pub struct Report {
     /// For a name or a URL: the look-up, the connection, TLS and HTTP, from one of the clients.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<Step>,
+    /// From `fleet check`: DNS, the nodes' rules, the paths to each node and each Service, worst first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
     pub findings: Vec<Finding>,
     #[serde(serialize_with = "as_sentences")]
     #[schemars(with = "Vec<String>")]

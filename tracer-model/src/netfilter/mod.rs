@@ -20,7 +20,7 @@ pub use policy::{Policy, Purpose};
 pub use rule::{Backend, Rule, Verdict};
 pub use ruleset::Ruleset;
 pub use services::{
-    API_SERVICE, Interest, NodePort, ProxyMode, Refusal, ServicePort, Services,
+    API_SERVICE, Digest, Interest, NodePort, ProxyMode, Refusal, ServicePort, Services,
     belongs_to_a_service,
 };
 pub(crate) use table::HandleIndex;

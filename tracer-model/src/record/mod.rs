@@ -14,7 +14,11 @@ mod scope;
 
 use std::sync::Arc;
 
-pub use cluster::{AbsentNode, ClusterFacts, Endpoint, LocalPolicy};
+pub use cluster::{
+    AbsentNode, Aim, ClosedPort, ClusterFacts, Comparison, Difference, EmptyService, Endpoint,
+    IntendedPort, Labels, Lag, LocalPolicy, NodeBehind, Omission, Peer, PolicyRuling, Side, Spared,
+    Sweep, SweptService, Trial, TrialResult, Vacancy, Workload,
+};
 pub use dialogue::{Certificate, Dialogue, Ending, Page, Stage};
 pub use dns::{DnsSummary, response_code_name};
 pub use drop_note::DropNote;

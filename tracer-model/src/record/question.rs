@@ -35,6 +35,8 @@ pub enum Topic {
     },
     /// The node's own settings, as `doctor` checks them.
     Node,
+    /// DNS, the paths between nodes and every Service, as `fleet check` tests them.
+    Cluster,
 }
 
 /// A target as an application has it.
@@ -99,6 +101,10 @@ impl Question {
 
     pub fn is_about_the_node(&self) -> bool {
         self.topic == Topic::Node
+    }
+
+    pub fn is_about_all_services(&self) -> bool {
+        matches!(self.topic, Topic::Node | Topic::Cluster)
     }
 
     pub fn sends_probes(&self) -> bool {
@@ -171,6 +177,7 @@ impl Phrase for Topic {
         let (name, ports) = match self {
             Self::Dns { .. } => return "DNS".add_to(text),
             Self::Node => return "The node".add_to(text),
+            Self::Cluster => return "The cluster".add_to(text),
             Self::Service {
                 dialled: Some(dialled),
                 ..

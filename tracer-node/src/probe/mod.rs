@@ -20,7 +20,7 @@ pub use socket::Opened;
 pub use source::Source;
 use tokio::io::Interest;
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tracer_model::net::{Protocol, ip_header_len};
 use tracer_model::record::{Dialogue, ProbeId, ProbeKind, Query, Response, Role};
 pub use web::Get;
@@ -74,6 +74,19 @@ impl ProbePlan {
 
     pub fn protocol(&self) -> Protocol {
         self.kind.protocol()
+    }
+
+    /// Sends it with nothing recorded, and waits out its time-out at most.
+    pub async fn send_untraced(self) -> io::Result<Response> {
+        let socket = match Opened::for_plan(&self, false)? {
+            Ok(socket) => socket,
+            Err(response) => return Ok(response),
+        };
+        let ((sender, mut news), timeout) = (unbounded_channel(), self.timeout);
+        let _ = tokio::time::timeout(timeout, socket.run(vec![(0, self)], sender)).await;
+        Ok(news
+            .try_recv()
+            .map_or(Response::Silence, |news| news.response))
     }
 
     /// The same plan, with its query changed if it has one.

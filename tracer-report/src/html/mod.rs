@@ -2,6 +2,7 @@
 //!
 //! `maud` escapes markup. Text from the node also goes through [`printable`], as in a terminal.
 
+mod checks;
 mod diagram;
 mod finding;
 mod grid;
@@ -15,7 +16,7 @@ use tracer_model::record::Note;
 use tracer_model::text::Text;
 
 use crate::page::printable;
-use crate::view::{Status, StepStatus, View};
+use crate::view::{FindingView, Status, StepStatus, View};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 const MAX_OTHER_EXCHANGES: usize = 40;
@@ -34,21 +35,47 @@ pub fn html(report: &Report) -> String {
             }
             body {
                 (verdict(view))
-                (steps(view))
-                @if let Some(first) = view.findings.first() {
-                    section.card { (finding::finding(first)) }
-                }
-                (grid::grid(view))
-                @if let Some(journey) = view.lead_journey() {
-                    section.card #journey { h2 { "Journey" } (diagram(journey, view.findings.first())) }
-                }
-                (further_findings(view))
-                (context(view))
-                (other_exchanges(view))
+                @if view.is_a_check() { (of_a_check(view)) } @else { (of_a_question(view)) }
             }
         }
     };
     page.into_string() + "\n"
+}
+
+fn of_a_question(view: &View) -> Markup {
+    html! {
+        (steps(view))
+        @if let Some(first) = view.findings.first() { section.card { (finding::finding(first)) } }
+        (grid::grid(view))
+        @if let Some(journey) = view.lead_journey() {
+            section.card #journey { h2 { "Journey" } (diagram(journey, view.findings.first())) }
+        }
+        @for one in view.findings.iter().skip(1) {
+            details.card open[one.is_prominent] {
+                summary { b { "Also: " } (prose(&one.summary)) }
+                (with_its_journey(one, view))
+            }
+        }
+        (context(view))
+        (other_exchanges(view))
+    }
+}
+
+fn of_a_check(view: &View) -> Markup {
+    html! {
+        (checks::table(view))
+        @for absence in view.nodes.iter().flat_map(|nodes| &nodes.absences) {
+            p.caution { b { "No report: " } (prose(absence)) }
+        }
+        (checks::grid(view))
+        @for (index, one) in view.findings.iter().enumerate() {
+            details.card open[one.is_prominent] {
+                summary { (prose(&one.summary)) }
+                div id={ "finding-" (index) } { (with_its_journey(one, view)) }
+            }
+        }
+        (context(view))
+    }
 }
 
 fn verdict(view: &View) -> Markup {
@@ -103,15 +130,10 @@ fn steps(view: &View) -> Markup {
     }
 }
 
-fn further_findings(view: &View) -> Markup {
+fn with_its_journey(one: &FindingView, view: &View) -> Markup {
     html! {
-        @for one in view.findings.iter().skip(1) {
-            details.card open[one.is_prominent] {
-                summary { b { "Also: " } (prose(&one.summary)) }
-                (finding::finding(one))
-                @if let Some(journey) = view.journey_of(one) { h2 { "Journey" } (diagram(journey, Some(one))) }
-            }
-        }
+        (finding::finding(one))
+        @if let Some(journey) = view.journey_of(one) { h2 { "Journey" } (diagram(journey, Some(one))) }
     }
 }
 

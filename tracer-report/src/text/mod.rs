@@ -1,5 +1,6 @@
 //! The verdict first, then the journey, then the fix.
 
+mod checks;
 mod finding;
 mod grid;
 mod journey;
@@ -28,8 +29,12 @@ pub fn render(report: &Report, verbose: bool) -> String {
         page.paragraph("  ", PLAIN, lead, BOLD);
     }
     steps(&mut page, &view);
+    if view.is_a_check() {
+        checks::checks(&mut page, &view.checks);
+    }
     nodes::nodes(&mut page, &view);
     let journeys = match verbose {
+        _ if view.is_a_check() => Vec::new(),
         true => Vec::from_iter(view.journeys.iter().filter(|one| !one.is_routine)),
         false => Vec::from_iter(view.lead_journey()),
     };
@@ -80,14 +85,17 @@ fn findings(page: &mut Page, view: &View) {
     let mut further = Vec::new();
     for (rank, one) in view.findings.iter().enumerate() {
         if !one.is_prominent {
-            further.push(one.line.clone());
+            further.extend((!view.is_a_check()).then(|| one.line.clone()));
             continue;
         }
-        let is_journey_above = rank == 0 || view.is_verbose;
-        if let Some(journey) = view.journey_of(one).filter(|_| !is_journey_above) {
+        let wants_its_journey = match view.is_a_check() {
+            true => view.is_verbose,
+            false => rank > 0 && !view.is_verbose,
+        };
+        if let Some(journey) = view.journey_of(one).filter(|_| wants_its_journey) {
             journey::journey(page, journey, view.is_verbose);
         }
-        finding::finding(page, one, rank == 0);
+        finding::finding(page, one, rank == 0 && view.lead.is_some());
     }
     page.gap();
     page.field("Also", at_most(MAX_FURTHER_FINDINGS, further), PLAIN);
@@ -97,7 +105,7 @@ fn context(page: &mut Page, view: &View) {
     let context = &view.context;
     page.gap();
     page.field("Backends", &view.backends, PLAIN);
-    if view.status == Status::Healthy || view.is_verbose {
+    if view.status == Status::Healthy || view.is_verbose || view.is_a_check() {
         let not_tested = Some(context.not_tested.join("; ")).filter(|text| !text.is_empty());
         page.field("Tested", &context.tested, PLAIN);
         page.field("Not tested", not_tested, PLAIN);

@@ -12,7 +12,7 @@ pub fn nodes(page: &mut Page, view: &View) {
     page.gap();
     grid(page, view);
     page.gap();
-    page.field("Nodes", [&nodes.tally], PLAIN);
+    page.field("Nodes", &nodes.tally, PLAIN);
     let limit = if view.is_verbose {
         usize::MAX
     } else {

@@ -61,9 +61,10 @@ pub enum Body {
 impl FindingView {
     pub(super) fn of(finding: &Finding, report: &Report, is_prominent: bool) -> Self {
         let place = &finding.place;
+        let node = Some(place.node.to_string()).filter(|node| !node.is_empty());
         let known = [
             optional(&place.pod),
-            Some(place.node.to_string()),
+            node.clone(),
             optional(&place.interface),
             place.hook.map(|hook| format!("{hook} hook")),
             place.direction.map(|direction| format!("the {direction}")),
@@ -75,7 +76,7 @@ impl FindingView {
             line: one_line(finding),
             is_decisive: finding.is_decisive(),
             is_prominent,
-            node: (!report.nodes.is_empty()).then(|| place.node.to_string()),
+            node: node.filter(|_| !report.nodes.is_empty()),
             times: (finding.count > 1).then(|| count(finding.count, "time").to_string()),
             place: known.into_iter().flatten().collect(),
             parts: parts(finding),

@@ -2,6 +2,8 @@
 //!
 //! The strings are as strangers wrote them: each renderer makes them printable as it writes.
 
+mod check_grid;
+mod checks;
 mod context;
 mod finding;
 mod grid;
@@ -12,6 +14,8 @@ mod steps;
 
 use std::time::{Duration, UNIX_EPOCH};
 
+pub use check_grid::{CheckCell, CheckGrid};
+pub use checks::{CheckLine, CheckStatus, in_words};
 pub use context::Context;
 pub use finding::{Body, FindingView, Part, Topic, one_line};
 pub use grid::{Column, Grid, Limits, Score};
@@ -26,13 +30,16 @@ pub struct View {
     pub is_verbose: bool,
     pub status: Status,
     pub headline: String,
-    /// The first finding's summary.
+    /// The first finding's summary, unless a table tells them all.
     pub lead: Option<String>,
     pub node: String,
     /// When the first exchange began.
     pub started: Option<String>,
     pub is_redacted: bool,
     pub steps: Vec<StepView>,
+    /// Empty but for `fleet check`.
+    pub checks: Vec<CheckLine>,
+    pub check_grid: CheckGrid,
     pub findings: Vec<FindingView>,
     /// One for each exchange.
     pub journeys: Vec<Journey>,
@@ -60,11 +67,16 @@ impl View {
             is_verbose: verbose,
             status: report.status,
             headline: report.headline.to_string(),
-            lead: findings.first().map(|first| first.summary.clone()),
+            lead: findings
+                .first()
+                .filter(|_| report.checks.is_empty())
+                .map(|first| first.summary.clone()),
             node: report.node.to_string(),
             started: started(report),
             is_redacted: report.is_redacted(),
             steps: StepView::all(report),
+            checks: CheckLine::all(report, verbose),
+            check_grid: CheckGrid::of(report),
             findings,
             journeys: report.exchanges.iter().map(Journey::of).collect(),
             example: example(report),
@@ -77,6 +89,24 @@ impl View {
 
     pub fn journey_of(&self, finding: &FindingView) -> Option<&Journey> {
         self.journeys.get(finding.journey?)
+    }
+
+    pub fn is_a_check(&self) -> bool {
+        !self.checks.is_empty()
+    }
+
+    /// The one that has this journey, or else any that a journey which ended so may stand behind.
+    pub fn finding_behind(&self, journey: usize) -> Option<&FindingView> {
+        let outcome = |index: usize| self.journeys.get(index).map(|it| &it.outcome);
+        let own = self
+            .findings
+            .iter()
+            .find(|one| one.journey == Some(journey));
+        own.or_else(|| {
+            self.findings
+                .iter()
+                .find(|one| one.journey.and_then(outcome) == outcome(journey))
+        })
     }
 
     pub fn healthy_example(&self) -> Option<&Journey> {

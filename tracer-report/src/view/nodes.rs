@@ -7,7 +7,8 @@ use tracer_diagnose::report::{NodeReport, Report, Status};
 use tracer_model::text::{count, list};
 
 pub struct Nodes {
-    pub tally: String,
+    /// `None` where the table of a check says it.
+    pub tally: Option<String>,
     /// For each reason that a node gave no report, a line that names them.
     pub absences: Vec<String>,
 }
@@ -15,7 +16,7 @@ pub struct Nodes {
 impl Nodes {
     pub(super) fn of(report: &Report) -> Option<Self> {
         (!report.nodes.is_empty()).then(|| Self {
-            tally: tally(report),
+            tally: report.checks.is_empty().then(|| tally(report)),
             absences: absences(report),
         })
     }
@@ -66,6 +67,7 @@ fn tally(report: &Report) -> String {
 fn placed(cause: &Cause, row: &NodeReport, report: &Report) -> String {
     let met = report.findings.iter();
     let met = met.filter(|one| one.cause == cause && one.clients_on.contains(&row.name));
+    let met = met.filter(|one| !one.place.node.is_empty());
     let elsewhere = met.filter(|one| !one.clients_on.contains(&one.place.node));
     match elsewhere
         .map(|one| &one.place.node)

@@ -3,7 +3,13 @@
 use tracer_diagnose::finding::Confidence;
 use tracer_diagnose::report::Report;
 
+/// Of a check's faults. Its table has a line for the others.
+const MAX_FAULTS_IN_FULL: usize = 10;
+
 pub fn is_prominent(report: &Report, rank: usize, verbose: bool) -> bool {
+    if !report.checks.is_empty() {
+        return verbose || rank < MAX_FAULTS_IN_FULL;
+    }
     // With no journey to tell, as from `doctor`, there is room for each in full.
     if rank == 0 || verbose || report.exchanges.is_empty() {
         return true;

@@ -1,4 +1,4 @@
-//! What `fleet dns`, `service` and `doctor` share.
+//! What `fleet check`, `dns`, `service` and `doctor` share.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,7 +9,9 @@ use tracer_diagnose::analysis::join;
 
 use super::{ClusterOptions, NodeOptions};
 use crate::cli::output::Output;
-use crate::fleet::{Choices, DEFAULT_IMAGE, FleetRun, Installation, Limits, Plan, Request};
+use crate::fleet::{
+    Choices, Cluster, DEFAULT_IMAGE, FleetRun, Installation, Limits, Plan, Request,
+};
 use crate::interrupt::Interrupt;
 
 #[derive(clap::Args)]
@@ -32,18 +34,27 @@ pub struct AskOptions {
 }
 
 impl AskOptions {
-    pub(super) async fn ask(
-        self,
+    pub(super) async fn plan(
+        &self,
         request: Request,
         options: &ClusterOptions,
-        output: &Output,
-    ) -> Result<ExitCode> {
+    ) -> Result<(Cluster, Plan)> {
         let limits = Limits {
             connections: self.max_connections,
             deadline: options.deadline,
         };
         let cluster = options.connect().await?;
         let plan = Plan::make(&cluster, request, &self.nodes.selection(), limits).await?;
+        Ok((cluster, plan))
+    }
+
+    pub(super) async fn ask(
+        self,
+        request: Request,
+        options: &ClusterOptions,
+        output: &Output,
+    ) -> Result<ExitCode> {
+        let (cluster, plan) = self.plan(request, options).await?;
         let run = FleetRun::new(plan, self.write.as_deref(), output.redact)?;
         let (namespace, interrupt) = (options.namespace.as_deref(), Interrupt::on_signals()?);
         let agents = match self.ephemeral {

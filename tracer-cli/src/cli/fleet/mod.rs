@@ -1,6 +1,7 @@
 //! `nettrace fleet`, which is also all of `kubectl nettrace`.
 
 mod ask;
+mod check;
 mod install;
 mod question;
 
@@ -18,6 +19,7 @@ use crate::fleet::{Access, Cluster, Request, Selection};
 
 const EXAMPLES: &str = "Examples:
   nettrace fleet install --image registry.example.com/nettrace:1
+  nettrace fleet check
   nettrace fleet dns
   nettrace fleet service default/web --pod default/client";
 
@@ -52,6 +54,7 @@ enum Command {
     Install(install::Install),
     /// Remove the agents, and a namespace that was made for them and holds nothing else
     Uninstall,
+    Check(check::Check),
     Dns(question::Dns),
     Service(question::Service),
     /// Check every node without sending a packet
@@ -104,6 +107,7 @@ impl Fleet {
         match self.command {
             Command::Install(command) => command.run(cluster, output).await,
             Command::Uninstall => install::uninstall(cluster, output).await,
+            Command::Check(command) => command.run(cluster, output).await,
             Command::Dns(command) => command.run(cluster, output).await,
             Command::Service(command) => command.run(cluster, output).await,
             Command::Doctor(options) => {

@@ -8,6 +8,7 @@ use tracer_model::record::{Method, Origin, Topic};
 use tracer_node::probe::check_name;
 
 use super::ask::AskOptions;
+use super::check::DEFAULT_RATE;
 use super::{ClusterOptions, object_name};
 use crate::cli::output::Output;
 use crate::cli::trace::{Manner, duration};
@@ -136,6 +137,8 @@ impl TraceOptions {
             },
             max_probes: self.max_probes,
             duration: self.duration,
+            namespaces: Vec::new(),
+            probes_per_second: DEFAULT_RATE,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Does what `dns`, `service` and `doctor` do on a node, and sends the capture in place of a report.
 
+use std::cell::Cell;
 use std::io::Write;
 
 use anyhow::{Result, ensure};
@@ -11,21 +12,44 @@ use super::gzip_pipe::GzipPipe;
 use super::lease::Lease;
 use super::monitor::Journal;
 use super::uplink::Uplink;
-use crate::fleet::protocol::{Message, Order};
+use crate::fleet::protocol::{Message, Order, Task};
+use crate::interrupt::Interrupt;
+use crate::live::checking::{retrace, sweep};
 use crate::live::{NodeRun, Settings, watch};
 
+/// How many of a sweep's probes the client hears of at a time.
+const PROGRESS_STEP: usize = 16;
+
 pub async fn carry_out(order: Order, lease: &Lease, uplink: &Uplink) -> Result<()> {
-    let method = order.question.method;
-    if method == Method::Recall {
+    if order.question.method == Method::Recall {
         return recall(uplink);
     }
     require_root()?;
-    let pipe = GzipPipe::to(uplink.capture())?;
     let focus = Focus {
-        node_name: Some(order.node),
-        pod_ranges: order.pod_ranges,
+        node_name: Some(order.node.clone()),
+        pod_ranges: order.pod_ranges.clone(),
         ..Focus::default()
     };
+    match &order.task {
+        Task::Inspect(inspect) => uplink.send(Message::Inspected(inspect.carry_out(focus)?.into())),
+        Task::Sweep(errands, allowance) => {
+            let (interrupt, probes) = (Interrupt::on_signals()?, Cell::new(0));
+            let on_probe = || {
+                probes.update(|so_far| so_far + 1);
+                if probes.get() % PROGRESS_STEP == 0 {
+                    uplink.send(Message::Probed(PROGRESS_STEP));
+                }
+            };
+            let outcomes = sweep(errands, &focus, *allowance, &interrupt, on_probe).await?;
+            uplink.send(Message::Tried(outcomes));
+        }
+        Task::Answer | Task::Retrace(_) => capture(order, focus, lease, uplink).await?,
+    }
+    Ok(())
+}
+
+async fn capture(order: Order, focus: Focus, lease: &Lease, uplink: &Uplink) -> Result<()> {
+    let pipe = GzipPipe::to(uplink.capture())?;
     let settings = Settings {
         depth: match order.tracing.is_light {
             true => Depth::Tracepoints,
@@ -36,14 +60,19 @@ pub async fn carry_out(order: Order, lease: &Lease, uplink: &Uplink) -> Result<(
         max_probes: order.max_probes,
         ..Settings::default()
     };
+    let is_a_watch = order.question.is_a_watch();
     let mut run = NodeRun::new(order.question, focus)?;
     run.query_string = order.query_string;
-    let mut session = if method == Method::Watch {
+    let mut session = if is_a_watch {
         let (mut session, scope) = run.prepare_watch(&settings, order.backends)?;
         let on_ready = || uplink.send(Message::Armed);
         watch(&mut session, scope, None, on_ready, |_| true).await?;
         // A watch that ended early would seem to have missed the later probes.
         ensure!(lease.is_told_to_stop(), "it was stopped on the node");
+        session
+    } else if let Task::Retrace(errands) = &order.task {
+        let (session, outcomes) = retrace(run, errands, &settings).await?;
+        uplink.send(Message::Tried(outcomes));
         session
     } else {
         run.check(&settings).await?

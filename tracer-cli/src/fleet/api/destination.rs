@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result, bail, ensure};
-use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::core::v1::{self as core, Pod};
 use kube::ResourceExt;
 use kube::api::ListParams;
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::node::{DNS_NAMESPACES, DNS_SERVICES};
 use tracer_model::record::{Dialled, Endpoint, LocalPolicy};
-use tracer_model::text::{HostName, Quote, ServiceName, Text, list, text};
+use tracer_model::text::{HostName, ServiceName, list, text};
 
+use super::clock::ApiTime;
 use super::cluster::Cluster;
-use super::endpoints::{State, in_use};
 use super::nodes::ClusterNode;
+use super::services::read;
+use crate::fleet::intent::{Port, Service};
 use crate::live::{Host, ServiceTarget};
 
 #[derive(Default)]
@@ -26,8 +27,11 @@ pub struct Destination {
     pub endpoints: Vec<Endpoint>,
     /// The node that holds the address, as with a NodePort.
     pub entry_node: Option<HostName>,
-    pub why_no_endpoints: Vec<Text>,
+    /// Those of the Service's own that are meant, however they are dialled.
+    pub service_ports: BTreeSet<(Protocol, u16)>,
     pub local_policy: Option<LocalPolicy>,
+    /// It has NodePorts, a load balancer or external IPs.
+    pub has_outer_addresses: bool,
     /// Set where the pods are to look a name up, or to fetch a page.
     pub dialled: Option<Box<Dialled>>,
     /// Those that a look-up goes to.
@@ -44,9 +48,8 @@ impl Destination {
 
 /// One way to dial one of a Service's ports.
 struct Frontend<'a> {
-    protocol: Protocol,
     address: SocketAddr,
-    port: &'a ServicePort,
+    port: &'a Port,
 }
 
 impl Cluster {
@@ -54,9 +57,10 @@ impl Cluster {
         for namespace in DNS_NAMESPACES {
             for name in DNS_SERVICES {
                 if let Some(service) = self.get(&self.within(namespace), name).await? {
-                    let mut frontends = frontends(&service, &cluster_ips(&service));
+                    let service = self.with_its_backends(&service, ApiTime::default()).await?;
+                    let mut frontends = at_its_cluster_ips(&service);
                     frontends.retain(|frontend| frontend.address.port() == DNS_PORT);
-                    return self.behind(&service, &frontends).await;
+                    return Ok(Destination::behind(&service, &frontends));
                 }
             }
         }
@@ -90,13 +94,11 @@ impl Cluster {
                 let service = self
                     .service_named(name, target.kubectl_name(), namespace)
                     .await?;
-                if cluster_ips(&service).is_empty() {
-                    let host = format!(
-                        "{}.{}",
-                        service.name_any(),
-                        service.namespace().unwrap_or_default()
-                    );
-                    dialled = target.at(Host::Name(host.into())).dialled();
+                let Service {
+                    name, cluster_ips, ..
+                } = read(&service, ApiTime::default());
+                if cluster_ips.is_empty() {
+                    dialled = target.at(Host::Name(name.as_a_host())).dialled();
                 }
                 self.of_service(&service, target).await?
             }
@@ -108,20 +110,22 @@ impl Cluster {
         Ok(Destination { dialled, ..found })
     }
 
-    async fn of_service(&self, service: &Service, target: &ServiceTarget) -> Result<Destination> {
-        let addresses = cluster_ips(service);
-        if !addresses.is_empty() {
-            return self
-                .through(service, frontends(service, &addresses), target)
-                .await;
+    async fn of_service(
+        &self,
+        service: &core::Service,
+        target: &ServiceTarget,
+    ) -> Result<Destination> {
+        if !read(service, ApiTime::default()).cluster_ips.is_empty() {
+            return self.through(service, at_its_cluster_ips, target).await;
         }
+        let service = &self.with_its_backends(service, ApiTime::default()).await?;
         // Its clients dial its pods themselves, so a frontend here only names a port and a family.
         let mut frontends = frontends(
             service,
             &[Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()],
         );
         frontends.retain(|frontend| frontend.is_meant_by(target));
-        let found = self.behind(service, &frontends).await?;
+        let found = Destination::behind(service, &frontends);
         let ports = Vec::from_iter(
             found
                 .endpoints
@@ -133,22 +137,13 @@ impl Cluster {
         } else {
             &ports
         };
-        let is_an_alias = service
-            .spec
-            .as_ref()
-            .is_some_and(|spec| spec.external_name.is_some());
+
         Ok(Destination {
             bare_ports: known
                 .iter()
                 .map(|(protocol, address)| (*protocol, address.port()))
                 .collect(),
-            why_no_endpoints: Vec::from_iter(
-                found
-                    .why_no_endpoints
-                    .iter()
-                    .filter(|_| !is_an_alias)
-                    .cloned(),
-            ),
+
             local_policy: None,
             ports,
             ..found
@@ -163,9 +158,9 @@ impl Cluster {
     ) -> Result<Destination> {
         let node = nodes.iter().find(|node| node.addresses.contains(&address));
         let entry_node = node.map(|node| node.name.clone());
-        let frontends_of = |service| frontends_at(service, address, node.is_some());
-        let is_it = |service: Service| {
-            let frontends = frontends_at(&service, address, node.is_some());
+        let is_it = |service: core::Service| {
+            let outline = read(&service, ApiTime::default());
+            let frontends = frontends_at(&outline, address, node.is_some());
             let is_open = frontends
                 .iter()
                 .any(|frontend| frontend.is_meant_by(target));
@@ -175,7 +170,12 @@ impl Cluster {
         let all = ListParams::default();
         let services = self.list(&self.all(), all, is_it).await?;
         if let Some(service) = services.iter().flatten().next() {
-            let mut found = self.through(service, frontends_of(service), target).await?;
+            let found = self.through(
+                service,
+                |it| frontends_at(it, address, node.is_some()),
+                target,
+            );
+            let mut found = found.await?;
             if let Some(policy) = &mut found.local_policy {
                 policy.entry_node.clone_from(&entry_node);
             }
@@ -219,41 +219,35 @@ impl Cluster {
 
     async fn through(
         &self,
-        service: &Service,
-        frontends: Vec<Frontend<'_>>,
+        service: &core::Service,
+        frontends_of: impl Fn(&Service) -> Vec<Frontend>,
         target: &ServiceTarget,
     ) -> Result<Destination> {
-        let (meant, others): (Vec<_>, Vec<_>) = frontends
-            .into_iter()
-            .partition(|frontend| frontend.is_meant_by(target));
+        let service = self.with_its_backends(service, ApiTime::default()).await?;
+        let (meant, others): (Vec<_>, Vec<_>) =
+            (frontends_of(&service).into_iter()).partition(|frontend| frontend.is_meant_by(target));
         let spelled =
-            |frontend: &Frontend| text!("{}/{}", frontend.address.port(), frontend.protocol);
+            |frontend: &Frontend| text!("{}/{}", frontend.address.port(), frontend.port.protocol);
         ensure!(
             !meant.is_empty(),
             "that Service has no such TCP or UDP port; it has {}",
             list(others.iter().map(spelled))
         );
-        self.behind(service, &meant).await
+        Ok(Destination::behind(&service, &meant))
     }
+}
 
-    async fn behind(&self, service: &Service, frontends: &[Frontend<'_>]) -> Result<Destination> {
-        let (namespace, name) = (service.namespace().unwrap_or_default(), service.name_any());
-        let (slices, its_own) = (
-            self.within::<EndpointSlice>(&namespace),
-            ListParams::default().labels(&format!("kubernetes.io/service-name={name}")),
-        );
-        let slices = self.list(&slices, its_own, |slice| slice).await?;
-        let used_through = |frontend: &Frontend| {
-            let listed = Vec::from_iter(slices.iter().flat_map(|slice| frontend.endpoints(slice)));
-            in_use(&listed, frontend.local_policy(service).is_some())
-        };
-        let mut endpoints = Vec::from_iter(frontends.iter().flat_map(used_through));
+impl Destination {
+    fn behind(service: &Service, frontends: &[Frontend]) -> Self {
+        let used = frontends.iter().flat_map(|frontend| {
+            (frontend.port).in_use(
+                frontend.address.ip(),
+                frontend.local_policy(service).is_some(),
+            )
+        });
+        let mut endpoints = Vec::from_iter(used.cloned());
         endpoints.sort_by_key(|one| (one.address, one.protocol));
         endpoints.dedup();
-        let why_no_endpoints = match endpoints.is_empty() {
-            true => self.why_no_endpoints(service).await,
-            false => Ok(Vec::new()),
-        };
         let nodes = BTreeSet::from_iter(endpoints.iter().filter_map(|one| one.node.clone()));
         let field = frontends
             .iter()
@@ -261,7 +255,7 @@ impl Cluster {
         let local_policy = field
             .filter(|_| !nodes.is_empty())
             .map(|field| LocalPolicy {
-                service: format!("{namespace}/{name}").into(),
+                service: service.name.clone(),
                 field: field.into(),
                 addresses: frontends
                     .iter()
@@ -270,106 +264,73 @@ impl Cluster {
                 entry_node: None,
                 nodes,
             });
-        Ok(Destination {
-            service: Some(format!("{namespace}/{name}").into()),
+        Self {
+            service: Some(service.name.clone()),
+            has_outer_addresses: !service.outer_addresses.is_empty()
+                || frontends
+                    .iter()
+                    .any(|frontend| frontend.port.node_port.is_some()),
             local_policy,
             ports: frontends
                 .iter()
-                .map(|it| (it.protocol, it.address))
+                .map(|it| (it.port.protocol, it.address))
+                .collect(),
+            service_ports: frontends
+                .iter()
+                .map(|it| (it.port.protocol, it.port.number))
                 .collect(),
             endpoints,
-            entry_node: None,
-            why_no_endpoints: why_no_endpoints
-                .unwrap_or_else(|error| vec![text!("Why is not known: {}.", Quote::of(error))]),
-            ..Destination::default()
-        })
+            ..Self::default()
+        }
     }
 }
 
-impl<'a> Frontend<'a> {
-    /// SCTP is not probed.
-    fn new(port: &'a ServicePort, address: IpAddr, number: i32) -> Option<Self> {
-        let protocol = match port.protocol.as_deref().unwrap_or("TCP") {
-            "TCP" => Protocol::Tcp,
-            "UDP" => Protocol::Udp,
-            _ => return None,
-        };
-        Some(Self {
-            protocol,
-            address: SocketAddr::new(address, number.try_into().ok()?),
-            port,
-        })
-    }
-
+impl Frontend<'_> {
     fn is_meant_by(&self, target: &ServiceTarget) -> bool {
         let (number, name) = (self.address.port(), self.port.name.as_deref());
         match (&target.host, target.exact_port()) {
-            (Host::Address(_), Some(exact)) => exact == (self.protocol, number),
-            _ => target.includes(self.protocol, number, name),
+            (Host::Address(_), Some(exact)) => exact == (self.port.protocol, number),
+            _ => target.includes(self.port.protocol, number, name),
         }
     }
 
     /// The field that keeps its traffic on one node. None does for a load balancer's address,
     /// when that is dialled from inside the cluster.
     fn local_policy(&self, service: &Service) -> Option<&'static str> {
-        let spec = service.spec.as_ref()?;
-        let (field, policy) = if cluster_ips(service).contains(&self.address.ip()) {
-            ("internalTrafficPolicy", &spec.internal_traffic_policy)
-        } else if self.port.node_port == Some(self.address.port().into()) {
-            ("externalTrafficPolicy", &spec.external_traffic_policy)
-        } else {
-            return None;
-        };
-        (policy.as_deref() == Some("Local")).then_some(field)
+        if service.cluster_ips.contains(&self.address.ip()) {
+            return service.is_internal_local.then_some("internalTrafficPolicy");
+        }
+        (service.is_external_local && self.port.node_port == Some(self.address.port()))
+            .then_some("externalTrafficPolicy")
     }
-
-    fn endpoints(&self, slice: &EndpointSlice) -> Vec<(Endpoint, State)> {
-        let own_name = self.port.name.as_deref().unwrap_or_default();
-        let mut ports = slice.ports.iter().flatten();
-        let port = ports.find(|port| port.name.as_deref().unwrap_or_default() == own_name);
-        let endpoint = |listed: &k8s_openapi::api::discovery::v1::Endpoint| {
-            let address: IpAddr = listed.addresses.first()?.parse().ok()?;
-            let state = State::of(listed.conditions.as_ref())?;
-            let pod = listed.target_ref.clone();
-            let endpoint = Endpoint {
-                protocol: self.protocol,
-                address: SocketAddr::new(address, port?.port?.try_into().ok()?),
-                pod: pod.and_then(|pod| Some(format!("{}/{}", pod.namespace?, pod.name?).into())),
-                node: listed.node_name.as_deref().map(Into::into),
-            };
-            (address.is_ipv4() == self.address.is_ipv4()).then_some((endpoint, state))
-        };
-        slice.endpoints.iter().filter_map(endpoint).collect()
-    }
-}
-
-fn cluster_ips(service: &Service) -> Vec<IpAddr> {
-    let listed = service.spec.iter().flat_map(|spec| &spec.cluster_ips);
-    listed.flatten().flat_map(|text| text.parse()).collect()
-}
-
-fn ports(service: &Service) -> impl Iterator<Item = &ServicePort> {
-    service.spec.iter().flat_map(|spec| &spec.ports).flatten()
 }
 
 fn frontends<'a>(service: &'a Service, addresses: &[IpAddr]) -> Vec<Frontend<'a>> {
-    let at =
-        |&address| ports(service).filter_map(move |port| Frontend::new(port, address, port.port));
+    let at = |&address| {
+        let ports = service.plain_ports();
+        ports.map(move |port| Frontend {
+            address: SocketAddr::new(address, port.number),
+            port,
+        })
+    };
     addresses.iter().flat_map(at).collect()
 }
 
+fn at_its_cluster_ips(service: &Service) -> Vec<Frontend<'_>> {
+    frontends(service, &service.cluster_ips)
+}
+
 fn frontends_at(service: &Service, address: IpAddr, is_a_nodes: bool) -> Vec<Frontend<'_>> {
-    let external = service.spec.iter().flat_map(|spec| &spec.external_ips);
-    let balancers = service.status.iter().flat_map(|it| &it.load_balancer);
-    let ingress = balancers.flat_map(|it| &it.ingress).flatten();
-    let outer = external.flatten().chain(ingress.flat_map(|it| &it.ip));
-    let mut own = cluster_ips(service);
-    own.extend(outer.flat_map(|text| text.parse::<IpAddr>()));
-    own.retain(|one| *one == address);
-    own.dedup();
-    let node_ports = ports(service).filter(|_| is_a_nodes);
-    let node_ports = node_ports.filter_map(|port| Frontend::new(port, address, port.node_port?));
-    frontends(service, &own)
+    let mut own = service.cluster_ips.iter().chain(&service.outer_addresses);
+    let own = own.find(|one| **one == address).copied();
+    let node_ports = service.plain_ports().filter(|_| is_a_nodes);
+    let node_ports = node_ports.filter_map(|port| {
+        Some(Frontend {
+            address: SocketAddr::new(address, port.node_port?),
+            port,
+        })
+    });
+    frontends(service, own.as_slice())
         .into_iter()
         .chain(node_ports)
         .collect()

@@ -50,6 +50,15 @@ impl Cluster {
         Ok(by_node)
     }
 
+    /// Not if that cannot be learnt.
+    pub async fn has_ended(&self, pod: &HostName) -> bool {
+        let Some((namespace, name)) = pod.parts() else {
+            return false;
+        };
+        let found = self.get(&self.within(&namespace), &name).await;
+        found.is_ok_and(|pod| pod.is_none_or(|pod| !Listed::of(pod).is_running))
+    }
+
     async fn pods_named(&self, typed: &str) -> Result<Vec<Listed>> {
         if let Some((namespace, name)) = typed
             .split_once('/')

@@ -1,16 +1,7 @@
-//! Why a pod is not ready, and so why a Service has no endpoints.
+//! Why a pod is not ready.
 
-use std::collections::BTreeMap;
-
-use anyhow::Result;
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, Service};
-use kube::ResourceExt;
-use kube::api::ListParams;
-use tracer_model::text::{
-    HostName, Label, NamespaceName, Phrase, Quote, Term, Text, joined, list, text,
-};
-
-use super::cluster::Cluster;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
+use tracer_model::text::{Label, Phrase, Quote, Term, Text, joined, text};
 
 #[derive(Debug, PartialEq)]
 pub enum Condition {
@@ -110,59 +101,6 @@ impl Phrase for Condition {
         };
         state.add_to(text);
     }
-}
-
-impl Cluster {
-    /// A sentence for each state that the Service's pods are in.
-    pub(super) async fn why_no_endpoints(&self, service: &Service) -> Result<Vec<Text>> {
-        let namespace = service.namespace().unwrap_or_default();
-        let selector = service
-            .spec
-            .iter()
-            .flat_map(|spec| &spec.selector)
-            .flatten();
-        let label = |part: &String| Label::from(part.as_str());
-        let terms: Vec<_> = selector
-            .map(|(key, is)| text!("{}={}", label(key), label(is)))
-            .collect();
-        if terms.is_empty() {
-            let why = "It has no selector, and none of its EndpointSlices lists a ready address.";
-            return Ok(vec![text!("{why}")]);
-        }
-        let selector = joined(terms, ",");
-        let (pods, selected) = (
-            self.within::<Pod>(&namespace),
-            ListParams::default().labels(&selector.to_string()),
-        );
-        let keep = |pod: Pod| (Condition::of(&pod), pod.name_any());
-        let pods = self.list(&pods, selected, keep).await?;
-        if pods.is_empty() {
-            return Ok(vec![text!(
-                "Its selector, {selector}, matches no pod in namespace {}.",
-                NamespaceName::from(namespace)
-            )]);
-        }
-        Ok(sentences(&namespace, pods))
-    }
-}
-
-fn sentences(namespace: &str, pods: Vec<(Condition, String)>) -> Vec<Text> {
-    let mut by_state = BTreeMap::<_, Vec<_>>::new();
-    for (condition, name) in pods {
-        let state = match condition {
-            Condition::Ready => text!(
-                "ready, yet not listed for this port: check the Service's targetPort and IP family"
-            ),
-            other => text!("{other}"),
-        };
-        let names = by_state.entry(state).or_default();
-        names.push(HostName::from(format!("{namespace}/{name}")));
-    }
-    let sentence = |(state, names): (Text, Vec<HostName>)| match &names[..] {
-        [name] => text!("Its pod {name} is {state}."),
-        _ => text!("Its pods {} are {state}.", list(&names)),
-    };
-    by_state.into_iter().map(sentence).collect()
 }
 
 #[cfg(test)]

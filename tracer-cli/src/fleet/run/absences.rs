@@ -22,7 +22,7 @@ const MATCH_VERSIONS: &str = "Client and agents must be one version: use the age
 const MAX_REASONS: usize = 3;
 
 /// A run in which no node had a say could not run, and is not a verdict.
-pub fn require_an_answer(answers: &Outcomes, namespace: &str) -> Result<()> {
+pub fn require_an_answer<T>(answers: &Outcomes<T>, namespace: &str) -> Result<()> {
     let is_telling = |outcome: &_| matches!(outcome, Ok(_) | Err(Absence::ResolvConfMissing(_)));
     if answers.values().any(is_telling) {
         return Ok(());
@@ -52,7 +52,7 @@ pub fn require_an_answer(answers: &Outcomes, namespace: &str) -> Result<()> {
     bail!("no node reported. {}", joined(sentences, " "))
 }
 
-pub fn absences(outcomes: &Outcomes) -> Vec<(&HostName, &Absence)> {
+pub fn absences<T>(outcomes: &Outcomes<T>) -> Vec<(&HostName, &Absence)> {
     let all = outcomes.iter();
     all.filter_map(|(node, outcome)| Some((node, outcome.as_ref().err()?)))
         .collect()

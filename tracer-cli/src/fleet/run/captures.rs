@@ -6,20 +6,21 @@ use std::time::UNIX_EPOCH;
 use anyhow::Result;
 use tracer_model::capture::{Recording, Writer};
 use tracer_model::record::{AbsentNode, ClusterFacts, Origin, Record};
-use tracer_model::text::{HostName, Text, text};
+use tracer_model::text::{Text, text};
 
 use super::absences::{absences, advice};
 use super::dispatcher::Outcomes;
 use super::plan::Plan;
+use super::probing::Replies;
 use super::spool::Incoming;
 use crate::fleet::absence::Absence;
 
-/// What came back from the nodes.
+/// All that a run has so far.
 #[derive(Default)]
-pub struct Replies {
-    pub answers: Outcomes,
-    /// From the nodes that only watched the others' probes arrive.
-    pub watches: Outcomes,
+pub struct Gathered {
+    pub facts: ClusterFacts,
+    pub notes: Vec<Text>,
+    pub captures: Vec<Capture>,
 }
 
 pub enum Capture {
@@ -27,33 +28,73 @@ pub enum Capture {
     OfClient(Vec<Record>),
 }
 
-impl Capture {
-    /// The client's comes first.
-    pub(super) fn all(plan: &Plan, mut replies: Replies) -> Vec<Self> {
-        let mut records = vec![Record::Question(plan.request.question.clone())];
-        records.extend(
-            notes(plan, &replies)
-                .into_iter()
-                .map(|note| Record::Note(note.into())),
-        );
-        records.push(Record::Cluster(facts(plan, &replies.answers).into()));
-        records.push(Record::End { time_ns: 0 });
-        // With no probes beside them, these would be judged as if they were the question.
-        if replies.answers.values().all(Result::is_err) {
-            replies.watches.clear();
-        }
-        let outcomes = replies
-            .answers
-            .into_values()
-            .chain(replies.watches.into_values());
-        let of_agents = outcomes.flatten().flat_map(|reply| reply.captures);
-        let of_agents = of_agents.map(|capture| Self::OfAgent(capture.keep().into()));
-        [Self::OfClient(records)]
-            .into_iter()
-            .chain(of_agents)
-            .collect()
+impl Gathered {
+    pub(super) fn of(plan: &Plan, replies: Replies) -> Self {
+        let mut gathered = Self {
+            facts: facts(plan, &replies.answers),
+            notes: notes(plan, &replies),
+            captures: Vec::new(),
+        };
+        gathered.add_absences(&replies.answers);
+        gathered.add_captures(replies);
+        gathered
     }
 
+    /// Of nodes that were asked about, so that the cluster is not called healthy.
+    pub(super) fn add_absences<T>(&mut self, answers: &Outcomes<T>) {
+        let absent = absences(answers);
+        self.notes.splice(..0, advice(&absent));
+        self.facts
+            .absent
+            .extend(absent.into_iter().map(|(name, absence)| AbsentNode {
+                name: name.clone(),
+                why: absence.into(),
+                missing_resolv_conf: match absence {
+                    Absence::ResolvConfMissing(path) => Some(path.clone()),
+                    _ => None,
+                },
+            }));
+    }
+
+    pub(super) fn add_captures(
+        &mut self,
+        Replies {
+            answers,
+            mut watches,
+        }: Replies,
+    ) {
+        for (node, absence) in absences(&watches) {
+            if !matches!(answers.get(node), Some(Err(_))) {
+                let cost = "so packets are not followed into it";
+                self.notes
+                    .push(text!("{node} was not watching, {cost}: {absence}."));
+            }
+        }
+        // With no probes beside them, these would be judged as if they were the question.
+        if answers.values().all(Result::is_err) {
+            watches.clear();
+        }
+        let replies = answers.into_values().chain(watches.into_values()).flatten();
+        let captures = replies.flat_map(|reply| reply.captures);
+        self.captures
+            .extend(captures.map(|capture| Capture::OfAgent(capture.keep().into())));
+    }
+
+    /// The client's comes first.
+    pub(super) fn into_captures(mut self, plan: &Plan) -> Vec<Capture> {
+        let mut records = vec![Record::Question(plan.request.question.clone())];
+        let notes = self.notes.into_iter().chain(plan.notes.clone());
+        records.extend(notes.map(|note| Record::Note(note.into())));
+        records.extend([
+            Record::Cluster(self.facts.into()),
+            Record::End { time_ns: 0 },
+        ]);
+        self.captures.insert(0, Capture::OfClient(records));
+        self.captures
+    }
+}
+
+impl Capture {
     pub(super) fn write_to(&self, mut writer: Writer) -> Result<()> {
         let mut outcome = Ok(());
         self.play(|record| {
@@ -82,14 +123,6 @@ impl Recording for Capture {
 }
 
 fn facts(plan: &Plan, answers: &Outcomes) -> ClusterFacts {
-    let absent = |(name, absence): (&HostName, &Absence)| AbsentNode {
-        name: name.clone(),
-        why: absence.into(),
-        missing_resolv_conf: match absence {
-            Absence::ResolvConfMissing(path) => Some(path.clone()),
-            _ => None,
-        },
-    };
     let monitored = answers.iter().filter_map(|(name, outcome)| {
         let since = outcome.as_ref().ok()?.monitoring_since?;
         Some((
@@ -101,23 +134,15 @@ fn facts(plan: &Plan, answers: &Outcomes) -> ClusterFacts {
     ClusterFacts {
         service: destination.service.clone(),
         endpoints: destination.endpoints.clone(),
-        why_no_endpoints: destination.why_no_endpoints.clone(),
+
         local_policy: destination.local_policy.clone(),
-        absent: absences(answers).into_iter().map(absent).collect(),
         monitored: monitored.collect(),
+        ..ClusterFacts::default()
     }
 }
 
-fn notes(plan: &Plan, Replies { answers, watches }: &Replies) -> Vec<Text> {
-    let mut notes: Vec<_> = advice(&absences(answers))
-        .chain(plan.notes.clone())
-        .collect();
-    for (node, absence) in absences(watches) {
-        if !matches!(answers.get(node), Some(Err(_))) {
-            let cost = "so packets are not followed into it";
-            notes.push(text!("{node} was not watching, {cost}: {absence}."));
-        }
-    }
+fn notes(plan: &Plan, Replies { answers, .. }: &Replies) -> Vec<Text> {
+    let mut notes = Vec::new();
     let full = answers
         .iter()
         .filter(|(_, outcome)| outcome.as_ref().is_ok_and(|one| one.is_full));

@@ -1,7 +1,10 @@
 //! The client's side of the protocol, with one agent.
 
 use std::io;
+use std::mem::discriminant;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -14,8 +17,10 @@ use super::spool::{Incoming, Slot};
 use crate::fleet::absence::Absence;
 use crate::fleet::protocol::{Control, GREETING, HEARTBEAT, Message, Order, VERSION, line};
 use crate::fleet::transport::{AgentStreams, Transport};
+use crate::live::checking::{Inspection, Outcome};
 
-const MAX_LINE_LEN: u64 = 64 << 10;
+/// The longest is that of a node with every one of its Services wrong.
+const MAX_LINE_LEN: u64 = 32 << 20;
 const MAX_CHUNK_LEN: u64 = 1 << 20;
 const MAX_CAPTURES: usize = 64;
 /// A watch is stopped at this size, so that a busy node does not fill the operator's disk.
@@ -26,6 +31,8 @@ const LAST_WORDS_WAIT: Duration = Duration::from_secs(2);
 pub struct Reply {
     pub captures: Vec<Incoming>,
     pub monitoring_since: Option<SystemTime>,
+    pub inspection: Option<Box<Inspection>>,
+    pub tried: Vec<Outcome>,
     /// The watch was stopped early, at [`FULL_CAPTURE_LEN`].
     pub is_full: bool,
 }
@@ -49,6 +56,8 @@ struct AgentOutput {
 pub struct Conversation {
     agent: AgentOutput,
     pub stopper: Stopper,
+    /// Counts a sweep's probes as they end.
+    pub probes: Arc<AtomicUsize>,
     slot: Slot,
     reply: Reply,
     _heartbeat: JoinSet<io::Result<()>>,
@@ -110,6 +119,7 @@ impl Conversation {
         Ok(Self {
             agent,
             stopper: Stopper(controls),
+            probes: Arc::default(),
             slot,
             reply: Reply::default(),
             _heartbeat: heartbeat,
@@ -132,10 +142,13 @@ impl Conversation {
                 return Err(self.agent.ended().await);
             };
             match serde_json::from_str(&message).map_err(|_| garbled())? {
-                message if message == awaited => return Ok(()),
+                message if discriminant(&message) == discriminant(&awaited) => return Ok(()),
                 Message::Capture => self.open_capture()?,
                 Message::Data(length @ ..=MAX_CHUNK_LEN) => self.read_chunk(length).await?,
                 Message::MonitoringSince(time) => self.reply.monitoring_since = Some(time),
+                Message::Inspected(inspection) => self.reply.inspection = Some(inspection),
+                Message::Probed(more) => drop(self.probes.fetch_add(more, Ordering::Relaxed)),
+                Message::Tried(outcomes) => self.reply.tried = outcomes,
                 Message::Failed(why) => return Err(Absence::Failed(text!("{}", Quote::from(why)))),
                 Message::Data(_) | Message::Armed | Message::Done => return Err(garbled()),
             }

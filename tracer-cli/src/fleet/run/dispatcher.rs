@@ -3,19 +3,21 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
-use tracer_model::record::{Method, Question};
+use tokio::time::{interval, sleep, timeout};
+use tracer_model::record::Method;
 use tracer_model::text::HostName;
 
 use super::conversation::{Conversation, Reply, Stopper};
 use super::spool::Spool;
 use crate::fleet::absence::Absence;
 use crate::fleet::progress::{Progress, say};
-use crate::fleet::protocol::Order;
+use crate::fleet::protocol::{Order, Task};
 use crate::fleet::transport::Transport;
 use crate::interrupt::Interrupt;
 
@@ -23,6 +25,9 @@ use crate::interrupt::Interrupt;
 const GIVE_UP_AFTER: usize = 64;
 /// A node probes from up to this many pods, one after the other.
 const SOURCES: u32 = 2;
+/// For the probes of an interrupted sweep that are under way.
+const WIND_DOWN: Duration = Duration::from_secs(3);
+const REDRAW: Duration = Duration::from_millis(100);
 
 /// By node.
 pub type Outcomes<T = Reply> = BTreeMap<HostName, Result<T, Absence>>;
@@ -47,6 +52,9 @@ pub struct Dispatcher<'a, T> {
     limits: Limits,
     /// How often exec has failed, until it first works.
     failures: Cell<Option<usize>>,
+    /// Goes into the names of captures, since a node may give several of one kind.
+    pub round: Cell<usize>,
+    probes: Arc<AtomicUsize>,
 }
 
 /// Agents that are attached and streaming. Dropping it hangs up on them.
@@ -71,13 +79,16 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
             interrupt,
             limits,
             failures: Cell::new(Some(0)),
+            round: Cell::new(0),
+            probes: Arc::default(),
         }
     }
 
     /// Returns once each has attached or failed. There may be no more assignments than connections.
     pub async fn arm(&self, assignments: &[Assignment]) -> Watchers {
         let (lanes, deadline) = (self.limits.connections, self.limits.deadline);
-        let armed = self.each("arming", assignments, lanes, deadline, Conversation::armed);
+        let until_armed = async |_: &_, conversation: Conversation| conversation.armed().await;
+        let armed = self.each("arming", assignments, lanes, deadline, until_armed);
         let mut watchers = Watchers::default();
         for (node, outcome) in armed.await {
             match outcome {
@@ -100,13 +111,33 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
         assignments: &[Assignment],
         watchers: &Watchers,
     ) -> Outcomes {
+        self.ask_for(activity, assignments, watchers, |_, reply| reply)
+            .await
+    }
+
+    /// The same, keeping only what `keep` makes of each reply as it comes.
+    pub async fn ask_for<U>(
+        &self,
+        activity: &'static str,
+        assignments: &[Assignment],
+        watchers: &Watchers,
+        keep: impl Fn(&HostName, Reply) -> U,
+    ) -> Outcomes<U> {
         let lanes = self.limits.connections - watchers.count();
-        let longest = assignments
-            .iter()
-            .map(|one| own_time(&one.order.question))
-            .max();
+        let longest = assignments.iter().map(|one| own_time(&one.order)).max();
         let deadline = self.limits.deadline + longest.unwrap_or_default();
-        self.each(activity, assignments, lanes, deadline, Conversation::finish)
+        let finish = async |order: &Order, conversation: Conversation| {
+            let stopper = conversation.stopper.clone();
+            let mut finished = pin!(conversation.finish());
+            if is_a_sweep(order) {
+                match self.interrupt.unless(&mut finished).await {
+                    Some(reply) => return Ok(keep(&order.node, reply?)),
+                    None => stopper.stop(),
+                }
+            }
+            Ok(keep(&order.node, finished.await?))
+        };
+        self.each(activity, assignments, lanes, deadline, finish)
             .await
     }
 
@@ -135,25 +166,46 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
         assignments: &[Assignment],
         lanes: usize,
         deadline: Duration,
-        carry_on: impl AsyncFn(Conversation) -> Result<U, Absence>,
+        carry_on: impl AsyncFn(&Order, Conversation) -> Result<U, Absence>,
     ) -> Outcomes<U> {
         let attempt = async |assignment: &Assignment| {
-            let work = async { carry_on(self.begin(assignment).await?).await };
+            let work = async { carry_on(&assignment.order, self.begin(assignment).await?).await };
             let outcome = timeout(deadline, work).await;
             let outcome = outcome.unwrap_or(Err(Absence::Slow(deadline)));
             (assignment.order.node.clone(), outcome)
         };
         let attempts = stream::iter(assignments)
+            .take_until(self.interrupt.wait())
             .map(attempt)
             .buffer_unordered(lanes);
-        let mut attempts = pin!(attempts.take_until(self.interrupt.wait()));
+        let given_up = async {
+            self.interrupt.wait().await;
+            if assignments.iter().any(|one| is_a_sweep(&one.order)) {
+                sleep(WIND_DOWN).await;
+            }
+        };
+        let mut attempts = pin!(attempts.take_until(given_up));
         let (progress, mut outcomes) = (
             Progress::start(activity, assignments.len()),
             Outcomes::new(),
         );
-        while let Some((node, outcome)) = attempts.next().await {
-            outcomes.insert(node, outcome);
-            progress.show(outcomes.len(), assignments.len());
+        let (planned, mut ticks) = (
+            assignments.iter().map(|it| first_tries(&it.order)).sum(),
+            interval(REDRAW),
+        );
+        self.probes.store(0, Ordering::Relaxed);
+        loop {
+            tokio::select! {
+                ended = attempts.next() => match ended {
+                    Some((node, outcome)) => drop(outcomes.insert(node, outcome)),
+                    None => break,
+                },
+                _ = ticks.tick(), if progress.is_live() => {}
+            }
+            match planned {
+                0 => progress.show(outcomes.len(), assignments.len()),
+                _ => progress.show_probes(self.probes.load(Ordering::Relaxed), planned),
+            }
         }
         for assignment in assignments {
             let entry = outcomes.entry(assignment.order.node.clone());
@@ -175,7 +227,11 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
             Method::Watch => "watch",
             Method::Recall => "recent",
         };
-        let slot = self.spool.slot(&assignment.order.node, role);
+        let role = match self.round.get() {
+            0 => role.to_owned(),
+            round => format!("trace-{round}.{role}"),
+        };
+        let slot = self.spool.slot(&assignment.order.node, &role);
         // The API server accepts an exec before it has reached the kubelet, so only the agent's
         // greeting shows that exec works.
         let greeted = async {
@@ -188,7 +244,9 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
         let has_failed = outcome.as_ref().is_err_and(Absence::is_of_exec);
         let failures = self.failures.get().filter(|_| has_failed);
         self.failures.set(failures.map(|so_far| so_far + 1));
-        outcome
+        let mut conversation = outcome?;
+        conversation.probes = Arc::clone(&self.probes);
+        Ok(conversation)
     }
 }
 
@@ -210,10 +268,27 @@ impl Watchers {
 }
 
 /// The time that the operator's own options add to a step.
-fn own_time(question: &Question) -> Duration {
+fn own_time(order: &Order) -> Duration {
+    if let Task::Sweep(_, allowance) = &order.task {
+        return Duration::from_secs(1)
+            .mul_f64(allowance.probes as f64 / f64::from(allowance.per_second));
+    }
+    let question = &order.question;
     let repeats = question
         .effort()
         .repeat
         .map(|(count, interval)| interval * count);
     (repeats.unwrap_or_default() + question.timeout()) * SOURCES
+}
+
+/// What it has so far is worth having.
+fn is_a_sweep(order: &Order) -> bool {
+    matches!(order.task, Task::Sweep(..))
+}
+
+fn first_tries(order: &Order) -> usize {
+    match &order.task {
+        Task::Sweep(errands, _) => errands.iter().map(|errand| errand.tries).sum(),
+        _ => 0,
+    }
 }

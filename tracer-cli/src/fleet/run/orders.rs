@@ -4,7 +4,7 @@ use tracer_model::record::{Method, Origin, Question, Target, Topic};
 use tracer_model::text::HostName;
 
 use super::plan::Plan;
-use crate::fleet::protocol::Order;
+use crate::fleet::protocol::{Order, Task};
 
 impl Plan {
     /// What `node` does about the question itself.
@@ -28,11 +28,11 @@ impl Plan {
     }
 
     /// What `node` does to see the other nodes' probes arrive.
-    pub(super) fn receivers_order(&self, node: &HostName) -> Order {
+    pub(super) fn receivers_order(&self, node: &HostName, asked: &Question) -> Order {
         let mut question = Question {
             origin: Origin::Anywhere,
             method: Method::Watch,
-            ..self.request.question.clone()
+            ..asked.clone()
         };
         if let Topic::Dns { name } = &mut question.topic {
             // The default name's domain is each node's to know, and is among its search suffixes.
@@ -41,7 +41,18 @@ impl Plan {
         self.order(node, question)
     }
 
-    fn order(&self, node: &HostName, question: Question) -> Order {
+    /// For a task that needs no more than the node.
+    pub(super) fn order_to(&self, node: &HostName, task: Task) -> Order {
+        Order {
+            node: node.clone(),
+            pod_ranges: self.pod_ranges.clone(),
+            tracing: self.request.tracing,
+            task,
+            ..Order::default()
+        }
+    }
+
+    pub(super) fn order(&self, node: &HostName, question: Question) -> Order {
         let endpoints = self.destination.all_endpoints();
         let here = endpoints.filter(|one| one.node.as_ref() == Some(node));
         let backends = here.map(|one| Target {
@@ -50,13 +61,10 @@ impl Plan {
             port: one.address.port(),
         });
         Order {
-            node: node.clone(),
-            pod_ranges: self.pod_ranges.clone(),
             question,
-            query_string: None,
-            tracing: self.request.tracing,
             max_probes: self.probes_per_node(),
             backends: backends.collect(),
+            ..self.order_to(node, Task::Answer)
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use tracer_model::record::{Method, Origin, Question, Topic};
-use tracer_model::text::{HostName, Quote, Text, count, list, text};
+use tracer_model::text::{HostName, Id, Quote, Text, count, list, text};
 
 use super::dispatcher::Limits;
 use crate::fleet::api::{Cluster, ClusterNode, Destination, Selection};
@@ -28,6 +28,10 @@ pub struct Request {
     pub max_probes: usize,
     /// Of a watch.
     pub duration: Option<Duration>,
+    /// Of `check`: those whose Services count, or none for all.
+    pub namespaces: Vec<String>,
+    /// Of a sweep, on each node.
+    pub probes_per_second: u32,
 }
 
 impl Request {
@@ -67,8 +71,9 @@ impl Plan {
         selection: &Selection,
         limits: Limits,
     ) -> Result<Self> {
-        let (nodes, others): (Vec<_>, Vec<_>) =
+        let (mut nodes, others): (Vec<_>, Vec<_>) =
             (cluster.nodes().await?.into_iter()).partition(|node| node.is_linux);
+        nodes.sort_by(|one, other| one.name.cmp(&other.name));
         let (question, mut notes) = (&mut request.question, Vec::new());
         let pods = match &question.origin {
             Origin::Pod(typed) => cluster.pods_by_node(typed).await?,
@@ -122,8 +127,7 @@ impl Plan {
             }),
         };
         // Watches alone start and end at different moments, so they promise nothing.
-        question.fleet_run =
-            (question.sends_probes()).then(|| format!("{:016x}", fastrand::u64(..)).into());
+        question.fleet_run = question.sends_probes().then(new_run);
         let (clients, is_for_every_node) = match &question.origin {
             Origin::Pod(_) => (pods.keys().cloned().collect(), false),
             _ => (
@@ -213,8 +217,34 @@ impl Plan {
 
     /// Were every probe to land on one backend, it would still get no more than the limit.
     pub(super) fn probes_per_node(&self) -> usize {
-        self.request.max_probes / self.clients.len().max(1)
+        (self.request.max_probes - self.probes_from_outside()) / self.clients.len().max(1)
     }
+
+    /// Those for a Service's NodePorts and outer addresses, which a pod that was named has no use for.
+    pub(super) fn probes_from_outside(&self) -> usize {
+        let Request {
+            question,
+            max_probes,
+            ..
+        } = &self.request;
+        let spare = max_probes.saturating_sub(self.clients.len() * MIN_PROBES_PER_NODE);
+        let is_wanted =
+            self.destination.has_outer_addresses && !matches!(question.origin, Origin::Pod(_));
+        if is_wanted {
+            spare.min(max_probes / 10)
+        } else {
+            0
+        }
+    }
+
+    pub(super) fn node(&self, name: &HostName) -> Option<&ClusterNode> {
+        let found = self.nodes.binary_search_by(|node| node.name.cmp(name));
+        Some(&self.nodes[found.ok()?])
+    }
+}
+
+pub(super) fn new_run() -> Id {
+    format!("{:016x}", fastrand::u64(..)).into()
 }
 
 /// Only a note: some CNIs ignore these ranges.

@@ -1,23 +1,24 @@
-//! Carries out a plan. The order of its steps is what lets a watch's silence count as loss.
+//! Carries out a plan.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use tracer_model::capture::Writer;
-use tracer_model::text::{HostName, Text, count, text};
+use tracer_model::record::{Method, Topic};
+use tracer_model::text::{Text, count};
 use tracer_report::redact;
 
 use super::absences::require_an_answer;
-use super::captures::{Capture, Replies};
-use super::dispatcher::{Assignment, Dispatcher, Watchers};
+use super::audit::Audit;
+use super::captures::{Capture, Gathered};
+use super::dispatcher::{Dispatcher, Watchers};
 use super::plan::Plan;
+use super::probing::{Replies, assignments, probe};
 use super::spool::{Spool, make_empty_directory};
-use crate::fleet::absence::Absence;
 use crate::fleet::api::{Agents, Cluster, Exec};
 use crate::fleet::manifest::Installation;
 use crate::fleet::progress::say;
-use crate::fleet::protocol::Order;
 use crate::fleet::transport::Transport;
 use crate::interrupt::Interrupt;
 use crate::live::until;
@@ -35,7 +36,10 @@ impl FleetRun {
     pub fn new(plan: Plan, write: Option<&Path>, redact: bool) -> Result<Self> {
         let redacted_in = write.filter(|_| redact);
         redacted_in.map(make_empty_directory).transpose()?;
-        let expected = plan.clients.len() + plan.receivers.len();
+        let expected = match plan.request.question.topic {
+            Topic::Cluster => 0,
+            _ => plan.clients.len() + plan.receivers.len(),
+        };
         Ok(Self {
             plan,
             spool: Spool::new(write.filter(|_| !redact), expected)?,
@@ -50,22 +54,42 @@ impl FleetRun {
         interrupt: &Interrupt,
     ) -> Result<Vec<Capture>> {
         let Self { plan, spool, .. } = self;
-        let agents = cluster.agents(installation, &plan.nodes).await?;
+        let mut agents = cluster.agents(installation, &plan.nodes).await?;
         let exec = Exec::new(cluster, &installation.namespace);
         let dispatcher = Dispatcher::new(&exec, spool, interrupt, plan.limits);
-        let replies = match &plan.request.question {
-            question if question.sends_probes() => probe(plan, &dispatcher, agents).await,
-            question if question.is_a_watch() => watch(plan, &dispatcher, agents, interrupt).await,
-            _ => {
-                let all = assignments(&plan.clients, &agents, |node| plan.main_order(node));
-                Replies {
-                    answers: dispatcher.ask("reading", &all, &Watchers::default()).await,
-                    ..Replies::default()
-                }
+        let (question, namespace) = (&plan.request.question, &installation.namespace);
+        let is_a_probe = matches!(question.method, Method::Probe(_));
+        if is_a_probe && question.topic == Topic::Cluster {
+            let audit = Audit::new(
+                cluster,
+                plan,
+                &dispatcher,
+                agents,
+                interrupt,
+                Gathered::default(),
+            );
+            return Ok(audit.check(namespace).await?.into_captures(plan));
+        }
+        let clients = plan.clients.iter().map(|node| plan.main_order(node));
+        let replies = if question.sends_probes() {
+            let receivers = plan
+                .receivers
+                .iter()
+                .map(|node| plan.receivers_order(node, question));
+            probe(&dispatcher, &mut agents, receivers, clients).await
+        } else if question.is_a_watch() {
+            watch(plan, &dispatcher, &agents, interrupt).await
+        } else {
+            let all = assignments(&agents, clients);
+            Replies {
+                answers: dispatcher.ask("reading", &all, &Watchers::default()).await,
+                ..Replies::default()
             }
         };
-        require_an_answer(&replies.answers, &installation.namespace)?;
-        Ok(Capture::all(plan, replies))
+        require_an_answer(&replies.answers, namespace)?;
+        let gathered = Gathered::of(plan, replies);
+        let audit = Audit::new(cluster, plan, &dispatcher, agents, interrupt, gathered);
+        Ok(audit.complete().await.into_captures(plan))
     }
 
     /// Completes the directory of `--write`, and returns the paths of the redacted captures.
@@ -86,41 +110,13 @@ impl FleetRun {
     }
 }
 
-async fn probe(
-    plan: &Plan,
-    dispatcher: &Dispatcher<'_, impl Transport>,
-    mut agents: Agents,
-) -> Replies {
-    let receivers = assignments(&plan.receivers, &agents, |node| plan.receivers_order(node));
-    let watchers = dispatcher.arm(&receivers).await;
-    for (node, outcome) in &watchers.ended {
-        // Without eBPF a node cannot watch but can still probe. Other failures would only recur.
-        if let Err(absence) = outcome
-            && !matches!(absence, Absence::Failed(_))
-        {
-            agents.insert(node.clone(), Err(absence.clone()));
-        }
-    }
-    let clients = assignments(&plan.clients, &agents, |node| plan.main_order(node));
-    let answers = dispatcher.ask("probing from", &clients, &watchers).await;
-    let mut watches = dispatcher.disarm(watchers).await;
-    for outcome in watches.values_mut() {
-        if outcome.as_ref().is_ok_and(|reply| reply.is_full) {
-            *outcome = Err(Absence::Failed(text!(
-                "it saw too much traffic to watch to the end"
-            )));
-        }
-    }
-    Replies { answers, watches }
-}
-
 async fn watch(
     plan: &Plan,
     dispatcher: &Dispatcher<'_, impl Transport>,
-    agents: Agents,
+    agents: &Agents,
     interrupt: &Interrupt,
 ) -> Replies {
-    let all = assignments(plan.involved(), &agents, |node| plan.main_order(node));
+    let all = assignments(agents, plan.involved().map(|node| plan.main_order(node)));
     let mut watchers = dispatcher.arm(&all).await;
     if watchers.count() > 0 {
         let (topic, duration) = (
@@ -136,16 +132,4 @@ async fn watch(
         answers: dispatcher.disarm(watchers).await,
         ..Replies::default()
     }
-}
-
-fn assignments<'a>(
-    nodes: impl IntoIterator<Item = &'a HostName>,
-    agents: &Agents,
-    order: impl Fn(&HostName) -> Order,
-) -> Vec<Assignment> {
-    let assignment = |node: &HostName| Assignment {
-        agent: agents.get(node).cloned().unwrap_or(Err(Absence::NoAgent)),
-        order: order(node),
-    };
-    nodes.into_iter().map(assignment).collect()
 }

@@ -1,11 +1,12 @@
 //! Adds what only a fleet's client knew, which it keeps in a capture of its own.
 
-use tracer_model::record::{AbsentNode, ClusterFacts, Method, Note, Question, Visibility};
-use tracer_model::text::{joined, list, text};
+use tracer_model::record::{AbsentNode, ClusterFacts, Method, Note, Question, Topic, Visibility};
+use tracer_model::text::{list, text};
 
+use super::audit::{self, Trace};
 use super::recalled;
 use crate::analysis::headline;
-use crate::causes::no_endpoints;
+use crate::evidence::Api;
 use crate::finding::Finding;
 use crate::ranking::{explain_absence, rank};
 use crate::report::{NodeReport, Report, Status};
@@ -28,44 +29,41 @@ impl ClientCapture {
 
     /// The report when no node's capture is there.
     pub fn alone(&self) -> Report {
+        self.complete(None, &Api::new(&self.facts), Vec::new())
+    }
+
+    /// `answers` is the report on the captures that answer the question itself.
+    pub(super) fn complete(
+        &self,
+        answers: Option<Report>,
+        api: &Api,
+        traces: Vec<Trace>,
+    ) -> Report {
         let names = self.facts.absent.iter().map(|node| &node.name);
-        let mut report = match self.question.method {
-            Method::Recall => recalled::report(Vec::new(), &self.facts),
-            _ => Report {
+        let mut report = match (answers, &self.facts.sweep) {
+            (None, _) if self.question.method == Method::Recall => {
+                recalled::report(Vec::new(), &self.facts)
+            }
+            (_, Some(sweep)) if self.question.topic == Topic::Cluster => {
+                audit::of_a_check(sweep, api, traces)
+            }
+            (Some(mut report), _) => {
+                report.endpoints.clone_from(&self.facts.endpoints);
+                audit::add_to_the_answers(&mut report, &self.question, api, traces);
+                report
+            }
+            (None, _) => Report {
                 headline: text!("There is no capture of a node"),
+                endpoints: self.facts.endpoints.clone(),
                 ..Report::new(list(names), Visibility::default(), 0)
             },
         };
-        self.complete(&mut report);
-        report
-    }
-
-    pub fn complete(&self, report: &mut Report) {
-        let ClusterFacts {
-            service,
-            endpoints,
-            why_no_endpoints,
-            ..
-        } = &self.facts;
-        report.endpoints.clone_from(endpoints);
-        let is_in_a_finding = report
-            .findings
-            .iter()
-            .any(|one| one.cause == &no_endpoints::CAUSE);
-        if let Some(service) = service
-            .as_ref()
-            .filter(|_| !is_in_a_finding && !why_no_endpoints.is_empty())
-        {
-            let why = joined(why_no_endpoints, " ");
-            report
-                .notes
-                .push(text!("The API lists no ready endpoint for {service}. {why}").into());
-        }
         report.notes.splice(..0, self.notes.iter().cloned());
         report.drop_repeated_notes();
         if !self.facts.absent.is_empty() {
-            self.add_absent_nodes(report);
+            self.add_absent_nodes(&mut report);
         }
+        report
     }
 
     /// While a node has not reported, the cluster is never called healthy.
@@ -95,6 +93,10 @@ impl ClientCapture {
         }
         report.nodes.sort_by(|one, other| one.name.cmp(&other.name));
         headline::with_absent_nodes(report, self.facts.absent.len(), &findings);
-        report.findings = rank([std::mem::take(&mut report.findings), findings].concat());
+        report.findings.extend(findings);
+        // The rows of a check point to its findings by their places.
+        if report.checks.is_empty() {
+            report.findings = rank(std::mem::take(&mut report.findings));
+        }
     }
 }

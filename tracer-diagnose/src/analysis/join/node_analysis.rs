@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use tracer_model::capture::Recording;
-use tracer_model::record::{Missed, Record};
+use tracer_model::record::{Missed, Question, Record, Topic};
 
 use super::client::ClientCapture;
 use super::excerpt::{Excerpt, Sample};
@@ -36,6 +36,15 @@ impl Analysed {
         capture.play(|record| {
             if let Record::Clock { time_ns } = record {
                 span.get_or_insert((time_ns, time_ns)).1 = time_ns;
+            }
+            // Each address of a sweep's trace needs a journey of its own.
+            if let Record::Question(Question {
+                topic: Topic::Service { ports, .. },
+                fleet_run: Some(_),
+                ..
+            }) = &record
+            {
+                analysis.sample = Some(Sample::new(limit.max(ports.len() * 2)));
             }
             analysis.feed(record);
         })?;

@@ -89,7 +89,7 @@ pub fn report(analyses: Vec<NodeAnalysis>, facts: &ClusterFacts) -> Report {
     };
     // They happened at different times, so none is taken for a consequence of another.
     report.findings.sort_by_key(|one| !one.is_decisive());
-    report.not_tested = vec![Coverage::DnsAsItIsNow];
+    report.not_tested = vec![Coverage::AsItIsNow];
     report
 }
 

@@ -2,25 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tracer_model::record::{ClusterFacts, Note, Visibility};
+use tracer_model::record::{Note, Visibility};
 use tracer_model::text::{HostName, Text, list, text};
 
-use super::ClientFinding;
+use super::following::{ClientFinding, Joined};
 use super::node_analysis::NodeAnalysis;
 use crate::analysis::headline;
-use crate::evidence::AddressOwners;
+
 use crate::finding::Finding;
 use crate::ranking::{examine_together, rank};
-use crate::report::{Coverage, ExchangeReport, NodeReport, Report, Status, Step, StepStatus};
+use crate::report::{Coverage, NodeReport, Report, Status, Step, StepStatus};
 
-pub fn of(
-    analyses: &[NodeAnalysis],
-    judged: &[usize],
-    mut findings: Vec<ClientFinding>,
-    example: Option<ExchangeReport>,
-    owners: &AddressOwners,
-    facts: &ClusterFacts,
-) -> Report {
+/// With `is_whole`, no node is absent.
+pub fn of(joined: Joined, is_whole: bool) -> Report {
+    let Joined {
+        analyses,
+        judged,
+        owners,
+        mut findings,
+        example,
+    } = joined;
     let judged_nodes: Vec<_> = judged.iter().map(|&index| &analyses[index]).collect();
     let lost = analyses.iter().map(|analysis| analysis.report.lost_events);
     let names: BTreeSet<_> = judged_nodes
@@ -77,7 +78,7 @@ pub fn of(
         &mut report,
         &judged_nodes[0].summary.question,
         &judged_nodes[0].report,
-        facts.absent.is_empty(),
+        is_whole,
     );
     report
 }
@@ -103,7 +104,7 @@ fn steps(report: &Report, judged_nodes: &[&NodeAnalysis]) -> Vec<Step> {
     steps
 }
 
-fn weakest(analyses: &[NodeAnalysis]) -> Visibility {
+pub fn weakest(analyses: &[NodeAnalysis]) -> Visibility {
     let all = || analyses.iter().map(|analysis| &analysis.report.visibility);
     let least = all().min_by_key(|one| (one.tracepoints, one.function_probes));
     let gaps = attributed(analyses, |report| report.visibility.gaps.clone());

@@ -35,6 +35,7 @@ macro_rules! encoded_as {
 }
 
 mod application;
+mod cluster;
 mod ebpf_datapath;
 mod forwarding;
 mod from_format_1;

@@ -9,10 +9,9 @@ use super::{is_default, sentences};
 use crate::net::Protocol;
 use crate::node::{NetnsId, Node};
 use crate::record::{
-    AbsentNode, Answer, ClusterFacts, Dialled, Dialogue, Effort, Endpoint, Event, Headers,
-    LocalPolicy, LookUp, Method, Missed, Note, Origin, Page, PortShortage, Probe, ProbeId,
-    ProbeKind, Query, Question, Record, RecordType, Response, Role, RuleStep, RuleTrace, Scope,
-    Target, Topic, Visibility,
+    Answer, ClusterFacts, Dialled, Dialogue, Effort, Event, Headers, LookUp, Method, Missed, Note,
+    Origin, Page, PortShortage, Probe, ProbeId, ProbeKind, Query, Question, Record, RecordType,
+    Response, Role, RuleStep, RuleTrace, Scope, Target, Topic, Visibility,
 };
 use crate::text::{DnsName, FilePath, HostName, Id, ServiceName, Term, Text};
 
@@ -67,6 +66,7 @@ encoded_as! {
             dialled: Option<Box<Dialled>>,
         },
         Node,
+        Cluster,
     }
 
     #[serde(rename_all = "snake_case")]
@@ -191,31 +191,7 @@ encoded_as! {
         largest_packet: Option<u32>,
     }
 
-    #[serde(default)]
-    struct ClusterFacts {
-        service: Option<ServiceName>,
-        endpoints: Vec<Endpoint>,
-        #[serde(with = "sentences")]
-        why_no_endpoints: Vec<Text>,
-        local_policy: Option<LocalPolicy>,
-        absent: Vec<AbsentNode>,
-        monitored: Vec<(HostName, u64)>,
-    }
 
-    struct LocalPolicy {
-        service: ServiceName,
-        field: Term,
-        addresses: Vec<IpAddr>,
-        entry_node: Option<HostName>,
-        nodes: BTreeSet<HostName>,
-    }
-
-    struct AbsentNode {
-        name: HostName,
-        #[serde(with = "sentences")]
-        why: Text,
-        missing_resolv_conf: Option<FilePath>,
-    }
 }
 
 /// The type's own `Serialize` is the report's.

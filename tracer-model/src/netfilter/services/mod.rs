@@ -5,6 +5,7 @@
 //! by name, so another proxy's rules are not seen at all. An eBPF datapath's reader gives its ports
 //! ready-made.
 
+mod digest;
 mod endpoints;
 mod interest;
 mod iptables;
@@ -15,6 +16,7 @@ mod shape;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+pub use digest::Digest;
 pub use interest::{Interest, belongs_to_a_service};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};

@@ -1,10 +1,19 @@
 //! What only a fleet's client knows: the API's word, and which nodes did not report.
 
+mod backends;
+mod comparison;
+mod policies;
+mod sweep;
+
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
+pub use backends::{ClosedPort, EmptyService, IntendedPort, Labels, Vacancy, Workload};
+pub use comparison::{Comparison, Difference, Lag, NodeBehind, Omission};
+pub use policies::{Peer, PolicyRuling, Side};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use sweep::{Aim, Spared, Sweep, SweptService, Trial, TrialResult};
 
 use crate::net::Protocol;
 use crate::text::{FilePath, HostName, Redact, ServiceName, Term, Text};
@@ -15,13 +24,21 @@ pub struct ClusterFacts {
     pub service: Option<ServiceName>,
     /// Those that get its traffic.
     pub endpoints: Vec<Endpoint>,
-    /// A sentence for each reason, if it has none.
+    /// If it has none, a sentence for each state that its pods are in.
     pub why_no_endpoints: Vec<Text>,
     pub local_policy: Option<LocalPolicy>,
     pub absent: Vec<AbsentNode>,
     /// The nodes that were asked for their kept failures, each with the Unix time in seconds from
     /// which it has kept them.
     pub monitored: Vec<(HostName, u64)>,
+    /// Those of the Services that were asked about, or that failed.
+    pub ports: Vec<IntendedPort>,
+    pub empty: Vec<EmptyService>,
+    pub closed: Vec<ClosedPort>,
+    /// For the flows that failed.
+    pub rulings: Vec<PolicyRuling>,
+    pub comparison: Option<Comparison>,
+    pub sweep: Option<Sweep>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, Redact)]

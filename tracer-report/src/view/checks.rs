@@ -1,0 +1,185 @@
+//! The table of `fleet check`: a line for each fault, then what else is amiss, then what works.
+
+use std::collections::BTreeSet;
+
+use tracer_diagnose::finding::Finding;
+pub use tracer_diagnose::report::CheckStatus;
+use tracer_diagnose::report::{Check, CheckKind, Report};
+use tracer_model::text::{count, list};
+
+use super::optional;
+
+/// Of each status, without `-v`.
+const MAX_LINES: usize = 8;
+const MAX_FAULTS: usize = 24;
+
+pub struct CheckLine {
+    pub status: CheckStatus,
+    /// A Service, or whatever else was tested.
+    pub what: String,
+    /// A cause's id, or the status in words.
+    pub verdict: String,
+    pub why: String,
+    /// The index of its finding.
+    pub finding: Option<usize>,
+}
+
+impl CheckLine {
+    pub fn mark(&self) -> char {
+        mark(self.status)
+    }
+
+    /// Nothing for any other command's report.
+    pub(super) fn all(report: &Report, verbose: bool) -> Vec<Self> {
+        if report.checks.is_empty() {
+            return Vec::new();
+        }
+        let most = |usual| if verbose { usize::MAX } else { usual };
+        let findings = report.findings.iter().enumerate();
+        let faults = findings.map(|(index, finding)| Self::of_a_finding(index, finding, report));
+        let mut lines = at_most(most(MAX_FAULTS), faults.collect());
+        let others = Vec::from_iter(report.checks.iter().filter(|it| it.findings.is_empty()));
+        for alike in others.chunk_by(|one, next| one.status == next.status) {
+            lines.extend(match alike[0].status {
+                CheckStatus::Healthy if !verbose => summed_up(alike),
+                _ => at_most(
+                    most(MAX_LINES),
+                    alike.iter().map(|it| Self::of_a_check(it)).collect(),
+                ),
+            });
+        }
+        lines
+    }
+
+    fn of_a_finding(index: usize, finding: &Finding, report: &Report) -> Self {
+        let broken = || {
+            report
+                .checks
+                .iter()
+                .filter(|check| check.findings.contains(&index))
+        };
+        let of_kind = |kind| broken().filter(move |check| check.kind == kind);
+        let has_dns = of_kind(CheckKind::Dns).next().is_some();
+        let services = finding
+            .services
+            .iter()
+            .filter(|it| !(has_dns && it.is_the_clusters_dns()));
+        let services = match Vec::from_iter(services)[..] {
+            [] => None,
+            [only] => Some(only.to_string()),
+            ref several => Some(count(several.len(), "Service").to_string()),
+        };
+        let paths = match Vec::from_iter(of_kind(CheckKind::Path))[..] {
+            [] => None,
+            [only] => Some(name(only)),
+            ref several => Some(format!("paths to {}", count(several.len(), "node"))),
+        };
+        let mut parts = Vec::from_iter(
+            has_dns
+                .then(|| "DNS".to_owned())
+                .into_iter()
+                .chain(services),
+        );
+        if parts.is_empty() {
+            parts.push(paths.unwrap_or_else(|| finding.place.node.to_string()));
+        }
+        Self {
+            status: match finding.is_decisive() {
+                true => CheckStatus::Broken,
+                false => CheckStatus::Inconclusive,
+            },
+            what: parts.join(", "),
+            verdict: finding.cause.to_string(),
+            why: finding
+                .gist
+                .as_ref()
+                .unwrap_or(&finding.summary)
+                .to_string(),
+            finding: Some(index),
+        }
+    }
+
+    fn of_a_check(check: &Check) -> Self {
+        let nodes = Vec::from_iter(check.cells.iter().map(|cell| &cell.node));
+        let from = (!nodes.is_empty()).then(|| format!("from {}", list(nodes)));
+        Self::plain(
+            check.status,
+            name(check),
+            optional(&check.detail).or(from).unwrap_or_default(),
+        )
+    }
+
+    fn plain(status: CheckStatus, what: String, why: String) -> Self {
+        Self {
+            status,
+            what,
+            verdict: in_words(status).to_owned(),
+            why,
+            finding: None,
+        }
+    }
+}
+
+pub fn mark(status: CheckStatus) -> char {
+    match status {
+        CheckStatus::Broken => '✗',
+        CheckStatus::Inconclusive => '?',
+        CheckStatus::Healthy => '✓',
+        _ => '·',
+    }
+}
+
+pub fn in_words(status: CheckStatus) -> &'static str {
+    match status {
+        CheckStatus::Broken => "broken",
+        CheckStatus::Inconclusive => "in doubt",
+        CheckStatus::Denied => "denied by policy",
+        CheckStatus::Starting => "starting",
+        CheckStatus::ScaledToZero => "scaled to zero",
+        CheckStatus::NotTested => "not tested",
+        CheckStatus::Healthy => "healthy",
+    }
+}
+
+pub(super) fn name(check: &Check) -> String {
+    match check.kind {
+        CheckKind::Path => format!("paths to {}", check.name),
+        _ => check.name.to_string(),
+    }
+}
+
+/// A line for each kind.
+fn summed_up(healthy: &[&Check]) -> Vec<CheckLine> {
+    let kinds = healthy.chunk_by(|one, next| one.kind == next.kind);
+    let line = |alike: &[&Check]| {
+        let senders = alike
+            .iter()
+            .flat_map(|check| &check.cells)
+            .map(|cell| &cell.node);
+        let from = format!("from {}", count(BTreeSet::from_iter(senders).len(), "node"));
+        let what = match alike {
+            [only] => name(only),
+            _ if alike[0].kind == CheckKind::Path => format!("paths to {} nodes", alike.len()),
+            _ => count(alike.len(), "Service").to_string(),
+        };
+        CheckLine::plain(
+            CheckStatus::Healthy,
+            what,
+            optional(&alike[0].detail).unwrap_or(from),
+        )
+    };
+    kinds.map(line).collect()
+}
+
+fn at_most(limit: usize, mut lines: Vec<CheckLine>) -> Vec<CheckLine> {
+    if lines.len() > limit.saturating_add(1) {
+        let more = lines.split_off(limit);
+        let what = format!("{} more", more.len());
+        lines.push(CheckLine::plain(
+            more[0].status,
+            what,
+            "-v lists them".to_owned(),
+        ));
+    }
+    lines
+}
