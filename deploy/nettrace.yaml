@@ -1,4 +1,4 @@
-# `nettrace fleet install` applies this same file. See docs/fleet.md.
+# `nettrace fleet install`, kustomize and the Helm chart all read this file. See docs/agents.md.
 # Whoever may exec into these pods is root on every node.
 apiVersion: v1
 kind: Namespace
@@ -9,6 +9,9 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/warn: privileged
+  annotations:
+    # OpenShift would otherwise add its default node selector to the pods.
+    openshift.io/node-selector: ""
 ---
 apiVersion: apps/v1
 kind: DaemonSet
