@@ -1,19 +1,20 @@
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tracer_diagnose::report::SCHEMA;
 use tracer_model::text::{Quote, count, list};
 use tracer_report::{json_line, printable};
 
 use super::{ClusterOptions, NodeOptions};
-use crate::cli::output::{Output, print};
-use crate::fleet::{self, Choices, Installation, Placement, Removal};
+use crate::cli::output::{Output, print, say_on_stderr};
+use crate::fleet::{self, Access, Choices, Cluster, Installation, Placement, Removal};
 use crate::interrupt::Interrupt;
 
 /// The exit status of a job that is partly done.
 const PARTLY: u8 = 3;
 const MAX_OBSTACLES: usize = 10;
+const OFFLINE_HINT: &str = "--dry-run reads the cluster unless you add --offline";
 
 /// Start an agent on each node, or change the agents; exec into one equals root on its node
 ///
@@ -35,6 +36,15 @@ pub struct Install {
     /// Undo an earlier --selector or --node
     #[arg(long, conflicts_with_all = ["selector", "node"])]
     all_nodes: bool,
+    /// Grant the agents OpenShift's privileged SCC [default: where the cluster needs it]
+    #[arg(long)]
+    openshift: bool,
+    /// Change nothing, and print the manifest, for `kubectl apply -f -`
+    #[arg(long)]
+    dry_run: bool,
+    /// With --dry-run, ask no cluster, and print the manifest of a first installation
+    #[arg(long, requires = "dry_run")]
+    offline: bool,
     #[command(flatten)]
     nodes: NodeOptions,
 }
@@ -42,18 +52,13 @@ pub struct Install {
 impl Install {
     pub(super) async fn run(self, options: &ClusterOptions, output: &Output) -> Result<ExitCode> {
         output.refuse_report_options()?;
-        let (cluster, selection) = (options.connect().await?, self.nodes.selection());
-        selection.among(&cluster, &cluster.nodes().await?).await?;
-        let choices = Choices {
-            image: self.image,
-            placement: (self.all_nodes || !selection.is_everything()).then(|| Placement {
-                labels: selection.requirements(),
-                names: selection.names,
-            }),
-            monitor: (self.monitor || self.no_monitor).then_some(self.monitor),
-            metrics_port: self.metrics_port,
-        };
         let installation = Installation::lasting(options.namespace.as_deref());
+        if self.dry_run {
+            return self.preview(&installation, options, output).await;
+        }
+        let (cluster, choices) = (options.connect().await?, self.choices());
+        let nodes = cluster.nodes().await?;
+        self.nodes.selection().among(&cluster, &nodes).await?;
         let interrupt = Interrupt::on_signals()?;
         let (settings, rollout) = installation.install(&cluster, &choices, &interrupt).await?;
         rollout.require_pods()?;
@@ -86,6 +91,68 @@ impl Install {
             "changes": Vec::from_iter(changes.map(ToString::to_string)),
         });
         conclude(output, &lines, facts, running >= wanted)
+    }
+
+    /// Standard output has the manifest alone.
+    async fn preview(
+        &self,
+        installation: &Installation,
+        options: &ClusterOptions,
+        output: &Output,
+    ) -> Result<ExitCode> {
+        let choices = self.choices();
+        let preview = match self.cluster_to_read(options).await.context(OFFLINE_HINT)? {
+            Some(cluster) => {
+                let nodes = cluster.nodes().await.context(OFFLINE_HINT)?;
+                self.nodes.selection().among(&cluster, &nodes).await?;
+                installation.preview(&cluster, &choices).await?
+            }
+            None => installation.preview_offline(&choices)?,
+        };
+        if output.json {
+            let changes = preview.settings.iter().filter(|it| it.is_changed());
+            let list = json!({
+                "apiVersion": "v1", "kind": "List", "items": preview.objects,
+                "dry_run": true, "changes": Vec::from_iter(changes.map(ToString::to_string)),
+            });
+            return conclude(output, &[], list, true);
+        }
+        print(&preview.yaml()?)?;
+        for setting in &preview.settings {
+            say_on_stderr(&setting.to_string());
+        }
+        say_on_stderr("Nothing was changed.");
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// One that is there but cannot be read is an error: to apply a first installation over its
+    /// agents would reset them.
+    async fn cluster_to_read(&self, options: &ClusterOptions) -> Result<Option<Cluster>> {
+        if self.offline {
+            return Ok(None);
+        }
+        let is_named = options.kubeconfig.is_some() || options.context.is_some();
+        match options.connect().await {
+            Err(_) if !is_named && !Access::has_a_default() => {
+                say_on_stderr("No cluster is configured, so this is for a first installation.");
+                Ok(None)
+            }
+            connected => connected.map(Some),
+        }
+    }
+
+    fn choices(&self) -> Choices {
+        let selection = self.nodes.selection();
+        Choices {
+            image: self.image.clone(),
+            placement: (self.all_nodes || !selection.is_everything()).then(|| Placement {
+                labels: selection.requirements(),
+                names: selection.names,
+            }),
+            monitor: (self.monitor || self.no_monitor).then_some(self.monitor),
+            metrics_port: self.metrics_port,
+            openshift: self.openshift,
+        }
     }
 }
 

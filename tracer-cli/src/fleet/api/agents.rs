@@ -1,12 +1,12 @@
 //! The agents' pods: which run, and what keeps the others from it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Event, Pod, PodSpec};
 use kube::ResourceExt;
 use kube::api::ListParams;
-use tracer_model::text::{HostName, Quote, text};
+use tracer_model::text::{HostName, Quote, list, text};
 
 use super::cluster::Cluster;
 use super::nodes::ClusterNode;
@@ -129,9 +129,9 @@ impl Cluster {
         let pods = self.agent_pods(&of.namespace, Some(&of.name)).await?;
         if pods.is_empty() {
             bail!(
-                "namespace {} has no agents; run `nettrace fleet install`, add --ephemeral, or \
-                 name their namespace with -n",
-                of.namespace
+                "namespace {} has no agents{}",
+                of.namespace,
+                self.why_no_agents(of).await
             );
         }
         let warnings = self.warnings_if_wanted(&of.namespace, &pods).await;
@@ -141,6 +141,27 @@ impl Cluster {
             entry.or_insert(Err(Absence::NoAgent));
         }
         Ok(agents)
+    }
+
+    /// Helm reports success whether or not pods can be made, and in whichever namespace it was given.
+    async fn why_no_agents(&self, of: &Installation) -> String {
+        if let Some(why) = self.rollout(of).await.ok().and_then(|it| it.refusal) {
+            return format!(", as their DaemonSet could make no pod: {why}");
+        }
+        let lasting = format!("{NAME_LABEL}={NAME},{INSTANCE_LABEL}={NAME}");
+        let (pods, lasting) = (self.all::<Pod>(), ListParams::default().labels(&lasting));
+        let found = self.list(&pods, lasting, |pod| pod.namespace()).await;
+        let namespaces = BTreeSet::from_iter(found.into_iter().flatten().flatten());
+        let seen = match namespaces.is_empty() {
+            true => String::new(),
+            false => format!(
+                " (there are some in {})",
+                list(namespaces.iter().map(Quote::of))
+            ),
+        };
+        format!(
+            "; run `nettrace fleet install`, add --ephemeral, or name their namespace with -n{seen}"
+        )
     }
 
     /// Events only explain, so a user who may not read them does without.

@@ -1,4 +1,4 @@
-//! All that a namespace holds, of whatever kinds this cluster has.
+//! The kinds that this cluster has, and all that a namespace holds of them.
 
 use std::collections::HashSet;
 
@@ -13,6 +13,13 @@ use super::cluster::Cluster;
 pub type Kind = ApiResource;
 
 impl Cluster {
+    /// Whether it has security context constraints.
+    pub async fn is_openshift(&self) -> Result<bool> {
+        let groups = self.call("list the API's groups", self.client().list_api_groups());
+        let groups = groups.await?.groups;
+        Ok(groups.iter().any(|it| it.name == "security.openshift.io"))
+    }
+
     /// Those whose objects would be deleted with their namespace. Fails if any group is silent.
     pub async fn namespaced_kinds(&self) -> Result<Vec<Kind>> {
         let client = self.client();

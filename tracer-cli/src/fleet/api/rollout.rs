@@ -9,10 +9,13 @@ use super::agents::{AgentPod, by_node};
 use super::cluster::Cluster;
 use super::readiness::Condition;
 use crate::fleet::absence::Absence;
-use crate::fleet::manifest::Installation;
+use crate::fleet::manifest::{DEFAULT_ACCOUNT, GENERATION_ANNOTATION, Installation};
 
 /// How runc and crun say that they lack a capability which a container asks for.
 const CAPABILITY_REFUSALS: [&str; 2] = ["unable to apply caps", "capset"];
+const POD_SECURITY_REFUSAL: &str = "violates PodSecurity";
+/// OpenShift goes on to list every SCC that it tried.
+const SCC_REFUSAL: &str = "unable to validate against any security context constraint";
 
 #[derive(Default)]
 pub struct Rollout {
@@ -29,6 +32,8 @@ pub struct Rollout {
     pub outdated: Vec<HostName>,
     /// Waiting longer would change nothing.
     pub is_settled: bool,
+    /// It has no pod, and its latest warning is that admission turned one away.
+    pub is_refused: bool,
     /// Why the DaemonSet could not make a pod.
     pub refusal: Option<String>,
 }
@@ -62,9 +67,7 @@ impl Cluster {
         let status = set.status.clone().unwrap_or_default();
         let wanted = usize::try_from(status.desired_number_scheduled).unwrap_or(0);
         let is_observed = status.observed_generation >= set.metadata.generation;
-        let template = set
-            .annotations()
-            .get("deprecated.daemonset.template.generation");
+        let template = set.annotations().get(GENERATION_ANNOTATION);
         // A return to an earlier template keeps that one's pods, with their old generation.
         let are_all_updated =
             is_observed && status.updated_number_scheduled >= Some(status.desired_number_scheduled);
@@ -78,10 +81,10 @@ impl Cluster {
 
         let warnings = self.warnings_if_wanted(&of.namespace, &pods).await;
         let refusal = set.uid().and_then(|uid| warnings.0.get(&uid).cloned());
-        let is_forbidden = pods.is_empty()
-            && refusal
-                .as_ref()
-                .is_some_and(|why| why.contains("violates PodSecurity"));
+        let is_of_admission =
+            |why: &String| why.contains(POD_SECURITY_REFUSAL) || why.contains(SCC_REFUSAL);
+        let is_refused =
+            pods.is_empty() && earlier.is_empty() && refusal.as_ref().is_some_and(is_of_admission);
         let agents = by_node(&pods, &warnings, &self.nodes().await?);
         let is_on_its_way = |pod: &AgentPod| {
             let has_no_obstacle = match pod.condition {
@@ -101,8 +104,9 @@ impl Cluster {
             crashes: pods.iter().filter_map(crash).collect(),
             unscheduled: nodes_of(&pods, |pod| !pod.is_scheduled),
             outdated: nodes_of(&earlier, |pod| pod.condition == Condition::Ready),
-            is_settled: is_forbidden || (is_observed && pods.len() >= wanted && !is_waiting),
-            refusal,
+            is_settled: is_observed && pods.len() >= wanted && !is_waiting,
+            is_refused,
+            refusal: refusal.map(|why| with_remedy(why, &set)),
             ..Rollout::default()
         };
         for (node, agent) in agents {
@@ -113,6 +117,24 @@ impl Cluster {
         }
         Ok(rollout)
     }
+}
+
+fn with_remedy(refusal: String, set: &DaemonSet) -> String {
+    if !refusal.contains(SCC_REFUSAL) {
+        return refusal;
+    }
+    let pod = set.spec.as_ref().and_then(|it| it.template.spec.as_ref());
+    let account = pod.and_then(|it| it.service_account_name.as_deref());
+    let (account, namespace) = (
+        account.unwrap_or(DEFAULT_ACCOUNT),
+        set.namespace().unwrap_or_default(),
+    );
+    format!(
+        "OpenShift is \"{SCC_REFUSAL}\", as ServiceAccount {namespace}/{account} may not use the \
+         privileged one. nettrace grants that when its user may, as an administrator or with the \
+         role nettrace-install-openshift. With Helm set openshift=true, and with kustomize add the \
+         component deploy/openshift"
+    )
 }
 
 fn nodes_of(pods: &[AgentPod], is_meant: fn(&AgentPod) -> bool) -> Vec<HostName> {

@@ -4,13 +4,14 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
+use tracer_model::text::{Quote, list};
 
 use super::uninstall::Removal;
-use super::{Installation, POLL, namespace, unique_name};
+use super::{Installation, POLL, namespace, openshift, rights, unique_name};
 use crate::fleet::api::Cluster;
 use crate::fleet::manifest::{self, AgentSet, Choices, EPHEMERAL_LABEL, NAME};
 use crate::fleet::progress::say;
@@ -30,6 +31,32 @@ impl Installation {
             namespace: namespace.unwrap_or(&name).to_owned(),
             name,
         }
+    }
+
+    /// A role cannot name a new namespace beforehand. So that nobody needs the right to exec in
+    /// every namespace, a user who lacks it has the run in the usual one.
+    pub async fn where_allowed(mut self, cluster: &Cluster) -> Result<Self> {
+        let is_allowed = async |namespace| {
+            rights::may_exec(cluster, namespace).await
+                && rights::may_on_daemon_sets(cluster, "create", namespace).await
+        };
+        if is_allowed(&self.namespace).await {
+            return Ok(self);
+        }
+        let is_named = self.namespace != self.name;
+        if !is_named && is_allowed(NAME).await {
+            self.namespace = NAME.to_owned();
+            return Ok(self);
+        }
+        let place = match is_named {
+            true => format!("namespace {}", self.namespace),
+            false => format!("a new namespace or in {NAME}"),
+        };
+        bail!(
+            "--ephemeral takes the rights to create daemonsets and to use pods/exec, and you do \
+             not have both in {place}; name a namespace where you do with -n, or ask for the roles \
+             nettrace-ask and nettrace-install"
+        )
     }
 
     /// Starts the agents, does `work`, and asks for their removal.
@@ -73,6 +100,7 @@ impl Installation {
         let annotations = agents.annotations_mut();
         annotations.insert(HEARTBEAT_ANNOTATION.into(), "0".into());
         namespace::provide(cluster, namespace).await?;
+        self.grant_if_needed(cluster, choices, &mut agents).await?;
         self.create(cluster, &agents).await.map(|()| agents)
     }
 
@@ -91,12 +119,14 @@ impl Installation {
     async fn clean_up(&self, cluster: &Cluster) -> Result<()> {
         let mut removal = Removal::default();
         removal.removed.extend(self.delete(cluster).await?);
+        openshift::revoke(cluster, &self.namespace, Some(&self.name), &mut removal).await?;
         let found = namespace::find(cluster, &self.namespace).await?;
         if let Some(found) = found.filter(namespace::is_for_one_run) {
             namespace::remove(cluster, &found, &mut removal).await?;
         }
         if !removal.removed.is_empty() {
-            say(&format!("removing {}", removal.removed.join(" and ")));
+            let removed = list(removal.removed.iter().map(Quote::of));
+            say(&format!("removing {removed}"));
         }
         for (what, why) in removal.kept {
             say(&format!("keeping {what}: {why}"));

@@ -3,6 +3,9 @@
 mod ephemeral;
 mod lasting;
 mod namespace;
+mod openshift;
+mod preview;
+mod rights;
 mod trial;
 mod uninstall;
 
@@ -19,6 +22,10 @@ use super::manifest::{AgentSet, Installation, NAME, OPTIONAL_CAPABILITY};
 use super::progress::{Progress, say};
 
 const POLL: Duration = Duration::from_millis(500);
+/// A refusal counts once it has stood for this long: an Event outlasts its cause, and a new grant
+/// takes a moment to apply.
+const PATIENCE: Duration = Duration::from_secs(3);
+const APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 impl Installation {
     fn api(&self, cluster: &Cluster) -> Api<AgentSet> {
@@ -29,12 +36,13 @@ impl Installation {
         cluster.get(&self.api(cluster), &self.name).await
     }
 
+    async fn has_pods(&self, cluster: &Cluster) -> Result<bool> {
+        let pods = cluster.agent_pods(&self.namespace, Some(&self.name));
+        Ok(!pods.await?.is_empty())
+    }
+
     async fn create(&self, cluster: &Cluster, agents: &AgentSet) -> Result<()> {
-        let as_us = PostParams {
-            field_manager: Some(NAME.to_owned()),
-            ..PostParams::default()
-        };
-        let sets = self.api(cluster);
+        let (sets, as_us) = (self.api(cluster), as_us());
         let create = sets.create(&as_us, agents);
         cluster.call("create the DaemonSet", create).await.map(drop)
     }
@@ -80,9 +88,13 @@ impl Installation {
     /// Returns when every agent runs or has met an obstacle, or else at the deadline.
     async fn wait(&self, cluster: &Cluster) -> Result<Rollout> {
         let (deadline, mut progress) = (Instant::now() + cluster.deadline, None);
+        let mut refused_since = None;
         loop {
             let rollout = cluster.rollout(self).await?;
-            if rollout.is_settled || Instant::now() >= deadline {
+            refused_since =
+                (rollout.is_refused).then(|| refused_since.unwrap_or_else(Instant::now));
+            let is_hopeless = refused_since.is_some_and(|since| since.elapsed() >= PATIENCE);
+            if rollout.is_settled || is_hopeless || Instant::now() >= deadline {
                 return Ok(rollout);
             }
             if rollout.wanted > 0 {
@@ -93,6 +105,13 @@ impl Installation {
             // Each look lists every agent, so a large cluster gets fewer.
             sleep(POLL * (1 + rollout.wanted as u32 / 100)).await;
         }
+    }
+}
+
+fn as_us() -> PostParams {
+    PostParams {
+        field_manager: Some(NAME.to_owned()),
+        ..PostParams::default()
     }
 }
 

@@ -6,31 +6,50 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
 use tracer_model::text::{Quote, list};
 
+use super::APPLIED_ANNOTATION;
 use super::uninstall::Removal;
 use crate::fleet::api::{Cluster, Kind};
 use crate::fleet::manifest::{EPHEMERAL_LABEL, NAME, NAME_LABEL, managers};
 
 const NAME_LABEL_FIELD: &str = "/f:metadata/f:labels/f:app.kubernetes.io~1name";
-const APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// By kind and name: what controllers put into every namespace.
 const FURNITURE: [(&str, &str); 3] = [
     ("ServiceAccount", "default"),
     ("ConfigMap", "kube-root-ca.crt"),
     ("ConfigMap", "istio-ca-root-cert"),
 ];
+const OPENSHIFT_FURNITURE: [(&str, &str); 6] = [
+    ("ServiceAccount", "builder"),
+    ("ServiceAccount", "deployer"),
+    ("ConfigMap", "openshift-service-ca.crt"),
+    ("RoleBinding", "system:deployers"),
+    ("RoleBinding", "system:image-builders"),
+    ("RoleBinding", "system:image-pullers"),
+];
+/// OpenShift makes Secrets for each account, and names it in one of these.
+const ACCOUNT_ANNOTATIONS: [&str; 2] = [
+    "openshift.io/internal-registry-auth-token.service-account",
+    "kubernetes.io/service-account.name",
+];
 
 pub async fn find(cluster: &Cluster, name: &str) -> Result<Option<Namespace>> {
     cluster.get(&cluster.all(), name).await
 }
 
+/// Fails if it is on its way out.
+pub async fn is_there(cluster: &Cluster, name: &str) -> Result<bool> {
+    let found = find(cluster, name).await?;
+    ensure!(
+        !found.as_ref().is_some_and(is_being_deleted),
+        "namespace {name} is still being deleted; wait, or name another with -n"
+    );
+    Ok(found.is_some())
+}
+
 /// One that exists is left as it is: its Pod Security level is not ours to lower.
 pub async fn provide(cluster: &Cluster, namespace: Namespace) -> Result<()> {
     let name = namespace.name_any();
-    if let Some(found) = find(cluster, &name).await? {
-        ensure!(
-            !is_being_deleted(&found),
-            "namespace {name} is still being deleted; wait, or name another with -n"
-        );
+    if is_there(cluster, &name).await? {
         return Ok(());
     }
     let (namespaces, as_us) = (cluster.all::<Namespace>(), PatchParams::apply(NAME));
@@ -90,11 +109,13 @@ pub async fn remove(cluster: &Cluster, namespace: &Namespace, removal: &mut Remo
 }
 
 async fn contents(cluster: &Cluster, namespace: &str) -> Result<Vec<String>> {
-    let mut found = Vec::new();
+    let (mut found, is_openshift) = (Vec::new(), cluster.is_openshift().await?);
     for kind in cluster.namespaced_kinds().await? {
         if !is_event(&kind) {
             let objects = cluster.objects(&kind, namespace).await?;
-            let objects = objects.into_iter().filter(|object| counts(&kind, object));
+            let objects = objects.into_iter().filter(|object| {
+                counts(&kind, object) && !(is_openshift && is_openshifts_own(&kind, object))
+            });
             found
                 .extend(objects.map(|it| format!("{} {}", kind.kind, it.name.unwrap_or_default())));
         }
@@ -104,6 +125,24 @@ async fn contents(cluster: &Cluster, namespace: &str) -> Result<Vec<String>> {
 
 fn is_event(kind: &Kind) -> bool {
     kind.kind == "Event" && ["", "events.k8s.io"].contains(&&*kind.group)
+}
+
+fn is_openshifts_own(kind: &Kind, object: &ObjectMeta) -> bool {
+    let name = object.name.as_deref().unwrap_or_default();
+    // It serves each RoleBinding in a group of its own as well.
+    let groups = [
+        "",
+        "rbac.authorization.k8s.io",
+        "authorization.openshift.io",
+    ];
+    let mut annotations = object.annotations.iter().flatten();
+    let is_of_account = kind.kind == "Secret"
+        && annotations.any(|(key, account)| {
+            let prefixes = ["dockercfg", "token"].map(|it| format!("{account}-{it}-"));
+            ACCOUNT_ANNOTATIONS.contains(&&**key) && prefixes.iter().any(|it| name.starts_with(it))
+        });
+    groups.contains(&&*kind.group)
+        && (is_of_account || OPENSHIFT_FURNITURE.contains(&(&kind.kind, name)))
 }
 
 fn counts(kind: &Kind, object: &ObjectMeta) -> bool {

@@ -9,9 +9,9 @@ use kube::api::ListParams;
 use tokio::time::{Instant, sleep};
 use tracer_model::text::{count, list};
 
-use super::{Installation, POLL, ephemeral, namespace};
+use super::{Installation, POLL, ephemeral, namespace, openshift, rights};
 use crate::fleet::api::Cluster;
-use crate::fleet::manifest::{AgentSet, EPHEMERAL_LABEL, NAME, NAME_LABEL};
+use crate::fleet::manifest::{AgentSet, EPHEMERAL_LABEL, NAME, NAME_LABEL, Release};
 use crate::fleet::progress::say;
 
 #[derive(Default)]
@@ -36,6 +36,7 @@ pub async fn uninstall(cluster: &Cluster, named: Option<&str>) -> Result<Removal
         removal.removed.extend(agents.delete(cluster).await?);
     }
     for name in &namespaces {
+        openshift::revoke(cluster, name, None, &mut removal).await?;
         let Some(found) = namespace::find(cluster, name).await? else {
             continue;
         };
@@ -69,9 +70,16 @@ async fn namespaces_of_runs(cluster: &Cluster) -> Result<Vec<String>> {
         .await?;
     match cluster.list(&sets, of_runs(), |it| it.namespace()).await {
         Ok(borrowed) => names.extend(borrowed.into_iter().flatten()),
-        Err(error) => say(&format!(
-            "not looking for runs in other namespaces: {error:#}"
-        )),
+        Err(error) => {
+            say(&format!(
+                "not looking for runs in other namespaces: {error:#}"
+            ));
+            for name in std::mem::take(&mut names) {
+                if rights::may_on_daemon_sets(cluster, "list", &name).await {
+                    names.push(name);
+                }
+            }
+        }
     }
     Ok(names)
 }
@@ -92,6 +100,14 @@ async fn unwanted_agents(
                 namespace: namespace.clone(),
                 name: set.name_any(),
             };
+            if let Some(release) = Release::of(&set.metadata) {
+                let why = format!(
+                    "it belongs to a Helm release, which `{}` removes",
+                    release.command("uninstall")
+                );
+                removal.kept.push((agents.describe(), why));
+                continue;
+            }
             match (ephemeral::is_of_one_run(&set), ephemeral::heartbeat(&set)) {
                 (false, _) if namespace == named.unwrap_or(NAME) => unwanted.push(agents),
                 (false, _) => {}

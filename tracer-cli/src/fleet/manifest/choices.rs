@@ -12,6 +12,8 @@ pub struct Choices {
     pub placement: Option<Placement>,
     pub monitor: Option<bool>,
     pub metrics_port: Option<u16>,
+    /// Make OpenShift's grant, even with no sign that it is needed.
+    pub openshift: bool,
 }
 
 pub struct Setting {
@@ -57,8 +59,12 @@ impl Setting {
             }),
             setting("nodes", AgentSet::describe_nodes),
         ];
-        let capabilities = setting("capabilities", |set| set.capabilities().join(" "));
-        settings.extend((before.is_some() && capabilities.is_changed()).then_some(capabilities));
+        let minor = [
+            setting("capabilities", |set| set.capabilities().join(" ")),
+            setting("service account", |set| set.account().to_owned()),
+        ];
+        let is_news = |one: &Self| before.is_some() && one.is_changed();
+        settings.extend(minor.into_iter().filter(is_news));
         settings
     }
 
@@ -99,6 +105,7 @@ mod tests {
             }),
             monitor: Some(true),
             metrics_port: Some(9800),
+            openshift: false,
         };
         let mut set = choices.applied_to(agents(NAME).unwrap()).unwrap();
         set.template_mut()["spec"]["fieldOfTheFuture"] = 1.into();

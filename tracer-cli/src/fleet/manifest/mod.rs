@@ -1,13 +1,17 @@
-//! The agents' Kubernetes objects: those of `deploy/nettrace.yaml`, and those found in a cluster.
+//! The agents' Kubernetes objects: those of `deploy/`, and those found in a cluster.
 
 mod agent_set;
 mod choices;
+mod grant;
+mod helm;
 mod monitor_mode;
 mod placement;
 
 pub use agent_set::{AgentSet, OPTIONAL_CAPABILITY};
 use anyhow::{Context, Result};
 pub use choices::{Choices, Setting};
+pub use grant::{DEFAULT_ACCOUNT, Grant};
+pub use helm::Release;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub use placement::Placement;
@@ -24,6 +28,8 @@ pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 /// Marks a namespace or a DaemonSet that was made for one run.
 pub const EPHEMERAL_LABEL: &str = "nettrace/ephemeral";
+/// The API server's count of a DaemonSet's templates.
+pub const GENERATION_ANNOTATION: &str = "deprecated.daemonset.template.generation";
 
 /// One DaemonSet of agents, which need not exist yet.
 pub struct Installation {
@@ -32,13 +38,18 @@ pub struct Installation {
 }
 
 pub(super) fn namespace(name: &str) -> Result<Namespace> {
-    let mut namespace: Namespace = document(0)?;
+    let mut namespace: Namespace = document(SOURCE, 0)?;
     namespace.metadata.name = Some(name.to_owned());
     Ok(namespace)
 }
 
+/// Just as the file has them.
+pub(super) fn agents_to_apply() -> Result<AgentSet> {
+    document(SOURCE, 1)
+}
+
 pub(super) fn agents(name: &str) -> Result<AgentSet> {
-    let mut agents = document::<AgentSet>(1)?.named(name);
+    let mut agents = agents_to_apply()?.named(name);
     // The file's limit guards those who apply it directly. `install` tries each change out first,
     // and nodes that are down must not hold that change back.
     agents.spec["updateStrategy"]["rollingUpdate"]["maxUnavailable"] = "100%".into();
@@ -57,8 +68,8 @@ pub(super) fn managers<'a>(
     })
 }
 
-fn document<T: DeserializeOwned>(index: usize) -> Result<T> {
-    let documents: Vec<serde_json::Value> = serde_saphyr::from_str_multiple(SOURCE)?;
+fn document<T: DeserializeOwned>(source: &str, index: usize) -> Result<T> {
+    let documents: Vec<serde_json::Value> = serde_saphyr::from_str_multiple(source)?;
     let found = documents
         .get(index)
         .context("the built-in manifest is short")?;
@@ -71,7 +82,7 @@ mod tests {
 
     #[test]
     fn with_no_choices_the_pods_are_those_of_the_file_in_deploy() {
-        let in_the_file: AgentSet = document(1).unwrap();
+        let in_the_file = agents_to_apply().unwrap();
         let ours = Choices::default()
             .applied_to(agents(NAME).unwrap())
             .unwrap();
