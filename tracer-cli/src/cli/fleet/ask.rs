@@ -47,7 +47,11 @@ impl AskOptions {
         let run = FleetRun::new(plan, self.write.as_deref(), output.redact)?;
         let (namespace, interrupt) = (options.namespace.as_deref(), Interrupt::on_signals()?);
         let agents = match self.ephemeral {
-            true => Installation::ephemeral(namespace),
+            true => {
+                Installation::ephemeral(namespace)
+                    .where_allowed(&cluster)
+                    .await?
+            }
             false => Installation::lasting(namespace),
         };
         let ask = async {
