@@ -53,6 +53,13 @@ impl Cluster {
         exits(code, self.fleet_command(arguments), arguments)
     }
 
+    /// Runs a script in which `nettrace`, `kubectl` and `helm` are the administrator's.
+    pub fn administer(&self, script: &str) -> Result<String> {
+        self.control.machine.shell(&format!(
+            "export KUBECONFIG={PKI}/admin.conf; nettrace() {{ {NETTRACE} \"$@\"; }}\n{script}"
+        ))
+    }
+
     pub fn start_fleet(&self, arguments: &str) -> Result<Child> {
         let mut command = self.fleet_command(arguments);
         Ok(command
@@ -79,13 +86,19 @@ impl Cluster {
     /// Returns the kubeconfig of a new service account in `default`, which has only these rights.
     pub fn user(&self, name: &str, verbs: &str, resources: &str) -> Result<String> {
         let create = |what: String| self.control.kubectl(&format!("create {what}"));
-        create(format!("serviceaccount {name}"))?;
         create(format!(
             "clusterrole {name} --verb={verbs} --resource={resources}"
         ))?;
         create(format!(
             "clusterrolebinding {name} --clusterrole={name} --serviceaccount=default:{name}"
         ))?;
+        self.account(name)
+    }
+
+    /// The same for one that has only what is bound to it elsewhere.
+    pub fn account(&self, name: &str) -> Result<String> {
+        let create = |what: String| self.control.kubectl(&format!("create {what}"));
+        create(format!("serviceaccount {name}"))?;
         let user = json!({"token": create(format!("token {name}"))?.trim()});
         let server = format!("https://{ADDRESS}:{API_PORT}");
         let config = kubeconfig(&server, &format!("{PKI}/ca.crt"), user);

@@ -14,21 +14,23 @@ pub const PATH: &str = "/run/lab/kubernetes/bin:/run/lab/debian/usr/bin:/run/lab
                         /run/lab/debian/bin:\
                         /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-const CONDA_PACKAGES: [&str; 6] = [
+const CONDA_PACKAGES: [&str; 7] = [
     "kubernetes-server=1.34",
     "kubernetes-node=1.34",
     "kubernetes-client=1.34",
+    "kubernetes-helm=4",
     "etcd",
     "coredns",
     "cni-plugins",
 ];
-const CONDA_FILES: [&str; 9] = [
+const CONDA_FILES: [&str; 10] = [
     "bin/kube-apiserver",
     "bin/kube-scheduler",
     "bin/kube-controller-manager",
     "bin/kubelet",
     "bin/kube-proxy",
     "bin/kubectl",
+    "bin/helm",
     "bin/etcd",
     "bin/coredns",
     "lib/cni/bridge",
@@ -71,17 +73,21 @@ pub fn install() -> Result<()> {
             );
         }
         eprintln!("installing Kubernetes into {}", prefix.display());
-        let mut create = Command::new("micromamba");
-        create.args([
-            "create",
+        let is_begun = prefix.join("conda-meta/history").exists();
+        let mut micromamba = Command::new("micromamba");
+        micromamba.args([
+            if is_begun { "install" } else { "create" },
             "--quiet",
             "--yes",
             "--override-channels",
             "-c",
             "conda-forge",
         ]);
-        run(create.arg("--prefix").arg(&prefix).args(CONDA_PACKAGES))
+        run(micromamba.arg("--prefix").arg(&prefix).args(CONDA_PACKAGES))
             .context("Kubernetes could not be installed with micromamba")?;
+        if let Some(file) = missing() {
+            bail!("{} still has no {file}; remove it", prefix.display());
+        }
     }
     for program in ["containerd", "runc"] {
         if find(program).is_none() {
