@@ -47,7 +47,8 @@ jobs:
           path: target/dist
       - name: Build
         run: |
-          echo "NETTRACE_IMAGE=ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME" >>"$GITHUB_ENV"
+          export NETTRACE_IMAGE="ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME"
+          echo "NETTRACE_IMAGE=$NETTRACE_IMAGE" >>"$GITHUB_ENV"
           NETTRACE_REPOSITORY_URL="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" cargo xtask dist
       - name: Check that the tag is the version
         run: test "$(target/dist/nettrace --version)" = "nettrace ${GITHUB_REF_NAME#v}"
@@ -59,10 +60,11 @@ jobs:
           skopeo copy oci-archive:target/dist/nettrace-image.tar "docker://$NETTRACE_IMAGE-amd64"
           skopeo copy oci-archive:target/dist/nettrace-image-arm64.tar "docker://$NETTRACE_IMAGE-arm64"
           docker buildx imagetools create --tag "$NETTRACE_IMAGE" "$NETTRACE_IMAGE-amd64" "$NETTRACE_IMAGE-arm64"
-      - name: Publish the tarballs, their checksums and the krew manifest
+      - name: Publish the tarballs, the chart, the manifests and the checksums
         env:
           GH_TOKEN: ${{ github.token }}
         run: >-
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes
           --notes "Image: \`$NETTRACE_IMAGE\`"
-          target/dist/*.tar.gz target/dist/SHA256SUMS target/dist/nettrace.yaml docs/report.schema.json
+          target/dist/*.tar.gz target/dist/*.tgz target/dist/*.yaml target/dist/SHA256SUMS
+          docs/report.schema.json

@@ -30,6 +30,8 @@ fn diagnoses_with_an_empty_path(lab: &mut Lab) -> Result<()> {
     let binary = format!("{UNPACKED}/nettrace");
     let size = fs::metadata(&binary)?.len();
     ensure!(size < 20_000_000, "the binary has {size} bytes");
+    let deploy = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+    stdout(Command::new("diff").args(["-r", deploy, &format!("{UNPACKED}/deploy")]))?;
 
     lab.disable_bridge_netfilter()?;
     let arguments = lab.dns().with("--json").arguments();

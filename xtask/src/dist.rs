@@ -1,5 +1,7 @@
 //! Static binaries, and the files of a release around them.
 
+pub mod cluster_files;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -33,6 +35,8 @@ pub fn build(sh: &Shell, architectures: &[Architecture]) -> Result<()> {
             image::write(sh, &built)?;
         }
     }
+    let image = sh.var("NETTRACE_IMAGE").ok();
+    cluster_files::write(sh, &native, image.as_deref(), Path::new(DIRECTORY))?;
     index(sh)
 }
 
@@ -66,7 +70,8 @@ pub fn tarball(
     let staging = sh.create_temp_dir()?;
     let staging = staging.path();
     sh.copy_file(binary, staging.join("nettrace"))?;
-    let mut names = vec!["nettrace"];
+    copy_deploy(sh, &staging.join("deploy"))?;
+    let mut names = vec!["nettrace", "deploy"];
     for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
         sh.copy_file(licence, staging)?;
         names.push(licence);
@@ -79,6 +84,14 @@ pub fn tarball(
     let path = sh
         .create_dir(directory)?
         .join(tarball_name(host_system(), architecture));
+    pack(sh, staging, &names, &path).map(|()| path)
+}
+
+fn copy_deploy(sh: &Shell, to: &Path) -> Result<()> {
+    Ok(cmd!(sh, "cp -R deploy {to}").quiet().run()?)
+}
+
+fn pack(sh: &Shell, staging: &Path, names: &[&str], path: &Path) -> Result<()> {
     // Root would otherwise unpack a binary that belongs to whoever has the builder's user id.
     cmd!(
         sh,
@@ -86,11 +99,16 @@ pub fn tarball(
     )
     .quiet()
     .run()?;
-    Ok(path)
+    Ok(())
 }
 
 fn tarball_name(system: &str, architecture: Architecture) -> String {
     format!("nettrace-{VERSION}-{system}-{architecture}.tar.gz")
+}
+
+fn checksum(sh: &Shell, file: &str) -> Result<String> {
+    let digest = Sha256::digest(sh.read_binary_file(file)?);
+    Ok(digest.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 /// Writes the checksums and the krew manifest, of the tarballs that a Mac has added as well.
@@ -111,8 +129,7 @@ fn index(sh: &Shell) -> Result<()> {
             if !sh.path_exists(&name) {
                 continue;
             }
-            let digest = Sha256::digest(sh.read_binary_file(&name)?);
-            let sum: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+            let sum = checksum(sh, &name)?;
             sums += &format!("{sum}  {name}\n");
             platforms += &format!(
                 "    - selector: {{matchLabels: {{os: {system}, arch: {architecture}}}}}
@@ -123,6 +140,10 @@ fn index(sh: &Shell) -> Result<()> {
             );
             println!("{DIRECTORY}/{name}");
         }
+    }
+    for name in cluster_files::names() {
+        sums += &format!("{}  {name}\n", checksum(sh, &name)?);
+        println!("{DIRECTORY}/{name}");
     }
     sh.write_file("SHA256SUMS", sums)?;
     let manifest = format!(

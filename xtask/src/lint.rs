@@ -1,8 +1,9 @@
 //! The checks that need no test run.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::dist::cluster_files;
 use crate::{ebpf, formatting, layers, system};
 
 pub fn run(sh: &Shell) -> Result<()> {
@@ -20,6 +21,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "{tools}/actionlint")
         .args(workflows.lines())
         .run()?;
+    chart(sh)?;
     let styles = cmd!(sh, "git ls-files *.css").read()?;
     cmd!(
         sh,
@@ -42,4 +44,25 @@ pub fn run(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "shellcheck --external-sources")
         .args(scripts.lines())
         .run()?)
+}
+
+/// As it is in the repository and in a release, with each of its templates in use.
+fn chart(sh: &Shell) -> Result<()> {
+    let helm = system::from_conda_forge(sh, &["kubernetes-helm=4"])?.join("helm");
+    let (directory, image) = (sh.create_temp_dir()?, "registry.test:5000/nettrace:1.0");
+    let packaged = directory.path().join("nettrace.tgz");
+    cluster_files::chart(sh, Some(image), &packaged)?;
+    let values = "openshift=true,monitor.enabled=true,\
+                  rbac.installers[0].kind=Group,rbac.installers[0].name=team";
+    cmd!(
+        sh,
+        "{helm} lint --strict --quiet deploy {packaged} --set {values}"
+    )
+    .run()?;
+    let manifest = cmd!(sh, "{helm} template {packaged}").read()?;
+    ensure!(
+        manifest.contains(image),
+        "the packaged chart lacks its image"
+    );
+    Ok(())
 }
