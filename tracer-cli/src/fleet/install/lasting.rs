@@ -50,7 +50,7 @@ impl Installation {
             bail!(
                 "{} belongs to a Helm release, and is left alone; change it with `{} CHART`",
                 self.describe(),
-                release.command("upgrade --reuse-values")
+                release.command("upgrade --reset-then-reuse-values")
             );
         }
         let mut after = choices.applied_to(before.clone())?;

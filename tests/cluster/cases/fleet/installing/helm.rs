@@ -38,7 +38,7 @@ pub fn release(cluster: &mut Cluster) -> Result<()> {
     let said = cluster.fleet_exits(2, "install -n tracing --no-monitor")?;
     expect_words(
         &said,
-        &["helm upgrade --reuse-values -n tracing team-tools"],
+        &["helm upgrade --reset-then-reuse-values -n tracing team-tools"],
     )?;
     let said = cluster.fleet_exits(0, "uninstall -n tracing")?;
     expect_words(
@@ -53,7 +53,7 @@ pub fn release(cluster: &mut Cluster) -> Result<()> {
     ensure!(set()?["metadata"]["generation"] == 1, "it was changed");
 
     cluster.administer(&format!(
-        "{HELM} upgrade --reuse-values team-tools {DEPLOY} --set monitor.enabled=false"
+        "{HELM} upgrade --reset-then-reuse-values team-tools {DEPLOY} --set monitor.enabled=false"
     ))?;
     let upgraded = set()?["spec"].to_string();
     ensure!(!upgraded.contains("9800"), "it still has {upgraded}");

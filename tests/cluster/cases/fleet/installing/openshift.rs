@@ -1,7 +1,7 @@
 //! The grant, against a stand-in for OpenShift: its API group, its ClusterRole, and an admission
 //! policy that asks RBAC what its SCC admission asks, and refuses in its words.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::roles::bind;
@@ -44,12 +44,16 @@ fn lasting(cluster: &Cluster) -> Result<()> {
         )?;
     }
 
-    // If it waited out this deadline, the test would never end.
     let as_user = format!("-n shift --kubeconfig {user}");
     let install = format!("install --node node-2 {as_user}");
-    let said = cluster.fleet_exits(2, &format!("{install} --deadline 1day"))?;
+    let mut client = cluster.start_fleet(&format!("{install} --deadline 1day"))?;
+    until("it gives up before its deadline", || {
+        client.try_wait()?.context("it still waits")
+    })?;
+    let run = finished(client.wait_with_output()?)?;
+    ensure!(run.code == Some(2), "its exit status is {:?}", run.code);
     let reason = [REFUSAL, "ServiceAccount shift/default"];
-    expect_words(&said, &reason)?;
+    expect_words(&run.stderr, &reason)?;
     expect_words(
         &cluster.fleet_exits(2, &format!("doctor {as_user}"))?,
         &reason,
