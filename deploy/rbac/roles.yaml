@@ -1,6 +1,6 @@
 # Roles for the people who use nettrace, bound to nobody. The agents themselves need none.
 # To ask, bind nettrace-read and nettrace-ask. To install as well, add nettrace-install.
-# Either of those two equals root on the nodes. See docs/access.md.
+# Either of those two equals root on the nodes. See docs/agents.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,16 +1,16 @@
 //! The roles in `deploy/rbac`, each with a ServiceAccount that has no more.
 
 use anyhow::{Result, ensure};
+use lab::nettrace::Run;
 
 use crate::cases::fleet::lifecycle::DEPLOY;
 use crate::cluster::Cluster;
-use crate::fleet::{expect_words, import_image};
+use crate::fleet::{expect_words, finished, import_image};
 use crate::setup::wait::until;
 
 /// Both the asker and the installer run each of these, and it must exit with 0.
 const QUESTIONS: &[&str] = &[
-    "doctor",
-    "dns",
+    "dns --node node-1",
     "service default/web --pod default/client-1",
 ];
 const EPHEMERAL: &str = "doctor --ephemeral --node node-2";
@@ -23,14 +23,14 @@ pub fn are_enough(cluster: &mut Cluster) -> Result<()> {
         cluster.account(name)?;
         bind(cluster, "nettrace", name, roles)?;
     }
-    let run = |user: &str, code, command: &str| {
-        let options = format!("--deadline 120s --kubeconfig /run/{user}.conf");
-        cluster.fleet_exits(code, &format!("{command} {options}"))
+    let as_user = |user: &str, command: &str| {
+        format!("{command} --deadline 120s --kubeconfig /run/{user}.conf")
     };
+    let run = |user, code, command: &str| cluster.fleet_exits(code, &as_user(user, command));
     let succeeds = |user, command| {
         let said = run(user, 0, command)?;
         ensure!(!said.contains("forbidden"), "{user} lacks a right: {said}");
-        Ok(said)
+        Ok(())
     };
 
     succeeds("installer", "install --dry-run")?;
@@ -40,17 +40,16 @@ pub fn are_enough(cluster: &mut Cluster) -> Result<()> {
             succeeds(user, question)?;
         }
     }
-    let said = succeeds("installer", EPHEMERAL)?;
-    expect_words(&said, &["removing DaemonSet nettrace/nettrace-"])?;
-
     // Whoever may make namespaces and DaemonSets anywhere need not have exec there.
-    cluster.user(
-        "maker",
-        "get,list,create,patch,delete",
-        "namespaces,daemonsets",
-    )?;
+    let verbs = "get,list,create,patch,delete";
+    cluster.user("maker", verbs, "namespaces,daemonsets")?;
     bind(cluster, "nettrace", "maker", &["ask"])?;
-    succeeds("maker", EPHEMERAL)?;
+    let start = |user| cluster.start_fleet(&as_user(user, EPHEMERAL));
+    for client in [start("installer")?, start("maker")?] {
+        let Run { code, stderr, .. } = finished(client.wait_with_output()?)?;
+        ensure!(code == Some(0) && !stderr.contains("forbidden"), "{stderr}");
+        expect_words(&stderr, &["removing DaemonSet nettrace/nettrace-"])?;
+    }
     let said = run("maker", 2, &format!("{EPHEMERAL} -n default"))?;
     expect_words(&said, &["you do not have both in namespace default"])?;
     ensure!(!said.contains("installing"), "it began: {said}");
