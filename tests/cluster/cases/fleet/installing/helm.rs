@@ -57,9 +57,10 @@ pub fn release(cluster: &mut Cluster) -> Result<()> {
     ))?;
     let upgraded = set()?["spec"].to_string();
     ensure!(!upgraded.contains("9800"), "it still has {upgraded}");
+    let kinds = "daemonsets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings";
     let left = cluster.administer(&format!(
         "{HELM} uninstall team-tools >&2
-         kubectl -n tracing get daemonsets,roles,rolebindings,clusterroles,clusterrolebindings -o name
+         kubectl -n tracing get {kinds} -l helm.sh/chart -o name
          kubectl delete namespace tracing --wait=false"
     ))?;
     ensure!(!left.contains("nettrace"), "it left {left}");

@@ -60,6 +60,13 @@ fn lasting(cluster: &Cluster) -> Result<()> {
     )?;
 
     bind(cluster, "shift", "shifter", &["install-openshift"])?;
+    // Somebody else's account of that name must not get the SCC.
+    kubectl("create serviceaccount nettrace")?;
+    let said = cluster.fleet_exits(2, &format!("{install} --openshift"))?;
+    expect_words(&said, &["already exists"])?;
+    ensure!(kubectl("get rolebinding nettrace").is_err(), "it was bound");
+    kubectl("delete serviceaccount nettrace")?;
+
     let said = cluster.fleet_exits(0, &format!("{install} --deadline 120s"))?;
     expect_words(&said, &["default → nettrace", "Agents run on 1 of 1"])?;
     let said = cluster.fleet_exits(0, &format!("uninstall --deadline 120s {as_user}"))?;
