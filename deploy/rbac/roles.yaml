@@ -19,7 +19,7 @@ rules:
     resources: [events, namespaces]
     verbs: [list]
   - apiGroups: [apps]
-    resources: [deployments, statefulsets]
+    resources: [daemonsets, deployments, statefulsets]
     verbs: [list]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]

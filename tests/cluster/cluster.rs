@@ -71,8 +71,9 @@ impl Cluster {
         self.mode = mode;
         self.nodes.iter().try_for_each(Node::restore_settings)?;
         if std::mem::take(&mut self.has_visitors) {
-            self.control
-                .kubectl("delete deployments,replicasets,services,pods -l visitor")?;
+            self.control.kubectl(
+                "delete deployments,replicasets,services,networkpolicies,pods -l visitor",
+            )?;
         }
         let stale: Vec<_> = (0..2)
             .filter(|&node| self.proxies[node] != Some(mode))
@@ -125,15 +126,27 @@ impl Cluster {
 
     /// Their rules go too.
     pub fn remove_kube_proxies(&mut self, nodes: &[usize]) -> Result<()> {
+        self.stop_kube_proxies(nodes)?;
+        nodes
+            .iter()
+            .try_for_each(|&node| self.nodes[node].flush_rules())
+    }
+
+    /// Their rules stay.
+    pub fn stop_kube_proxies(&mut self, nodes: &[usize]) -> Result<()> {
         let names: Vec<_> = nodes.iter().map(|&node| self.nodes[node].name).collect();
         let selector = format!("app=kube-proxy,node in ({})", names.join(","));
         self.control
             .kubectl(&format!("-n kube-system delete pods -l '{selector}'"))?;
-        for &node in nodes {
-            self.proxies[node] = None;
-            self.nodes[node].flush_rules()?;
-        }
+        nodes
+            .iter()
+            .for_each(|&node| self.distrust_kube_proxy(node));
         Ok(())
+    }
+
+    /// The next repair replaces it.
+    pub fn distrust_kube_proxy(&mut self, node: usize) {
+        self.proxies[node] = None;
     }
 
     pub fn stop_coredns(&mut self) -> Result<()> {

@@ -118,11 +118,11 @@ pub fn exits(code: i32, mut command: Command, arguments: &str) -> Result<String>
     Ok(words.join(" "))
 }
 
-/// Returns the line in which the client says that it watches.
-pub fn await_watching(client: &mut Child) -> Result<String> {
+/// Returns the first line in which the client says this.
+pub fn await_line(client: &mut Child, start: &str) -> Result<String> {
     let mut said = BufReader::new(client.stderr.as_mut().context("no stderr")?).lines();
-    let ready = said.find(|line| line.as_ref().is_ok_and(|it| it.starts_with("watching")));
-    Ok(ready.context("it never watched")??)
+    let ready = said.find(|line| line.as_ref().is_ok_and(|it| it.starts_with(start)));
+    Ok(ready.with_context(|| format!("it never said {start:?}"))??)
 }
 
 pub fn finished(output: Output) -> Result<Run> {

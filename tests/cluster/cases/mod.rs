@@ -61,8 +61,10 @@ pub fn all() -> Vec<Case> {
         ),
     ];
     let mut cases = Vec::new();
-    for (name, body) in fleet::ALL
-        .into_iter()
+    let is_full = std::env::var("NETTRACE_LAB_MATRIX").is_ok_and(|matrix| matrix == "full");
+    let slow = fleet::checking::SLOW.into_iter().filter(|_| is_full);
+    for (name, body) in (fleet::checking::ALL.into_iter().chain(slow))
+        .chain(fleet::ALL)
         .chain(fleet::installing::ALL)
         .chain(once)
     {
@@ -72,7 +74,6 @@ pub fn all() -> Vec<Case> {
             body,
         });
     }
-    let is_full = std::env::var("NETTRACE_LAB_MATRIX").is_ok_and(|matrix| matrix == "full");
     for mode in MODES {
         let is_wanted =
             |(name, _): &(&str, _)| is_full || mode == MODES[0] || READ_THE_RULES.contains(name);

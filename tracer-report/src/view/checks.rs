@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tracer_diagnose::finding::Finding;
+use tracer_diagnose::finding::{Finding, Place};
 pub use tracer_diagnose::report::CheckStatus;
 use tracer_diagnose::report::{Check, CheckKind, Report};
 use tracer_model::text::{count, list};
@@ -90,11 +90,18 @@ impl CheckLine {
             },
             what: parts.join(", "),
             verdict: finding.cause.to_string(),
-            why: finding
-                .gist
-                .as_ref()
-                .unwrap_or(&finding.summary)
-                .to_string(),
+            why: match (&finding.gist, &finding.place) {
+                (Some(gist), _) => gist.to_string(),
+                (
+                    None,
+                    Place {
+                        node, pod: None, ..
+                    },
+                ) if !finding.summary.to_string().contains(node.as_str()) => {
+                    format!("On {node}: {}", finding.summary)
+                }
+                (None, _) => finding.summary.to_string(),
+            },
             finding: Some(index),
         }
     }

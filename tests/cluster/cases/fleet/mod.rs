@@ -2,6 +2,7 @@
 
 mod absences;
 mod changes;
+pub mod checking;
 mod faults;
 pub mod installing;
 mod lifecycle;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::lifecycle::{DEPLOY, nothing_is_left};
 use crate::cluster::Cluster;
-use crate::fleet::{await_watching, expect_words, finished};
+use crate::fleet::{await_line, expect_words, finished};
 use crate::setup::wait::until;
 
 const UNINSTALL: &str = "uninstall --deadline 120s";
@@ -50,7 +50,7 @@ pub fn uninstall(cluster: &mut Cluster) -> Result<()> {
         ],
     )?;
     kubectl(&format!("delete {USERS_OWN} widget/mine"))?;
-    await_watching(&mut living)?;
+    await_line(&mut living, "watching")?;
     cluster.signal_fleet("HUP", "--json")?;
     let run = finished(living.wait_with_output()?)?;
     Report::of(&run)?.has("nodes.0.absence", Value::Null)?;

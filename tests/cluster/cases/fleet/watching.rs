@@ -7,7 +7,7 @@ use lab::report::Report;
 
 use crate::ask::{expect_broken, expect_healthy, remember};
 use crate::cluster::{CLIENTS, CLUSTER_NAME, Cluster};
-use crate::fleet::{agents, await_watching, expect_rows, expect_words, finished};
+use crate::fleet::{agents, await_line, expect_rows, expect_words, finished};
 use crate::setup::wait::until;
 
 const DROP_DNS: &str = "iifname eth0 udp dport 53 drop";
@@ -92,6 +92,6 @@ pub fn monitor(cluster: &mut Cluster) -> Result<()> {
 
 fn start_watching(cluster: &Cluster) -> Result<Child> {
     let mut client = cluster.start_fleet("dns --watch --deep --json")?;
-    expect_words(&await_watching(&mut client)?, &["DNS on 2 nodes"])?;
+    expect_words(&await_line(&mut client, "watching")?, &["DNS on 2 nodes"])?;
     Ok(client)
 }

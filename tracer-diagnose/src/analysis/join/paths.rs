@@ -85,8 +85,10 @@ impl<'a> Paths<'a> {
                 let skew = (far.summary.local_time(near.summary, out.time_ns)
                     - i128::from(came.time_ns))
                 .abs();
-                let is_new = path
-                    .iter()
+                // A NodePort may send it back to its client's node, where it then arrives as a stranger's.
+                let is_a_return = far.summary.is_same_node(path[0].summary)
+                    && came.tuple.source != path[0].excerpt.visit.client;
+                let is_new = (path.iter().skip(usize::from(is_a_return && path.len() > 1)))
                     .all(|earlier| !earlier.summary.is_same_node(far.summary));
                 // A node that routes it on sees the same addresses as the one that it ends at.
                 let is_the_end = far.excerpt.visit.request_out.is_none();

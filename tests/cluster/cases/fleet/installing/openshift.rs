@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::roles::bind;
 use crate::cases::fleet::lifecycle::DEPLOY;
 use crate::cluster::Cluster;
-use crate::fleet::{await_watching, expect_words, finished, import_image};
+use crate::fleet::{await_line, expect_words, finished, import_image};
 use crate::setup::wait::until;
 
 const REFUSAL: &str = "unable to validate against any security context constraint";
@@ -82,7 +82,7 @@ fn lasting(cluster: &Cluster) -> Result<()> {
 /// Its namespace goes, though OpenShift has furnished it.
 fn ephemeral(cluster: &Cluster) -> Result<()> {
     let mut run = cluster.start_fleet(WATCH)?;
-    await_watching(&mut run)?;
+    await_line(&mut run, "watching")?;
     cluster.administer(
         "namespace=$(kubectl get daemonsets -A -l nettrace/ephemeral -o jsonpath={..metadata.namespace})
          create() { kubectl -n $namespace create \"$@\"; }

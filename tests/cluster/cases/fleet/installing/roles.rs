@@ -10,6 +10,7 @@ use crate::setup::wait::until;
 
 /// Both the asker and the installer run each of these, and it must exit with 0.
 const QUESTIONS: &[&str] = &[
+    "check",
     "dns --node node-1",
     "service default/web --pod default/client-1",
 ];

@@ -517,6 +517,9 @@ impl Inquiry<'_> {
         // Every node refuses an empty Service, and none of them is at fault.
         let is_of_nodes =
             finding.cause.rank != Rank::Service || finding.cause == &service_rules_missing::CAUSE;
+        if finding.cause == &no_endpoints::CAUSE && finding.gist.is_some() {
+            (finding.place, finding.rule) = Default::default();
+        }
         let presumed = trials
             .iter()
             .filter(|index| self.verdicts[**index].is_presumed)
