@@ -36,6 +36,8 @@ impl Flow {
     /// Its packets all carry the target's port, so its client's need not be flagged. A long watch
     /// would otherwise flag every ephemeral port, and unrelated traffic would pay for that.
     pub const KEEPS_ITS_PORT: u32 = 8;
+    /// Only the segments that open or reset it matter, and those are known by their flags.
+    pub const HANDSHAKE: u32 = 16;
 }
 
 /// Flags on a namespace. One that is not listed belongs to another node.
@@ -54,6 +56,11 @@ pub mod port {
     pub const TARGET: u8 = 2;
     pub const VXLAN: u8 = 4;
     pub const GENEVE: u8 = 8;
+
+    /// No flow has this port, so its flags can speak for all.
+    pub const SWITCHES: u16 = 0;
+    /// Each TCP connection's handshake is followed, whatever its ports.
+    pub const HANDSHAKES: u8 = 32;
 
     /// In network order, as a packet has it.
     #[inline(always)]

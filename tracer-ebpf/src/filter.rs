@@ -10,8 +10,8 @@ use tracer_common::giving_up::reason;
 
 use crate::conntrack::{ANY_NAT, Entry};
 use crate::giving_up::give_up;
-use crate::headers::{Ends, TCP, UDP};
-use crate::maps::{FLOWS, TARGETS, copied, count, flag_port, port_flags};
+use crate::headers::{Ends, SYN_OR_RST, TCP, UDP};
+use crate::maps::{FLOWS, TARGETS, copied, count, flag_port, follows_handshakes, port_flags};
 
 pub struct Followed {
     pub flow: &'static mut Flow,
@@ -22,7 +22,10 @@ pub struct Followed {
 #[inline(always)]
 pub fn may_be_followed(ends: &Ends, entry: Entry) -> bool {
     let flags = port_flags(ends.source.port) | port_flags(ends.destination.port);
+    let is_of_a_handshake =
+        ends.source.protocol == TCP && (ends.is_quoted || ends.tcp_flags & SYN_OR_RST != 0);
     flags & (port::TARGET | port::client(ends.source.protocol)) != 0
+        || (is_of_a_handshake && follows_handshakes())
         || entry.status() & ANY_NAT != 0
 }
 
@@ -35,6 +38,9 @@ pub fn is_followed(ends: &Ends) -> bool {
 /// `may_start` says whether a packet to or from a target starts a flow here, at `point`.
 #[inline(always)]
 pub fn followed(ends: &Ends, entry: Entry, may_start: bool, point: u8) -> Option<Followed> {
+    if may_start && follows_handshakes() && ends.is_a_syn() {
+        start_handshake(ends, entry, point);
+    }
     if ends.inner_offset == 0 && !ends.is_quoted {
         learn_from_nat(entry, may_start, point);
     }
@@ -64,6 +70,23 @@ pub fn start_onward(ends: &Ends, point: u8) {
     follow(&ends.source, Flow::PROBE, ends.source.port.into(), point);
 }
 
+/// One to a target is that target's to start, with its flags.
+#[inline(never)]
+fn start_handshake(ends: &Ends, entry: Entry, point: u8) {
+    let (mut client, mut server) = (ends.source, ends.destination);
+    if ends.inner_offset == 0 && entry.status() & ANY_NAT != 0 {
+        entry.original().read_source(&mut client);
+        entry.original().read_destination(&mut server);
+    }
+    start_if_target(&client, &server, point);
+    follow(
+        &client,
+        Flow::HANDSHAKE | Flow::KEEPS_ITS_PORT,
+        client.port.into(),
+        point,
+    );
+}
+
 /// After NAT the headers no longer name the client or the target, but conntrack still does.
 #[inline(never)]
 fn learn_from_nat(entry: Entry, may_start: bool, point: u8) {
@@ -80,7 +103,7 @@ fn learn_from_nat(entry: Entry, may_start: bool, point: u8) {
     let Some(flow) = flow_of(&client) else { return };
     flow.flags |= Flow::TRANSLATED;
     let backend_port = entry.reply().source_port();
-    if backend_port != other.port {
+    if backend_port != other.port && flow.flags & Flow::HANDSHAKE == 0 {
         flow.flags &= !Flow::KEEPS_ITS_PORT;
         flag_client(&client);
     }

@@ -1,6 +1,6 @@
 //! The first look at a packet, which every packet on the node pays for.
 //!
-//! It only turns away plain TCP and UDP with no port of interest; the rest get the full reading.
+//! It only turns away plain TCP and UDP with no port or flag of interest; the rest get the full reading.
 //! Where the kernel lets it cast, it calls no helper. Elsewhere it calls one, and a second for a
 //! packet that conntrack knows.
 
@@ -8,9 +8,9 @@ use tracer_common::filter::port;
 use tracer_common::layout::ABSENT;
 
 use crate::conntrack::Entry;
-use crate::headers::{TCP, UDP};
+use crate::headers::{SYN_OR_RST, TCP, UDP};
 use crate::kernel::{Address, Fields, layout};
-use crate::maps::flags_at;
+use crate::maps::{flags_at, follows_handshakes};
 
 /// An IPv4 header with no options, and any IPv6 one.
 const PLAIN_IPV4: u8 = 0x45;
@@ -50,19 +50,28 @@ pub fn is_vlan(skb: impl Fields) -> bool {
 fn has_a_port_of_interest(ip: Address) -> bool {
     match ip.cast() {
         Some(header) => is_a_header_of_interest(header),
-        None => ip.with_copy::<6, _>(|header| is_a_header_of_interest(header)),
+        None => ip.with_copy::<7, _>(|header| is_a_header_of_interest(header)),
     }
 }
 
 #[inline(always)]
 fn is_a_header_of_interest(ip: impl Fields) -> bool {
-    let (protocol, ports): (u8, u32) = match ip.field::<u8>(0) {
-        PLAIN_IPV4 => (ip.field(9), ip.field(20)),
-        first if first >> 4 == IPV6 => (ip.field(6), ip.field(40)),
-        first => return first >> 4 == 4,
+    match ip.field::<u8>(0) {
+        PLAIN_IPV4 => is_a_transport_of_interest::<20>(ip, ip.field(9)),
+        first if first >> 4 == IPV6 => is_a_transport_of_interest::<40>(ip, ip.field(6)),
+        first => first >> 4 == 4,
+    }
+}
+
+#[inline(always)]
+fn is_a_transport_of_interest<const AT: u32>(ip: impl Fields, protocol: u8) -> bool {
+    let may_matter_anyway = match protocol {
+        UDP => false,
+        TCP => follows_handshakes() && ip.field::<u8>(AT + 13) & SYN_OR_RST != 0,
+        _ => true,
     };
-    (protocol != TCP && protocol != UDP)
-        || is_of_interest(protocol, ports as u16, (ports >> 16) as u16)
+    let ports: u32 = ip.field(AT);
+    may_matter_anyway || is_of_interest(protocol, ports as u16, (ports >> 16) as u16)
 }
 
 /// NAT can change both ports before the first program sees a packet.

@@ -10,6 +10,7 @@ use crate::maps::port_flags;
 
 pub const TCP: u8 = IpProto::Tcp as u8;
 pub const UDP: u8 = IpProto::Udp as u8;
+pub const SYN_OR_RST: u8 = 0x06;
 const ICMP: u8 = IpProto::Icmp as u8;
 const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
 const IPV4_IN_IP: u8 = IpProto::Ipv4 as u8;
@@ -83,6 +84,13 @@ impl Ends {
         tcp_flags: 0,
         is_quoted: false,
     };
+
+    #[inline(always)]
+    pub fn is_a_syn(&self) -> bool {
+        const SYN: u8 = 0x02;
+        const SYN_OR_ACK: u8 = 0x12;
+        self.source.protocol == TCP && self.tcp_flags & SYN_OR_ACK == SYN && !self.is_quoted
+    }
 
     /// Fills `self` from the packet at `start`.
     #[inline(never)]

@@ -53,6 +53,14 @@ pub fn flags_at(index: u16) -> u8 {
 }
 
 #[inline(always)]
+pub fn follows_handshakes() -> bool {
+    // SAFETY: there is a byte for every port, and any value of it is valid.
+    unsafe {
+        read_volatile(&raw const GIVEN_PORTS[port::SWITCHES as usize]) & port::HANDSHAKES != 0
+    }
+}
+
+#[inline(always)]
 pub fn flag_port(port: u16, flag: u8) {
     // SAFETY: there is a byte for every port. A bit lost to a race is set by the next packet.
     unsafe { LEARNT_PORTS[usize::from(index_of(port))] |= flag };

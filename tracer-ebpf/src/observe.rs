@@ -9,13 +9,10 @@ use crate::conntrack::Entry;
 use crate::filter::{self, Followed};
 use crate::giving_up::{give_up, is_logging};
 use crate::glance::{is_ip, is_vlan};
-use crate::headers::{Ends, Reading, TCP, UDP};
+use crate::headers::{Ends, Reading, SYN_OR_RST, TCP, UDP};
 use crate::kernel::{Address, Skb, blur, layout};
 use crate::maps::{EVENTS, NAMESPACES, SAMPLING, copied, count};
 
-const SYN: u8 = 0x02;
-const SYN_OR_ACK: u8 = 0x12;
-const SYN_OR_RST: u8 = 0x06;
 const VLAN_TAG_LEN: u32 = 4;
 
 /// Reports `skb` at `point` if it is followed. `netns` is zero where only the packet can say.
@@ -127,9 +124,7 @@ pub fn observe_like(
 
 #[inline(never)]
 fn start_if_opened_here(skb: Skb, ends: &Ends, point: u8) {
-    let is_a_syn = ends.source.protocol == TCP && ends.tcp_flags & SYN_OR_ACK == SYN;
-    let is_plain = !ends.is_quoted && ends.inner_offset == 0;
-    if is_a_syn && is_plain && skb.0.read::<u32>(layout!(skb_iif)) == 0 {
+    if ends.is_a_syn() && ends.inner_offset == 0 && skb.0.read::<u32>(layout!(skb_iif)) == 0 {
         filter::start_onward(ends, point);
     }
 }

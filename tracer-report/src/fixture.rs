@@ -142,6 +142,7 @@ pub fn finding(cause: &'static str, confidence: Confidence) -> Finding {
         rule: Some(rule),
         evidence: vec![words("evidence"), words("more-evidence")],
         fix: Fix {
+            is_to_follow_on: false,
             text: words("fix"),
             commands: vec![words("command")],
             undo: vec![words("undo")],

@@ -8,7 +8,7 @@ use tracer_diagnose::report::Report;
 use crate::page::printable;
 use crate::text::plain_journey;
 use crate::view::{
-    Body, CheckLine, Column, FindingView, Grid, Journey, Limits, Part, Status, View,
+    Body, Column, FindingView, Grid, Journey, Limits, Part, Status, TableLine, View,
 };
 
 /// With their journeys, about this many findings fit in one comment on GitHub.
@@ -28,14 +28,14 @@ pub fn markdown(report: &Report, verbose: bool) -> String {
         format!("{} {}: {}{time}", step.mark, step.name, step.text)
     });
     blocks.extend(bullets("Steps", steps));
-    blocks.extend(checks(&view.checks));
+    blocks.extend(checks(&view.table));
     let (mut in_full, mut further) = (0, Vec::new());
     for one in &view.findings {
         if one.is_prominent && in_full < MAX_IN_FULL {
             in_full += 1;
             blocks.extend(finding(one));
             blocks.extend(view.journey_of(one).map(|its| journey(its, verbose)));
-        } else if !view.is_a_check() {
+        } else if !view.has_a_table() {
             further.push(&one.line);
         }
     }
@@ -47,14 +47,14 @@ pub fn markdown(report: &Report, verbose: bool) -> String {
         view.grid
             .with_verdicts(Limits::DOCUMENT)
             .iter()
-            .filter(|_| !view.is_a_check())
+            .filter(|_| !view.has_a_table())
             .flat_map(table),
     );
     blocks.extend(bullets("Also", further));
     let absences = view
         .nodes
         .iter()
-        .filter(|_| view.is_a_check())
+        .filter(|_| view.has_a_table())
         .flat_map(|it| &it.absences);
     blocks.extend(bullets("No report", absences));
     for (label, lines) in view.context.sections() {
@@ -105,7 +105,7 @@ fn journey(journey: &Journey, verbose: bool) -> String {
     format!("**Journey**\n\n{}", fenced("text", text.trim_end()))
 }
 
-fn checks(lines: &[CheckLine]) -> Option<String> {
+fn checks(lines: &[TableLine]) -> Option<String> {
     let rows = lines.iter().map(|line| {
         let [what, verdict, why] = [&line.what, &line.verdict, &line.why].map(|text| cell(text));
         format!("\n| {} | {what} | {verdict} | {why} |", line.mark())

@@ -10,7 +10,7 @@ use crate::fleet::{DEFAULT_METRICS_PORT, agent};
 pub enum Agent {
     /// Wait, attaching nothing
     Idle,
-    /// Watch DNS, serve metrics, and keep the latest failed journeys
+    /// Watch DNS and connections to Services, serve metrics, and keep incidents
     Monitor {
         /// Where to serve the metrics
         #[arg(long)]

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tracer_model::record::{Question, Target};
 use tracer_model::text::HostName;
 
+use super::agent::Recall;
 use crate::live::checking::{Allowance, Errand, Inspect, Inspection, Outcome};
 
 pub const COMMAND: [&str; 3] = ["nettrace", "agent", "serve"];
@@ -50,6 +51,8 @@ pub enum Task {
     Sweep(Vec<Errand>, Allowance),
     /// Reply with that and a capture.
     Retrace(Vec<Errand>),
+    /// Reply with [`Message::MonitoringSince`], and a capture for each incident.
+    Recall(Recall),
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod dns;
 mod dns_clients;
 mod former_endpoints;
 mod in_flight;
+mod local_services;
 mod look_up;
 mod node_run;
 mod picking;

@@ -8,13 +8,14 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::Instant;
 use tracer_model::net::Protocol;
 use tracer_model::node::Node;
-use tracer_model::record::Scope;
+use tracer_model::record::{Scope, Target};
 use tracer_model::text::{Quote, text};
 use tracer_node::cilium::have_backends_changed;
 use tracer_node::platform::Connection;
 use tracer_node::platform::abi::{NETLINK_ROUTE, RTNLGRP_LINK};
 use tracer_node::survey::{Focus, Survey};
 
+use super::local_services::LocalServices;
 use super::session::Session;
 use super::watch::TICK;
 
@@ -22,7 +23,13 @@ const MIN_SURVEY_GAP: Duration = Duration::from_secs(1);
 /// Reading the node again may take at most this share of the time.
 const SURVEY_SHARE: u32 = 10;
 
+/// A watch of every Service also reads it by the clock, as nothing announces a new one.
+const MIN_ROUTINE_GAP: Duration = Duration::from_secs(10);
+const ROUTINE_SHARE: u32 = 200;
+
 pub struct Resurvey {
+    routine_from: Instant,
+    local_services: LocalServices,
     link_changes: Connection,
     is_wanted: bool,
     has_failed: bool,
@@ -38,6 +45,8 @@ impl Resurvey {
         Ok(Self {
             link_changes,
             is_wanted: false,
+            routine_from: Instant::now() + MIN_ROUTINE_GAP,
+            local_services: LocalServices::new(),
             has_failed: false,
             allowed_from: Instant::now(),
             backends_checked: Instant::now(),
@@ -50,6 +59,8 @@ impl Resurvey {
         if let Some((started, task)) = self.running.take_if(|(_, task)| task.is_finished()) {
             self.allowed_from = Instant::now()
                 + MIN_SURVEY_GAP.max(started.elapsed().saturating_sub(TICK) * SURVEY_SHARE);
+            self.routine_from = Instant::now()
+                + MIN_ROUTINE_GAP.max(started.elapsed().saturating_sub(TICK) * ROUTINE_SHARE);
             let outcome = task.await.ok()?;
             if let Err(error) = &outcome
                 && !std::mem::replace(&mut self.has_failed, true)
@@ -65,13 +76,29 @@ impl Resurvey {
             return None;
         }
         self.notice_backends(&session.survey, scope);
+        let is_of_every_service = scope.targets.contains(&Target::EVERY_HANDSHAKE);
+        if is_of_every_service {
+            self.is_wanted |= Instant::now() >= self.routine_from;
+            if let Some(addresses) = self.local_services.poll(session).await {
+                (session.focus.interest.addresses, self.is_wanted) = (addresses, true);
+            }
+        }
         if (self.is_wanted || session.analysis.wants_survey())
             && Instant::now() >= self.allowed_from
         {
-            let focus = Focus {
+            let mut focus = Focus {
                 flows: session.analysis.flows_in_question(),
                 ..session.focus.clone()
             };
+            for server in session
+                .analysis
+                .servers_in_question()
+                .into_iter()
+                .filter(|_| is_of_every_service)
+            {
+                focus.interest.addresses.push(server.ip());
+                focus.interest.node_ports.push(server.port());
+            }
             self.is_wanted = false;
             self.running = Some((Instant::now(), spawn_blocking(move || Survey::take(&focus))));
         }
@@ -115,7 +142,7 @@ pub fn datapath_ports(scope: &Scope, node: &Node) -> Vec<(Protocol, SocketAddr)>
     let ports = ports.map(|port| (port.protocol, port.address));
     ports
         .filter(|(protocol, address)| {
-            scope.has_target(*protocol, *address) && !address.ip().is_unspecified()
+            scope.names(*protocol, *address) && !address.ip().is_unspecified()
         })
         .collect()
 }

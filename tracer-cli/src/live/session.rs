@@ -51,6 +51,8 @@ pub struct Settings {
     /// Applies to what is written.
     pub redact: bool,
     pub max_probes: usize,
+    /// Those of other runs of nettrace, on any node.
+    pub ignores_probes: bool,
 }
 
 impl Default for Settings {
@@ -62,6 +64,7 @@ impl Default for Settings {
             write: None,
             redact: false,
             max_probes: usize::MAX,
+            ignores_probes: false,
         }
     }
 }
@@ -85,6 +88,7 @@ pub struct Session {
     pub(super) depth: Depth,
     read_only: bool,
     buffer_bytes: u32,
+    ignores_probes: bool,
     /// Trace messages that wait for their packets' events.
     messages: Vec<Record>,
     /// The ring has overflowed since this was last cleared.
@@ -146,6 +150,7 @@ impl Session {
             depth: settings.depth,
             read_only: settings.read_only,
             buffer_bytes: settings.limits.buffer_bytes,
+            ignores_probes: settings.ignores_probes,
             messages: Vec::new(),
             has_overflowed: false,
             writer: settings
@@ -244,7 +249,7 @@ impl Session {
         };
         // Messages are fetched first and recorded last, so that each finds its packet's events.
         let (messages, overruns) = self.rules.drain();
-        let (events, is_complete) = tracer.read();
+        let (events, is_complete) = tracer.read(self.ignores_probes);
         let mut missed = tracer.newly_missed();
         self.has_overflowed |= missed.events > 0;
         missed.events += overruns;

@@ -159,10 +159,11 @@ fn trace_rules(session: &mut Session, scope: &Scope) {
         .services()
         .ports
         .iter()
-        .filter(|port| scope.has_target(port.protocol, port.address))
+        .filter(|port| scope.names(port.protocol, port.address))
     {
         ports.extend(service.endpoints.iter().map(|endpoint| endpoint.port()));
     }
+    ports.retain(|port| *port != Target::EVERY_HANDSHAKE.port);
     ports.sort_unstable();
     ports.dedup();
     session.rules.cover(

@@ -16,6 +16,7 @@ mod watched;
 
 use std::sync::Arc;
 
+use join::recalled::{self, Recalled};
 use join::{Arrivals, ClientCapture, Sample};
 pub use join::{failed_requests, join};
 pub use node_notes::needs_every_service;
@@ -24,10 +25,12 @@ pub use observer::Observer;
 use tally::Tally;
 use tracer_model::node::{Flow, Node};
 use tracer_model::record::{
-    ClusterFacts, Headers, LookUp, Missed, Note, ProbeId, Question, Record, Topic, Visibility,
+    ClusterFacts, Headers, Incident, LookUp, Missed, Note, ProbeId, Question, Record, Topic,
+    Visibility,
 };
 use tracer_model::text::{Text, count, text};
 
+use crate::evidence::Api;
 use crate::finding::Finding;
 use crate::journey::{Assembler, Exchange, tie_onward_connections};
 use crate::ranking::examine;
@@ -50,6 +53,7 @@ pub struct Analysis {
     look_ups: Vec<LookUp>,
     /// In the capture of a fleet's client, which has no node.
     cluster: Option<Box<ClusterFacts>>,
+    incident: Option<Box<Incident>>,
     /// How many records only a later release can read, and whether one of them is essential.
     unknown: (u64, bool),
     missed: Missed,
@@ -69,7 +73,7 @@ impl Analysis {
             Record::Question(question) => self.question = question,
             Record::Visibility(visibility) => self.visibility = visibility,
             Record::Node(node) => {
-                self.keep_the_baseline_recent(&node);
+                self.tell_the_observer_of(&node);
                 self.assembler.host = node.host.id;
                 self.previous = self.baseline.is_some().then(|| self.node.clone());
                 self.baseline.get_or_insert_with(|| node.clone());
@@ -77,6 +81,7 @@ impl Analysis {
                 self.tally.forget_diagnoses();
             }
             Record::Cluster(facts) => self.cluster = Some(facts),
+            Record::Incident(incident) => self.incident = Some(incident),
             Record::Unknown { is_essential } => {
                 self.unknown = (self.unknown.0 + 1, self.unknown.1 || is_essential)
             }
@@ -124,7 +129,7 @@ impl Analysis {
             "only a later nettrace can read its question or its node; upgrade"
         );
         anyhow::ensure!(
-            self.baseline.is_some() || self.cluster.is_some(),
+            self.baseline.is_some() || self.cluster.is_some() || self.incident.is_some(),
             "it is cut short before its description of the node"
         );
         Ok(())
@@ -174,10 +179,23 @@ impl Analysis {
     }
 
     pub fn finish(mut self) -> Report {
+        if let Some(recalled) = self.take_incident() {
+            return recalled::report(
+                vec![recalled],
+                &self.question.topic,
+                &Api::new(&ClusterFacts::default()),
+            );
+        }
         match self.take_client_capture() {
             Some(client) => client.alone(),
             None => self.conclude(),
         }
+    }
+
+    fn take_incident(&mut self) -> Option<Recalled> {
+        let incident = *self.incident.take()?;
+        let replayed = self.baseline.is_some().then(|| self.conclude());
+        Some(Recalled::new(incident, replayed.unwrap_or_default()))
     }
 
     fn take_client_capture(&mut self) -> Option<ClientCapture> {

@@ -53,8 +53,8 @@ impl Analysis {
             0,
             now.saturating_sub(node.taken_ns) < timeout_ns.saturating_mul(2),
         );
-        let mut visited = 0;
-        let finished = self.assembler.close(|exchange| {
+        let (mut visited, observer) = (0, self.tally.observer.as_ref());
+        let mut finished = self.assembler.close(|exchange| {
             visited += 1;
             let is_overdue = now.saturating_sub(exchange.started_ns) >= timeout_ns;
             let is_long = exchange.packets.len() >= MAX_PACKETS;
@@ -65,6 +65,9 @@ impl Analysis {
                 return false;
             }
             exchange.tidy(&node);
+            if observer.is_some_and(|it| !it.cares_about(exchange, &node)) {
+                return true;
+            }
             let Fate { outcome, packet } = exchange.fate(&node);
             // A reading from before this may show a pod that had gone by then.
             let failed_ns = packet
@@ -89,6 +92,7 @@ impl Analysis {
             is_over && !needs_survey
         });
         let open = visited - finished.len();
+        finished.retain(|exchange| observer.is_none_or(|it| it.cares_about(exchange, &node)));
         self.is_crowded = open > MAX_OPEN.max(std::mem::replace(&mut self.open, open));
         self.wants_survey = awaiting > 0;
         let baseline = self.baseline();
@@ -98,6 +102,7 @@ impl Analysis {
                 let unseen = no_endpoints::in_a_watch(&node, &self.question.topic);
                 let mut news = self.judge(&finished);
                 news.extend(unseen.and_then(|finding| self.tally.findings.add(finding).cloned()));
+                self.tally.observer.iter_mut().for_each(|it| it.tick(&node));
                 return news;
             }
         }

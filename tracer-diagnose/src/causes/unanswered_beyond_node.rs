@@ -92,7 +92,10 @@ fn stall(case: &Case) -> Option<Finding> {
 
 /// The fleet has done what one node would advise.
 fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {
-    let request = asked.request.as_ref().filter(|_| seen.cause == &CAUSE)?;
+    let request = asked
+        .request
+        .as_ref()
+        .filter(|_| seen.fix.is_to_follow_on)?;
     let is_listed = asked
         .port()
         .is_none_or(|port| port.endpoints.contains(&request.backend));
@@ -123,11 +126,13 @@ pub(super) fn to_follow_there(case: &Case, finding: Finding) -> Finding {
         Some(outer) => text!("the node at {}", outer.destination.ip()),
         None => text!("the node that holds {backend}"),
     };
-    finding.about(Subject::Address(backend)).evidence(from_the_node(case)).fix(text!(
+    let mut finding = finding.about(Subject::Address(backend)).evidence(from_the_node(case)).fix(text!(
         "Run {} on {peer}, and repeat this command meanwhile. With --write on both, `nettrace replay` \
          joins them; `nettrace fleet` does all of that.",
         advice::watch_there(case.exchange)
-    ))
+    ));
+    finding.fix.is_to_follow_on = true;
+    finding
 }
 
 fn candidates(case: &Case) -> Vec<Text> {

@@ -120,6 +120,9 @@ pub struct Fix {
     pub commands: Vec<Text>,
     pub undo: Vec<Text>,
     pub risk: Option<Text>,
+    /// It is to trace on the next node too, which a fleet has tried.
+    #[serde(skip)]
+    pub is_to_follow_on: bool,
 }
 
 impl DecidingRule {
@@ -200,7 +203,7 @@ impl Finding {
     }
 
     pub fn fix(mut self, text: impl Phrase) -> Self {
-        self.fix.text = Text::from(&text);
+        (self.fix.text, self.fix.is_to_follow_on) = (Text::from(&text), false);
         self
     }
 

@@ -37,6 +37,7 @@ pub fn word(
         Vacancy::NoPodMatches {
             selector: wanted,
             nearest,
+            is_far,
         } => {
             let next = advice::labelled_pods(service);
             (
@@ -44,14 +45,14 @@ pub fn word(
                 (nearest.as_ref()).map(|(pod, labels)| {
                     text!("The nearest labels are {}, on {pod}.", selector(labels))
                 }),
-                match nearest {
+                match nearest.as_ref().filter(|_| !is_far) {
                     Some((pod, labels)) => text!(
                         "If {pod} is meant, change the selector to {}. If not, its own pods are missing \
                          from this namespace. Next: {next}",
                         selector(labels)
                     ),
                     None => text!(
-                        "No pod in its namespace has any of those keys or values. Deploy its pods \
+                        "No pod in its namespace has labels like those. Deploy its pods \
                          there, or correct the selector. Next: {next}"
                     ),
                 },

@@ -4,6 +4,7 @@ mod check;
 mod coverage;
 mod exchange;
 mod hops;
+mod incident;
 mod narration;
 mod step;
 
@@ -14,6 +15,7 @@ pub use check::{Cell, Check, CheckKind, CheckStatus};
 pub use coverage::Coverage;
 pub use exchange::{ExchangeReport, PacketReport};
 pub use hops::{Hop, HopKind};
+pub use incident::{IncidentReport, timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 pub use step::{Step, StepName, StepStatus};
@@ -40,6 +42,9 @@ pub struct Report {
     /// From `fleet check`: DNS, the nodes' rules, the paths to each node and each Service, worst first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
+    /// From `--recent`: what is failing first, and then the latest.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub incidents: Vec<IncidentReport>,
     pub findings: Vec<Finding>,
     #[serde(serialize_with = "as_sentences")]
     #[schemars(with = "Vec<String>")]

@@ -6,6 +6,7 @@ mod dns;
 mod drop_note;
 mod event;
 mod headers;
+mod incident;
 mod look_up;
 mod note;
 mod probe;
@@ -24,6 +25,7 @@ pub use dns::{DnsSummary, response_code_name};
 pub use drop_note::DropNote;
 pub use event::{Event, Loss, LossKind, Point, RuleStep, Tracking};
 pub use headers::{Content, Headers, IcmpError};
+pub use incident::{Destination, Incident, IncidentState};
 pub use look_up::LookUp;
 pub use note::Note;
 pub use probe::{PortHolder, PortShortage, Probe, ProbeId, ProbeKind, Query, Response, Role};
@@ -43,6 +45,8 @@ pub enum Record {
     /// The node as it is now. It replaces the one before.
     Node(Arc<Node>),
     Cluster(Box<ClusterFacts>),
+    /// The rest of the capture is one of its failures, or nothing if that was not kept.
+    Incident(Box<Incident>),
     Scope(Scope),
     Probe(Probe),
     Response {

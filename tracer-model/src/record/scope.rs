@@ -62,6 +62,12 @@ impl Scope {
     }
 
     pub fn has_target(&self, protocol: Protocol, server: SocketAddr) -> bool {
+        self.names(protocol, server)
+            || (protocol == Protocol::Tcp && self.targets.contains(&Target::EVERY_HANDSHAKE))
+    }
+
+    /// Whether a target has that very port.
+    pub fn names(&self, protocol: Protocol, server: SocketAddr) -> bool {
         self.targets.iter().any(|target| {
             (target.protocol, target.port) == (protocol, server.port())
                 && target.address.is_none_or(|address| address == server.ip())
@@ -79,6 +85,13 @@ pub struct Target {
 
 impl Target {
     pub const ANY_DNS: [Self; 2] = [Self::any_dns(Protocol::Udp), Self::any_dns(Protocol::Tcp)];
+
+    /// The start of each TCP connection, whatever it is to.
+    pub const EVERY_HANDSHAKE: Self = Self {
+        protocol: Protocol::Tcp,
+        address: None,
+        port: 0,
+    };
 
     const fn any_dns(protocol: Protocol) -> Self {
         Self {

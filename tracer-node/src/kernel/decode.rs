@@ -15,6 +15,7 @@ use super::drop_reasons::DropReasons;
 use super::symbols::Symbols;
 use crate::netfilter::verdict_from_code;
 use crate::platform::c_string;
+use crate::probe::MARKED_HOPS;
 
 pub struct Decoder {
     pub drop_reasons: DropReasons,
@@ -110,6 +111,16 @@ impl Decoder {
         }
         loss
     }
+}
+
+/// Only a request is marked. With that left out, its reply starts no exchange.
+pub fn is_a_probes(raw: &raw::Event) -> bool {
+    let hops_left = match raw.headers.get(raw.inner_offset.into()..) {
+        Some([first, _, _, _, _, _, _, hop_limit, ..]) if first >> 4 == 6 => hop_limit,
+        Some([_, _, _, _, _, _, _, _, time_to_live, ..]) => time_to_live,
+        _ => return false,
+    };
+    raw.is_reply == 0 && MARKED_HOPS.contains(hops_left)
 }
 
 fn tracking(raw: &raw::Conntrack) -> Option<Tracking> {

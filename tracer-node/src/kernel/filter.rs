@@ -127,6 +127,9 @@ impl Following {
     }
 
     fn add_target(&mut self, target: &Target, is_plain: bool) -> Result<()> {
+        if *target == Target::EVERY_HANDSHAKE {
+            return self.flag_port(port::SWITCHES, port::HANDSHAKES);
+        }
         let key = key_of(target);
         let keeps_its_port = if is_plain { Flow::KEEPS_ITS_PORT } else { 0 };
         self.targets

@@ -13,7 +13,7 @@ use tracer_model::text::{Term, Text, text};
 
 use super::attach::FunctionProbes;
 use super::counts::Counts;
-use super::decode::Decoder;
+use super::decode::{Decoder, is_a_probes};
 use super::filter::{Following, Shared, take_map};
 use super::layout::Kernel;
 use super::program_log::ProgramLog;
@@ -166,7 +166,7 @@ impl Tracer {
     }
 
     /// The waiting events, oldest first, and whether they are all that there were.
-    pub fn read(&mut self) -> (Vec<Event>, bool) {
+    pub fn read(&mut self, ignores_probes: bool) -> (Vec<Event>, bool) {
         if let Some(logger) = &mut self.logger {
             logger.flush();
         }
@@ -175,7 +175,9 @@ impl Tracer {
             let Some(item) = self.events.get_mut().next() else {
                 return (events, true);
             };
-            let raw = bytemuck::try_from_bytes(&item).ok();
+            let raw = bytemuck::try_from_bytes(&item)
+                .ok()
+                .filter(|raw| !(ignores_probes && is_a_probes(raw)));
             events.extend(raw.and_then(|raw| self.decoder.event(raw)));
         }
         (events, false)

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 
 use socket2::{Domain, Socket, Type};
 use tracer_model::net::Protocol;
@@ -9,6 +10,12 @@ use tracer_model::record::{ProbeKind, Response};
 
 use super::{ProbePlan, failure, ports};
 use crate::platform::{forbid_fragments, leave_half_open, receive_icmp_errors};
+
+/// A probe starts with the last of these as its hop limit, which no system has by default. A monitor
+/// on any node can tell it by that, and no rule or route goes by it.
+pub const MARKED_HOPS: RangeInclusive<u8> = 70..=80;
+/// A source with less has that for a reason, which its probes must share.
+const USUAL_HOPS: u32 = 64;
 
 pub struct Opened {
     pub client: SocketAddr,
@@ -88,7 +95,18 @@ impl Opened {
 
 fn new(plan: &ProbePlan, kind: Type, protocol: i32) -> io::Result<Socket> {
     let identity = &plan.source.application().identity;
-    identity.socket(Domain::for_address(plan.server), kind, protocol)
+    let (socket, marked) = (
+        identity.socket(Domain::for_address(plan.server), kind, protocol)?,
+        u32::from(*MARKED_HOPS.end()),
+    );
+    match plan.server {
+        SocketAddr::V4(_) if socket.ttl_v4()? >= USUAL_HOPS => socket.set_ttl_v4(marked)?,
+        SocketAddr::V6(_) if socket.unicast_hops_v6()? >= USUAL_HOPS => {
+            socket.set_unicast_hops_v6(marked)?
+        }
+        _ => {}
+    }
+    Ok(socket)
 }
 
 fn bound_stream(plan: &ProbePlan, address: IpAddr, is_alone: bool) -> Opening<Socket> {

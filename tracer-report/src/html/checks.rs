@@ -13,7 +13,7 @@ pub fn table(view: &View) -> Markup {
     html! {
         section.card #checks {
             table.checks {
-                @for line in &view.checks {
+                @for line in &view.table {
                     tr {
                         th scope="row" { (printable(&line.what)) }
                         td {

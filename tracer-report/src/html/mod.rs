@@ -35,7 +35,7 @@ pub fn html(report: &Report) -> String {
             }
             body {
                 (verdict(view))
-                @if view.is_a_check() { (of_a_check(view)) } @else { (of_a_question(view)) }
+                @if view.has_a_table() { (with_a_table(view)) } @else { (of_a_question(view)) }
             }
         }
     };
@@ -61,13 +61,13 @@ fn of_a_question(view: &View) -> Markup {
     }
 }
 
-fn of_a_check(view: &View) -> Markup {
+fn with_a_table(view: &View) -> Markup {
     html! {
         (checks::table(view))
         @for absence in view.nodes.iter().flat_map(|nodes| &nodes.absences) {
             p.caution { b { "No report: " } (prose(absence)) }
         }
-        (checks::grid(view))
+        @if !view.check_grid.rows.is_empty() { (checks::grid(view)) }
         @for (index, one) in view.findings.iter().enumerate() {
             details.card open[one.is_prominent] {
                 summary { (prose(&one.summary)) }
@@ -75,6 +75,7 @@ fn of_a_check(view: &View) -> Markup {
             }
         }
         (context(view))
+        @if view.check_grid.rows.is_empty() { (other_exchanges(view)) }
     }
 }
 

@@ -1,10 +1,10 @@
 //! The verdict first, then the journey, then the fix.
 
-mod checks;
 mod finding;
 mod grid;
 mod journey;
 mod nodes;
+mod table;
 
 use anstream::adapter::strip_str;
 use tracer_diagnose::finding::Finding;
@@ -29,12 +29,13 @@ pub fn render(report: &Report, verbose: bool) -> String {
         page.paragraph("  ", PLAIN, lead, BOLD);
     }
     steps(&mut page, &view);
-    if view.is_a_check() {
-        checks::checks(&mut page, &view.checks);
+    if view.has_a_table() {
+        table::table(&mut page, &view.table);
     }
     nodes::nodes(&mut page, &view);
     let journeys = match verbose {
-        _ if view.is_a_check() => Vec::new(),
+        true if view.has_a_table() => view.other_journeys(MAX_FURTHER_FINDINGS).0,
+        false if view.has_a_table() => Vec::new(),
         true => Vec::from_iter(view.journeys.iter().filter(|one| !one.is_routine)),
         false => Vec::from_iter(view.lead_journey()),
     };
@@ -85,11 +86,12 @@ fn findings(page: &mut Page, view: &View) {
     let mut further = Vec::new();
     for (rank, one) in view.findings.iter().enumerate() {
         if !one.is_prominent {
-            further.extend((!view.is_a_check()).then(|| one.line.clone()));
+            further.extend((!view.has_a_table()).then(|| one.line.clone()));
             continue;
         }
-        let wants_its_journey = match view.is_a_check() {
-            true => view.is_verbose,
+        let wants_its_journey = match view.has_a_table() {
+            // A check has too many faults for one's journey to stand for them.
+            true => view.is_verbose || (rank == 0 && view.check_grid.rows.is_empty()),
             false => rank > 0 && !view.is_verbose,
         };
         if let Some(journey) = view.journey_of(one).filter(|_| wants_its_journey) {
@@ -105,7 +107,7 @@ fn context(page: &mut Page, view: &View) {
     let context = &view.context;
     page.gap();
     page.field("Backends", &view.backends, PLAIN);
-    if view.status == Status::Healthy || view.is_verbose || view.is_a_check() {
+    if view.status == Status::Healthy || view.is_verbose || view.has_a_table() {
         let not_tested = Some(context.not_tested.join("; ")).filter(|text| !text.is_empty());
         page.field("Tested", &context.tested, PLAIN);
         page.field("Not tested", not_tested, PLAIN);

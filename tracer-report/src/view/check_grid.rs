@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tracer_diagnose::report::{Cell, Check, CheckStatus, Report};
 use tracer_model::text::{count, list};
 
-use super::{checks, left_to_json};
+use super::{left_to_json, table};
 
 const MAX_ROWS: usize = 200;
 const MAX_COLUMNS: usize = 24;
@@ -62,7 +62,7 @@ impl CheckGrid {
         nodes.truncate(MAX_COLUMNS);
         nodes.sort();
         let row = |check: &&Check| CheckRow {
-            name: checks::name(check),
+            name: table::name(check),
             status: check.status,
             cells: (nodes.iter())
                 .map(|node| {

@@ -3,7 +3,7 @@
 //! The strings are as strangers wrote them: each renderer makes them printable as it writes.
 
 mod check_grid;
-mod checks;
+
 mod context;
 mod finding;
 mod grid;
@@ -11,17 +11,18 @@ mod journey;
 mod nodes;
 mod prominence;
 mod steps;
+mod table;
 
 use std::time::{Duration, UNIX_EPOCH};
 
 pub use check_grid::{CheckCell, CheckGrid};
-pub use checks::{CheckLine, CheckStatus, in_words};
 pub use context::Context;
 pub use finding::{Body, FindingView, Part, Topic, one_line};
 pub use grid::{Column, Grid, Limits, Score};
 pub use journey::{HopView, Journey, PacketView, Repeats};
 pub use nodes::Nodes;
 pub use steps::{StepStatus, StepView};
+pub use table::{CheckStatus, TableLine, in_words};
 use tracer_diagnose::report::Report;
 pub use tracer_diagnose::report::{HopKind, Status};
 use tracer_model::text::count;
@@ -37,8 +38,8 @@ pub struct View {
     pub started: Option<String>,
     pub is_redacted: bool,
     pub steps: Vec<StepView>,
-    /// Empty but for `fleet check`.
-    pub checks: Vec<CheckLine>,
+    /// Empty but for `fleet check` and `--recent`.
+    pub table: Vec<TableLine>,
     pub check_grid: CheckGrid,
     pub findings: Vec<FindingView>,
     /// One for each exchange.
@@ -69,13 +70,13 @@ impl View {
             headline: report.headline.to_string(),
             lead: findings
                 .first()
-                .filter(|_| report.checks.is_empty())
+                .filter(|_| !has_a_table(report))
                 .map(|first| first.summary.clone()),
             node: report.node.to_string(),
             started: started(report),
             is_redacted: report.is_redacted(),
             steps: StepView::all(report),
-            checks: CheckLine::all(report, verbose),
+            table: TableLine::all(report, verbose),
             check_grid: CheckGrid::of(report),
             findings,
             journeys: report.exchanges.iter().map(Journey::of).collect(),
@@ -91,8 +92,8 @@ impl View {
         self.journeys.get(finding.journey?)
     }
 
-    pub fn is_a_check(&self) -> bool {
-        !self.checks.is_empty()
+    pub fn has_a_table(&self) -> bool {
+        !self.table.is_empty()
     }
 
     /// The one that has this journey, or else any that a journey which ended so may stand behind.
@@ -137,10 +138,14 @@ impl View {
     }
 }
 
+fn has_a_table(report: &Report) -> bool {
+    !report.checks.is_empty() || !report.incidents.is_empty()
+}
+
 fn example(report: &Report) -> Option<usize> {
     let example = report
         .healthy_example()
-        .filter(|_| report.findings.is_empty())?;
+        .filter(|_| report.findings.is_empty() && !has_a_table(report))?;
     report
         .exchanges
         .iter()

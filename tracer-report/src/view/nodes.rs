@@ -7,7 +7,7 @@ use tracer_diagnose::report::{NodeReport, Report, Status};
 use tracer_model::text::{count, list};
 
 pub struct Nodes {
-    /// `None` where the table of a check says it.
+    /// `None` where a table says it.
     pub tally: Option<String>,
     /// For each reason that a node gave no report, a line that names them.
     pub absences: Vec<String>,
@@ -16,7 +16,7 @@ pub struct Nodes {
 impl Nodes {
     pub(super) fn of(report: &Report) -> Option<Self> {
         (!report.nodes.is_empty()).then(|| Self {
-            tally: report.checks.is_empty().then(|| tally(report)),
+            tally: (!super::has_a_table(report)).then(|| tally(report)),
             absences: absences(report),
         })
     }

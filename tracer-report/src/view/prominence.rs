@@ -3,11 +3,11 @@
 use tracer_diagnose::finding::Confidence;
 use tracer_diagnose::report::Report;
 
-/// Of a check's faults. Its table has a line for the others.
+/// Where a table has a line for each.
 const MAX_FAULTS_IN_FULL: usize = 10;
 
 pub fn is_prominent(report: &Report, rank: usize, verbose: bool) -> bool {
-    if !report.checks.is_empty() {
+    if super::has_a_table(report) {
         return verbose || rank < MAX_FAULTS_IN_FULL;
     }
     // With no journey to tell, as from `doctor`, there is room for each in full.

@@ -116,7 +116,14 @@ pub fn no_endpoints(cluster: &mut Cluster) -> Result<()> {
     let explains = |cluster: &Cluster, reasons: &[&str]| {
         let report = cluster.fleet("service default/empty --node node-2")?;
         expect_broken(&report, "no-endpoints")?;
-        expect_words(&report.strings("findings.0.evidence").join("\n"), reasons)
+        expect_words(
+            &format!(
+                "{} {}",
+                report.text("headline"),
+                report.get("findings.0.evidence")
+            ),
+            reasons,
+        )
     };
     explains(cluster, &["app=empty, matches no pod"])?;
 
@@ -132,7 +139,7 @@ pub fn no_endpoints(cluster: &mut Cluster) -> Result<()> {
     cluster.send_visitors(&mut pods)?;
     let reasons = [
         "default/crashing is crashing (container empty exited with status 7",
-        "default/unready is running but not ready",
+        "default/unready is running, and failing the readiness probe",
         "default/unplaced is Pending (Unschedulable",
     ];
     until("the pods have tried", || explains(cluster, &reasons))?;

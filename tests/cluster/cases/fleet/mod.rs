@@ -6,6 +6,7 @@ pub mod checking;
 mod faults;
 pub mod installing;
 mod lifecycle;
+mod monitoring;
 mod proxies;
 mod removal;
 mod urls;
@@ -14,7 +15,7 @@ mod watching;
 use super::Body;
 
 /// In the order that restarts the agents least.
-pub const ALL: [(&str, Body); 19] = [
+pub const ALL: [(&str, Body); 20] = [
     ("fleet_install", lifecycle::install),
     ("fleet_bad_input", lifecycle::bad_input),
     ("fleet_healthy", faults::healthy),
@@ -36,5 +37,6 @@ pub const ALL: [(&str, Body); 19] = [
     ("fleet_agent_killed", absences::agent_killed),
     ("fleet_exec_blocked", absences::exec_blocked),
     ("fleet_service_rules_gone", faults::service_rules_gone),
-    ("fleet_monitor", watching::monitor),
+    ("fleet_monitor_dns", monitoring::dns),
+    ("fleet_monitor_healed_service", monitoring::healed_service),
 ];

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use tracer_diagnose::analysis::join;
+use tracer_model::record::{Method, Topic};
 
 use super::{ClusterOptions, NodeOptions};
 use crate::cli::output::Output;
@@ -31,6 +33,27 @@ pub struct AskOptions {
     /// Also save the captures in this new directory, for `nettrace replay`
     #[arg(long, value_name = "DIRECTORY", help_heading = "Output")]
     write: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Monitor mode")]
+pub struct RecentOptions {
+    /// Send nothing, and show the incidents that monitor mode has kept
+    #[arg(long, conflicts_with = "ephemeral")]
+    recent: bool,
+    /// Only those of this last stretch of time, such as 12h [default: all]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, requires = "recent")]
+    since: Option<Duration>,
+}
+
+impl RecentOptions {
+    /// `None` without `--recent`.
+    pub(super) fn request(&self, topic: Topic) -> Option<Request> {
+        self.recent.then(|| Request {
+            since: self.since,
+            ..Request::plain(topic, Method::Recall)
+        })
+    }
 }
 
 impl AskOptions {

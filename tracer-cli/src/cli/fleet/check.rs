@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tracer_model::record::{Origin, Topic};
 
-use super::ask::AskOptions;
+use super::ask::{AskOptions, RecentOptions};
 use super::{ClusterOptions, object_name};
 use crate::cli::output::Output;
 use crate::cli::trace::Manner;
@@ -21,7 +21,7 @@ pub struct Check {
     #[arg(value_name = "NAMESPACE", value_parser = object_name, value_delimiter = ',')]
     namespaces: Vec<String>,
     /// List the probes, and send none; needs no agents
-    #[arg(long, conflicts_with_all = ["write", "ephemeral"], help_heading = "Probing")]
+    #[arg(long, conflicts_with_all = ["write", "ephemeral", "recent"], help_heading = "Probing")]
     dry_run: bool,
     /// The most probes a second from each node
     #[arg(long, value_name = "N", default_value_t = DEFAULT_RATE, help_heading = "Probing")]
@@ -40,11 +40,26 @@ pub struct Check {
     #[arg(long, help_heading = "Probing")]
     read_only: bool,
     #[command(flatten)]
+    recent: RecentOptions,
+    #[command(flatten)]
     ask: AskOptions,
 }
 
 impl Check {
     pub(super) async fn run(self, options: &ClusterOptions, output: &Output) -> Result<ExitCode> {
+        if let Some(request) = self.recent.request(Topic::Cluster) {
+            return self
+                .ask
+                .ask(
+                    Request {
+                        namespaces: self.namespaces,
+                        ..request
+                    },
+                    options,
+                    output,
+                )
+                .await;
+        }
         let manner = Manner {
             watch: false,
             all_endpoints: true,

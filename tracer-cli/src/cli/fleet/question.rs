@@ -4,10 +4,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tracer_model::record::{Method, Origin, Topic};
+use tracer_model::record::{Origin, Topic};
 use tracer_node::probe::check_name;
 
-use super::ask::AskOptions;
+use super::ask::{AskOptions, RecentOptions};
 use super::check::DEFAULT_RATE;
 use super::{ClusterOptions, object_name};
 use crate::cli::output::Output;
@@ -20,10 +20,10 @@ use crate::pod_name::{PodName, is_a_selector};
 #[derive(clap::Args)]
 pub struct Dns {
     /// The name to resolve [default: the `kubernetes` Service]
+    #[arg(conflicts_with = "recent")]
     name: Option<String>,
-    /// Send nothing, and show the latest failures that monitor mode has kept
-    #[arg(long, conflicts_with_all = ["name", "TraceOptions", "ephemeral"])]
-    recent: bool,
+    #[command(flatten)]
+    recent: RecentOptions,
     #[command(flatten)]
     trace: TraceOptions,
     #[command(flatten)]
@@ -37,12 +37,15 @@ pub struct Service {
     /// namespace/name[:port]; or svc/name[:port]
     target: String,
     #[command(flatten)]
+    recent: RecentOptions,
+    #[command(flatten)]
     trace: TraceOptions,
     #[command(flatten)]
     ask: AskOptions,
 }
 
 #[derive(clap::Args)]
+#[group(conflicts_with = "recent")]
 #[command(next_help_heading = "Probing")]
 struct TraceOptions {
     /// From [NAMESPACE/]NAME, the start of a name, deploy/NAME and its kin, or a label selector
@@ -98,10 +101,10 @@ impl Dns {
         let topic = Topic::Dns {
             name: self.name.map(Into::into),
         };
-        let request = match self.recent {
-            true => Request::plain(topic, Method::Recall),
-            false => self.trace.request(topic, None),
-        };
+        let request = self
+            .recent
+            .request(topic.clone())
+            .unwrap_or_else(|| self.trace.request(topic, None));
         self.ask.ask(request, cluster, output).await
     }
 }
@@ -109,7 +112,13 @@ impl Dns {
 impl Service {
     pub(super) async fn run(self, cluster: &ClusterOptions, output: &Output) -> Result<ExitCode> {
         let target = ServiceTarget::parse(&self.target)?;
-        let request = self.trace.request(Topic::default(), Some(target));
+        let request = match self.recent.request(Topic::default()) {
+            Some(request) => Request {
+                target: Some(target),
+                ..request
+            },
+            None => self.trace.request(Topic::default(), Some(target)),
+        };
         self.ask.ask(request, cluster, output).await
     }
 }
@@ -137,8 +146,8 @@ impl TraceOptions {
             },
             max_probes: self.max_probes,
             duration: self.duration,
-            namespaces: Vec::new(),
             probes_per_second: DEFAULT_RATE,
+            ..Request::default()
         }
     }
 }

@@ -11,7 +11,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use lease::Lease;
-pub use monitor::monitor;
+pub use monitor::{Recall, monitor};
 use uplink::Uplink;
 
 use super::protocol::{GREETING, Message, VERSION};

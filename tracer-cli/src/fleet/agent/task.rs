@@ -1,16 +1,15 @@
 //! Does what `dns`, `service` and `doctor` do on a node, and sends the capture in place of a report.
 
 use std::cell::Cell;
-use std::io::Write;
 
 use anyhow::{Result, ensure};
-use tracer_model::record::Method;
+
 use tracer_node::kernel::{Depth, require_root};
 use tracer_node::survey::Focus;
 
 use super::gzip_pipe::GzipPipe;
 use super::lease::Lease;
-use super::monitor::Journal;
+
 use super::uplink::Uplink;
 use crate::fleet::protocol::{Message, Order, Task};
 use crate::interrupt::Interrupt;
@@ -21,8 +20,8 @@ use crate::live::{NodeRun, Settings, watch};
 const PROGRESS_STEP: usize = 16;
 
 pub async fn carry_out(order: Order, lease: &Lease, uplink: &Uplink) -> Result<()> {
-    if order.question.method == Method::Recall {
-        return recall(uplink);
+    if let Task::Recall(recall) = &order.task {
+        return recall.carry_out(&order.question.topic, uplink);
     }
     require_root()?;
     let focus = Focus {
@@ -43,7 +42,7 @@ pub async fn carry_out(order: Order, lease: &Lease, uplink: &Uplink) -> Result<(
             let outcomes = sweep(errands, &focus, *allowance, &interrupt, on_probe).await?;
             uplink.send(Message::Tried(outcomes));
         }
-        Task::Answer | Task::Retrace(_) => capture(order, focus, lease, uplink).await?,
+        _ => capture(order, focus, lease, uplink).await?,
     }
     Ok(())
 }
@@ -81,14 +80,4 @@ async fn capture(order: Order, focus: Focus, lease: &Lease, uplink: &Uplink) -> 
     drop(session);
     pipe.finish()?;
     write_error.map_or(Ok(()), Err)
-}
-
-fn recall(uplink: &Uplink) -> Result<()> {
-    uplink.send(Message::MonitoringSince(Journal::since()?));
-    for gzipped in Journal::entries() {
-        let mut capture = uplink.capture();
-        capture.write_all(&gzipped)?;
-        capture.flush()?;
-    }
-    Ok(())
 }

@@ -113,16 +113,20 @@ fn without_pods(service: &Service, pods: &[Resident], makers: &[PodMaker]) -> Va
         }
         (Some(maker), _) => Vacancy::NoPodsMade(maker.workload.clone(), maker.failure.clone()),
         (None, Some(pod)) => Vacancy::PodIs(pod.name.clone(), pod.standing.describe()),
-        (None, None) => Vacancy::NoPodMatches {
-            selector: typed(service.selector.iter().map(|(key, value)| (key, value))),
-            nearest: nearest(service, pods),
-        },
+        (None, None) => {
+            let (nearest, is_far) = nearest(service, pods).unzip();
+            Vacancy::NoPodMatches {
+                selector: typed(service.selector.iter().map(|(key, value)| (key, value))),
+                nearest,
+                is_far: is_far.unwrap_or(true),
+            }
+        }
     }
 }
 
 /// For each of the selector's terms, a pod's best label has its key or its value, and is as like
-/// it in the other as can be.
-fn nearest(service: &Service, pods: &[Resident]) -> Option<(HostName, Labels)> {
+/// it in the other as can be. Also says whether even the best pod is too unlike to be the one meant.
+fn nearest(service: &Service, pods: &[Resident]) -> Option<((HostName, Labels), bool)> {
     let own_name = service.name.rsplit('/').next().unwrap_or_default();
     let scored = pods.iter().filter(|pod| pod.is_alive()).filter_map(|pod| {
         let best = service.selector.iter().filter_map(|(key, value)| {
@@ -142,11 +146,12 @@ fn nearest(service: &Service, pods: &[Resident]) -> Option<(HostName, Labels)> {
         let score = scores.iter().sum::<f64>() + f64::from(u8::from(is_a_namesake));
         (!labels.is_empty()).then_some((score, pod, labels))
     });
-    let (_, pod, mut labels) = scored
+    let (score, pod, mut labels) = scored
         .rev()
         .max_by(|one, other| one.0.total_cmp(&other.0))?;
     labels.dedup();
-    Some((pod.name.clone(), typed(labels.into_iter())))
+    let is_far = score <= 2.0 * service.selector.len() as f64;
+    Some(((pod.name.clone(), typed(labels.into_iter())), is_far))
 }
 
 pub(super) fn typed<'a>(labels: impl Iterator<Item = (&'a String, &'a String)>) -> Labels {
@@ -237,6 +242,16 @@ mod tests {
         );
         assert_eq!(nearest("app=mail"), Some(typed(pods[2].labels.iter())));
         assert_eq!(nearest("role=cache"), None);
+        let is_far = |selector| {
+            matches!(
+                vacancy(selector, "http", &pods[..1], &[]),
+                Vacancy::NoPodMatches { is_far: true, .. }
+            )
+        };
+        assert_eq!(
+            ["app=dbs", "name=db", "app=search", "app=search,tier=back"].map(is_far),
+            [false, false, true, true]
+        );
     }
 
     #[test]

@@ -1,9 +1,10 @@
 //! What a plan has each node do.
 
-use tracer_model::record::{Method, Origin, Question, Target, Topic};
+use tracer_model::record::{Endpoint, Method, Origin, Question, Target, Topic};
 use tracer_model::text::HostName;
 
 use super::plan::Plan;
+use crate::fleet::agent::Recall;
 use crate::fleet::protocol::{Order, Task};
 
 impl Plan {
@@ -21,7 +22,16 @@ impl Plan {
             .target
             .as_ref()
             .filter(|_| question.sends_probes());
+        let task = match question.method {
+            Method::Recall => Task::Recall(Recall {
+                since: self.request.since,
+                namespaces: self.request.namespaces.clone(),
+                endpoints: self.endpoints_on(node).map(|one| one.address).collect(),
+            }),
+            _ => Task::Answer,
+        };
         Order {
+            task,
             query_string: target.and_then(|target| target.query_string.clone()),
             ..self.order(node, question)
         }
@@ -52,10 +62,14 @@ impl Plan {
         }
     }
 
+    fn endpoints_on(&self, node: &HostName) -> impl Iterator<Item = &Endpoint> {
+        self.destination
+            .all_endpoints()
+            .filter(move |one| one.node.as_ref() == Some(node))
+    }
+
     pub(super) fn order(&self, node: &HostName, question: Question) -> Order {
-        let endpoints = self.destination.all_endpoints();
-        let here = endpoints.filter(|one| one.node.as_ref() == Some(node));
-        let backends = here.map(|one| Target {
+        let backends = self.endpoints_on(node).map(|one| Target {
             protocol: one.protocol,
             address: Some(one.address.ip()),
             port: one.address.port(),

@@ -28,6 +28,8 @@ pub struct Request {
     pub max_probes: usize,
     /// Of a watch.
     pub duration: Option<Duration>,
+    /// Of `--recent`: how far back to look.
+    pub since: Option<Duration>,
     /// Of `check`: those whose Services count, or none for all.
     pub namespaces: Vec<String>,
     /// Of a sweep, on each node.
@@ -153,7 +155,9 @@ impl Plan {
             notes,
             is_for_every_node,
         };
-        plan.choose_receivers();
+        if plan.request.question.method != Method::Recall {
+            plan.choose_receivers();
+        }
         plan.check_limits().map(|()| plan)
     }
 

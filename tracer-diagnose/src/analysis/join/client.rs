@@ -42,8 +42,9 @@ impl ClientCapture {
         let names = self.facts.absent.iter().map(|node| &node.name);
         let mut report = match (answers, &self.facts.sweep) {
             (None, _) if self.question.method == Method::Recall => {
-                recalled::report(Vec::new(), &self.facts)
+                recalled::report(Vec::new(), &self.question.topic, api)
             }
+            (Some(report), _) if self.question.method == Method::Recall => report,
             (_, Some(sweep)) if self.question.topic == Topic::Cluster => {
                 audit::of_a_check(sweep, api, traces)
             }
@@ -94,8 +95,8 @@ impl ClientCapture {
         report.nodes.sort_by(|one, other| one.name.cmp(&other.name));
         headline::with_absent_nodes(report, self.facts.absent.len(), &findings);
         report.findings.extend(findings);
-        // The rows of a check point to its findings by their places.
-        if report.checks.is_empty() {
+        // The rows of a table point to their findings by their places.
+        if report.checks.is_empty() && report.incidents.is_empty() {
             report.findings = rank(std::mem::take(&mut report.findings));
         }
     }

@@ -11,7 +11,7 @@ mod excerpt;
 mod following;
 mod node_analysis;
 mod paths;
-mod recalled;
+pub(super) mod recalled;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -24,8 +24,9 @@ pub(super) use excerpt::Sample;
 use following::follow;
 use node_analysis::{Analysed, NodeAnalysis};
 use rayon::prelude::{IntoParallelRefIterator, ParallelIterator};
+use recalled::Recalled;
 use tracer_model::capture::Recording;
-use tracer_model::record::Method;
+use tracer_model::record::{ClusterFacts, Method, Topic};
 
 use crate::evidence::{Api, FailedRequest};
 use crate::report::Report;
@@ -34,11 +35,30 @@ use crate::report::Report;
 const SAMPLE: usize = 8192;
 const MIN_SAMPLE: usize = 16;
 
-type Read<'a, R> = Vec<(&'a R, NodeAnalysis)>;
+struct Contents<'a, R> {
+    analyses: Vec<(&'a R, NodeAnalysis)>,
+    client: Option<ClientCapture>,
+    incidents: Vec<Recalled>,
+}
 
 /// Probes and `doctor` runs are judged, and watches show what arrived. Watches alone are judged too.
 pub fn join(captures: &[impl Recording]) -> Result<Report> {
-    let (mut analyses, client) = read(captures)?;
+    let Contents {
+        mut analyses,
+        client,
+        mut incidents,
+    } = read(captures)?;
+    if client.is_none() && !incidents.is_empty() {
+        ensure!(
+            analyses.is_empty(),
+            "a monitor's incidents cannot be joined with other captures"
+        );
+        return Ok(recalled::report(
+            incidents,
+            &Topic::Cluster,
+            &Api::new(&ClusterFacts::default()),
+        ));
+    }
     let Some(client) = client else {
         return follow(analyses, None, |joined| summary::of(joined, true));
     };
@@ -61,10 +81,14 @@ pub fn join(captures: &[impl Recording]) -> Result<Report> {
     }
     let is_whole = client.facts.absent.is_empty();
     let answers = match client.question.method {
-        Method::Recall => Some(recalled::report(
-            analyses.into_iter().map(|(_, one)| one).collect(),
-            &client.facts,
-        )),
+        Method::Recall => {
+            incidents.extend(
+                analyses
+                    .into_iter()
+                    .filter_map(|(_, one)| Recalled::of_a_journey(one)),
+            );
+            Some(recalled::report(incidents, &client.question.topic, &api))
+        }
         _ if analyses.is_empty() => None,
         _ => Some(follow(analyses, Some(&api), |joined| {
             summary::of(joined, is_whole)
@@ -75,7 +99,7 @@ pub fn join(captures: &[impl Recording]) -> Result<Report> {
 
 /// Those that a fleet's client may want to ask the API about.
 pub fn failed_requests(captures: &[impl Recording]) -> Result<Vec<FailedRequest>> {
-    follow(read(captures)?.0, None, |joined| {
+    follow(read(captures)?.analyses, None, |joined| {
         joined
             .findings
             .iter()
@@ -84,19 +108,24 @@ pub fn failed_requests(captures: &[impl Recording]) -> Result<Vec<FailedRequest>
     })
 }
 
-fn read<R: Recording>(captures: &[R]) -> Result<(Read<'_, R>, Option<ClientCapture>)> {
+fn read<R: Recording>(captures: &[R]) -> Result<Contents<'_, R>> {
     ensure!(!captures.is_empty(), "there is no capture to join");
     let limit = (SAMPLE / captures.len()).max(MIN_SAMPLE);
     let read: Vec<_> = captures
         .par_iter()
         .map(|capture| Analysed::read(capture, limit))
         .collect();
-    let (mut analyses, mut clients) = (Vec::new(), Vec::new());
+    let (mut analyses, mut clients, mut incidents) = (Vec::new(), Vec::new(), Vec::new());
     for (capture, analysed) in captures.iter().zip(read) {
         match analysed? {
             Analysed::Node(analysis) => analyses.push((capture, *analysis)),
             Analysed::Client(client) => clients.push(*client),
+            Analysed::Incident(recalled) => incidents.push(*recalled),
         }
     }
-    Ok((analyses, clients.into_iter().reduce(ClientCapture::merge)))
+    Ok(Contents {
+        analyses,
+        client: clients.into_iter().reduce(ClientCapture::merge),
+        incidents,
+    })
 }

@@ -6,6 +6,7 @@ use tracer_model::record::{Missed, Question, Record, Topic};
 
 use super::client::ClientCapture;
 use super::excerpt::{Excerpt, Sample};
+use super::recalled::Recalled;
 use crate::analysis::Analysis;
 use crate::evidence::{NodeSummary, WatchSpan};
 use crate::report::Report;
@@ -19,6 +20,7 @@ pub struct NodeAnalysis {
 pub enum Analysed {
     Node(Box<NodeAnalysis>),
     Client(Box<ClientCapture>),
+    Incident(Box<Recalled>),
 }
 
 impl Analysed {
@@ -51,6 +53,9 @@ impl Analysed {
         analysis.require_enough()?;
         if let Some(client) = analysis.take_client_capture() {
             return Ok(Self::Client(client.into()));
+        }
+        if let Some(recalled) = analysis.take_incident() {
+            return Ok(Self::Incident(recalled.into()));
         }
         let watch = span.map(|(from_ns, until_ns)| WatchSpan {
             scope: analysis.assembler.scope.clone(),

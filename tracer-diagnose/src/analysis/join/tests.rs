@@ -186,7 +186,7 @@ fn the_order_of_the_captures_does_not_change_the_report() {
 }
 
 #[test]
-fn recall_reports_each_kept_failure_with_its_own_confidence_and_journey() {
+fn a_kept_journey_with_no_incident_may_be_over() {
     let [mut dropped, mut failed] = [(); 2].map(|()| TestNode::a().watching(COREDNS));
     dropped
         .query(CLIENT, COREDNS)
@@ -196,13 +196,16 @@ fn recall_reports_each_kept_failure_with_its_own_confidence_and_journey() {
     let verdict = recalled(&[], &[dropped, failed]);
     verdict
         .assert_causes(&[
-            (&udp_buffer_full::CAUSE, Proven),
-            (&dns_server_error::CAUSE, Proven),
+            (&udp_buffer_full::CAUSE, Possible),
+            (&dns_server_error::CAUSE, Possible),
         ])
-        .assert_status(Status::Broken);
+        .assert_status(Status::Inconclusive);
     assert_eq!(
         rows(&verdict),
-        [("node-a", Status::Broken), ("node-b", Status::Healthy)]
+        [
+            ("node-a", Status::Inconclusive),
+            ("node-b", Status::Healthy)
+        ]
     );
     let journeys = verdict.report.findings.iter().map(|one| one.exchange);
     assert!(journeys.eq([Some(0), Some(1)]));

@@ -67,7 +67,12 @@ encoded_as! {
     #[serde(rename_all = "snake_case")]
     enum Vacancy {
         NoSelector,
-        NoPodMatches { selector: Labels, nearest: Option<(HostName, Labels)> },
+        NoPodMatches {
+            selector: Labels,
+            nearest: Option<(HostName, Labels)>,
+            #[serde(default)]
+            is_far: bool,
+        },
         ScaledToZero(Workload),
         NoPodsMade(Workload, Option<Quote>),
         NamedPortMissing { name: Label, pod: HostName, declared: Vec<(u16, Option<Label>)> },

@@ -39,6 +39,7 @@ mod cluster;
 mod ebpf_datapath;
 mod forwarding;
 mod from_format_1;
+mod incident;
 mod node;
 mod packets;
 mod rules;

@@ -9,9 +9,9 @@ use super::{is_default, sentences};
 use crate::net::Protocol;
 use crate::node::{NetnsId, Node};
 use crate::record::{
-    Answer, ClusterFacts, Dialled, Dialogue, Effort, Event, Headers, LookUp, Method, Missed, Note,
-    Origin, Page, PortShortage, Probe, ProbeId, ProbeKind, Query, Question, Record, RecordType,
-    Response, Role, RuleStep, RuleTrace, Scope, Target, Topic, Visibility,
+    Answer, ClusterFacts, Dialled, Dialogue, Effort, Event, Headers, Incident, LookUp, Method,
+    Missed, Note, Origin, Page, PortShortage, Probe, ProbeId, ProbeKind, Query, Question, Record,
+    RecordType, Response, Role, RuleStep, RuleTrace, Scope, Target, Topic, Visibility,
 };
 use crate::text::{DnsName, FilePath, HostName, Id, ServiceName, Term, Text};
 
@@ -22,6 +22,7 @@ encoded_as! {
         Visibility(#[serde(with = "VisibilityFormat")] Visibility),
         Node(Arc<Node>),
         Cluster(Box<ClusterFacts>),
+        Incident(Box<Incident>),
         Scope(Scope),
         Probe(Probe),
         Response {

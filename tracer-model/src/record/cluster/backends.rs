@@ -40,6 +40,8 @@ pub enum Vacancy {
         selector: Labels,
         /// The pod that comes closest, and its labels that stand for the selector's.
         nearest: Option<(HostName, Labels)>,
+        /// That pod is some other application's.
+        is_far: bool,
     },
     ScaledToZero(Workload),
     /// It wants pods and has none.

@@ -1,136 +1,147 @@
-//! The latest failed journeys, each a small gzipped capture, in a directory that an agent started
-//! by exec can read.
+//! The incidents and a journey for each, in a directory that an agent started by exec can read.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, SyncSender};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use tracer_diagnose::finding::Cause;
+use serde::{Deserialize, Serialize};
 use tracer_model::capture::Writer;
-use tracer_model::record::Record;
+use tracer_model::record::{Incident, Record};
+use tracer_model::text::Id;
 
 const DIRECTORY: &str = "/run/nettrace";
-/// As old as the monitor's latest start.
-const MARKER: &str = "/run/nettrace/monitoring";
-const MAX_ENTRIES: usize = 16;
-/// So that a frequent fault does not push a rare one out.
-const MAX_PER_CAUSE: usize = 3;
+const LIST: &str = "incidents.json";
+/// Each holds the whole node, and a client reads those of every node.
+const MAX_JOURNEYS: usize = 16;
 /// Half of the volume.
 const MAX_BYTES: u64 = 32 << 20;
-/// Each entry holds the whole node, which takes a while to write.
-const MIN_GAP_PER_CAUSE: Duration = Duration::from_secs(10);
 
-pub struct Journal {
-    queue: SyncSender<(&'static Cause, Vec<Record>)>,
-    last_added: HashMap<&'static Cause, Instant>,
+#[derive(Default, Serialize, Deserialize)]
+pub struct List {
+    /// The monitor's latest start.
+    pub started_unix_ms: u64,
+    pub forgotten_until_ms: u64,
+    pub incidents: Vec<Incident>,
 }
 
-/// A file named `MILLISECONDS.CAUSE.gz`.
-struct Entry {
-    time: SystemTime,
-    cause: String,
-    path: PathBuf,
+enum Entry {
+    Journey(Id, Vec<Record>),
+    List(List),
 }
+
+/// Writes on a thread of its own, away from the ring buffer.
+pub struct Journal(SyncSender<Entry>);
 
 impl Journal {
-    pub fn start() -> Result<Self> {
-        File::create(MARKER).with_context(|| format!("cannot write to {DIRECTORY}"))?;
-        let (queue, waiting) = mpsc::sync_channel::<(&'static Cause, Vec<Record>)>(MAX_ENTRIES);
+    pub fn start(list: &List) -> Result<Self> {
+        let directory = Path::new(DIRECTORY);
+        store_list(directory, list).with_context(|| format!("cannot write to {DIRECTORY}"))?;
+        let (queue, waiting) = mpsc::sync_channel(MAX_JOURNEYS);
         std::thread::spawn(move || {
-            for (cause, records) in waiting {
-                if let Err(error) = store(Path::new(DIRECTORY), cause, &records) {
-                    eprintln!("nettrace: cannot keep a journey: {error:#}");
+            for entry in waiting {
+                let stored = match entry {
+                    Entry::Journey(id, records) => store_journey(directory, &id, &records),
+                    Entry::List(list) => store_list(directory, &list),
+                };
+                if let Err(error) = stored {
+                    eprintln!("nettrace: cannot keep an incident: {error:#}");
                 }
             }
         });
-        Ok(Self {
-            queue,
-            last_added: HashMap::new(),
-        })
+        Ok(Self(queue))
     }
 
-    pub fn offer(&mut self, cause: &'static Cause, records: impl FnOnce() -> Vec<Record>) {
-        let last = self.last_added.get(&cause);
-        if last.is_none_or(|last| last.elapsed() >= MIN_GAP_PER_CAUSE) {
-            self.last_added.insert(cause, Instant::now());
-            let _ = self.queue.try_send((cause, records()));
-        }
+    /// It is dropped if too many wait.
+    pub fn offer_journey(&self, id: &Id, records: Vec<Record>) {
+        let _ = self.0.try_send(Entry::Journey(id.clone(), records));
     }
 
-    pub fn since() -> Result<SystemTime> {
-        let marked = fs::metadata(MARKER).and_then(|marker| marker.modified());
-        marked
-            .ok()
-            .context("it is not in monitor mode, which `nettrace fleet install --monitor` turns on")
+    /// Returns whether it was taken.
+    pub fn offer_list(&self, list: List) -> bool {
+        self.0.try_send(Entry::List(list)).is_ok()
     }
 
-    /// Their gzipped captures.
-    pub fn entries() -> impl Iterator<Item = Vec<u8>> {
-        let entries = newest_first(Path::new(DIRECTORY)).into_iter();
-        entries.filter_map(|entry| fs::read(entry.path).ok())
+    pub fn list() -> Result<List> {
+        let text = fs::read(Path::new(DIRECTORY).join(LIST)).ok();
+        let text = text.context("it is not in monitor mode, which `install --monitor` turns on")?;
+        Ok(serde_json::from_slice(&text)?)
+    }
+
+    /// It may not exist.
+    pub fn journey(id: &Id) -> PathBuf {
+        journey_in(Path::new(DIRECTORY), id)
     }
 }
 
-fn store(directory: &Path, cause: &'static Cause, records: &[Record]) -> Result<()> {
-    let name = format!("{}.{cause}.gz", UNIX_EPOCH.elapsed()?.as_millis());
+fn journey_in(directory: &Path, id: &Id) -> PathBuf {
+    directory.join(format!("{id}.gz"))
+}
+
+fn store_journey(directory: &Path, id: &Id, records: &[Record]) -> Result<()> {
     let draft = directory.join("draft.gz");
     // One may be left from a monitor that was killed.
     File::create(&draft)?;
     let mut writer = Writer::create(&draft)?;
     records.iter().try_for_each(|record| writer.write(record))?;
     writer.close()?;
-    fs::rename(draft, directory.join(name))?;
-    prune(directory)
+    Ok(fs::rename(draft, journey_in(directory, id))?)
 }
 
-fn prune(directory: &Path) -> Result<()> {
+fn store_list(directory: &Path, list: &List) -> Result<()> {
+    let draft = directory.join("draft.json");
+    fs::write(&draft, serde_json::to_vec(list)?)?;
+    fs::rename(draft, directory.join(LIST))?;
+    prune(directory, &list.incidents)
+}
+
+/// What has not healed keeps its journey first, and then the latest.
+fn prune(directory: &Path, incidents: &[Incident]) -> Result<()> {
+    let mut by_need = Vec::from_iter(incidents);
+    by_need.sort_by_key(|it| (it.state, std::cmp::Reverse(it.last_unix_ms)));
     let (mut kept, mut bytes) = (Vec::new(), 0);
-    for entry in newest_first(directory) {
-        let length = fs::metadata(&entry.path)?.len();
-        let alike = kept.iter().filter(|cause| **cause == entry.cause).count();
-        if alike < MAX_PER_CAUSE && kept.len() < MAX_ENTRIES && bytes + length <= MAX_BYTES {
-            kept.push(entry.cause);
-            bytes += length;
-        } else {
-            fs::remove_file(entry.path)?;
+    for path in by_need.into_iter().map(|it| journey_in(directory, &it.id)) {
+        if let Ok(file) = fs::metadata(&path)
+            && kept.len() < MAX_JOURNEYS
+            && bytes + file.len() <= MAX_BYTES
+        {
+            bytes += file.len();
+            kept.push(path);
+        }
+    }
+    for path in fs::read_dir(directory)?.flatten().map(|file| file.path()) {
+        if path.extension().is_some_and(|it| it == "gz") && !kept.contains(&path) {
+            fs::remove_file(path)?;
         }
     }
     Ok(())
 }
 
-fn newest_first(directory: &Path) -> Vec<Entry> {
-    let entry = |path: PathBuf| {
-        let name = path.file_name()?.to_str()?.strip_suffix(".gz")?;
-        let (milliseconds, cause) = name.split_once('.')?;
-        Some(Entry {
-            time: UNIX_EPOCH + Duration::from_millis(milliseconds.parse().ok()?),
-            cause: cause.to_owned(),
-            path: path.clone(),
-        })
-    };
-    let files = fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut entries: Vec<_> = files.filter_map(|file| entry(file.path())).collect();
-    entries.sort_by_key(|entry| std::cmp::Reverse(entry.time));
-    entries
-}
-
 #[cfg(test)]
 mod tests {
+    use tracer_model::record::IncidentState::{Failing, Healed};
+
     use super::*;
 
     #[test]
-    fn a_frequent_fault_leaves_room_for_an_old_rare_one() {
+    fn an_old_incident_that_still_fails_keeps_its_journey() {
         let directory = tempfile::tempdir().unwrap();
-        let frequent = (2..40).map(|time| format!("{time}.no-listener.gz"));
-        for name in frequent.chain(["1.conntrack-full.gz".to_owned()]) {
-            fs::write(directory.path().join(name), "").unwrap();
+        let incidents = Vec::from_iter((0..40).map(|time| Incident {
+            id: time.to_string().into(),
+            last_unix_ms: time,
+            state: if time == 0 { Failing } else { Healed },
+            ..Incident::default()
+        }));
+        let path = |id: &str| journey_in(directory.path(), &id.into());
+        for id in incidents
+            .iter()
+            .map(|it| it.id.as_str())
+            .chain(["forgotten"])
+        {
+            fs::write(path(id), "").unwrap();
         }
-        prune(directory.path()).unwrap();
-        let times = newest_first(directory.path()).into_iter();
-        let times = times.map(|entry| entry.time.duration_since(UNIX_EPOCH).unwrap().as_millis());
-        assert_eq!(times.collect::<Vec<_>>(), [39, 38, 37, 1]);
+        prune(directory.path(), &incidents).unwrap();
+        let is_kept = ["0", "24", "25", "39", "forgotten"].map(|id| path(id).exists());
+        assert_eq!(is_kept, [true, false, true, true, false]);
     }
 }

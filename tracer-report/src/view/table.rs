@@ -1,10 +1,12 @@
 //! The table of `fleet check`: a line for each fault, then what else is amiss, then what works.
+//! That of `--recent` has a line for each incident.
 
 use std::collections::BTreeSet;
 
 use tracer_diagnose::finding::{Finding, Place};
 pub use tracer_diagnose::report::CheckStatus;
-use tracer_diagnose::report::{Check, CheckKind, Report};
+use tracer_diagnose::report::{Check, CheckKind, IncidentReport, Report};
+use tracer_model::record::IncidentState;
 use tracer_model::text::{count, list};
 
 use super::optional;
@@ -13,7 +15,7 @@ use super::optional;
 const MAX_LINES: usize = 8;
 const MAX_FAULTS: usize = 24;
 
-pub struct CheckLine {
+pub struct TableLine {
     pub status: CheckStatus,
     /// A Service, or whatever else was tested.
     pub what: String,
@@ -24,17 +26,21 @@ pub struct CheckLine {
     pub finding: Option<usize>,
 }
 
-impl CheckLine {
+impl TableLine {
     pub fn mark(&self) -> char {
         mark(self.status)
     }
 
     /// Nothing for any other command's report.
     pub(super) fn all(report: &Report, verbose: bool) -> Vec<Self> {
-        if report.checks.is_empty() {
-            return Vec::new();
-        }
         let most = |usual| if verbose { usize::MAX } else { usual };
+        if report.checks.is_empty() {
+            let incidents = report
+                .incidents
+                .iter()
+                .map(|it| Self::of_an_incident(it, report));
+            return at_most(most(MAX_FAULTS), incidents.collect());
+        }
         let findings = report.findings.iter().enumerate();
         let faults = findings.map(|(index, finding)| Self::of_a_finding(index, finding, report));
         let mut lines = at_most(most(MAX_FAULTS), faults.collect());
@@ -106,6 +112,43 @@ impl CheckLine {
         }
     }
 
+    fn of_an_incident(incident: &IncidentReport, report: &Report) -> Self {
+        let IncidentReport {
+            first,
+            last,
+            summary,
+            ..
+        } = incident;
+        let is_decisive = incident
+            .finding
+            .and_then(|at| report.findings.get(at))
+            .is_some_and(Finding::is_decisive);
+        let (status, state) = match incident.state {
+            IncidentState::Failing if is_decisive => (CheckStatus::Broken, "Failing"),
+            IncidentState::Failing => (CheckStatus::Inconclusive, "Failing"),
+            IncidentState::Quiet => (CheckStatus::Inconclusive, "Quiet"),
+            IncidentState::Healed => (CheckStatus::Healthy, "Healed"),
+        };
+        let when = if first == last {
+            format!("at {last}")
+        } else {
+            format!("from {first} to {last}")
+        };
+        let (failures, nodes) = (count(incident.count, "failure"), list(&incident.nodes));
+        // The others' findings follow in full.
+        let summary = incident.finding.is_none().then(|| format!(" {summary}"));
+        Self {
+            status,
+            what: incident.subject.to_string(),
+            verdict: incident.cause.to_string(),
+            why: format!(
+                "{state}: {failures} {when}, seen on {nodes}.{}",
+                summary.unwrap_or_default()
+            ),
+            finding: incident.finding,
+        }
+    }
+
     fn of_a_check(check: &Check) -> Self {
         let nodes = Vec::from_iter(check.cells.iter().map(|cell| &cell.node));
         let from = (!nodes.is_empty()).then(|| format!("from {}", list(nodes)));
@@ -156,7 +199,7 @@ pub(super) fn name(check: &Check) -> String {
 }
 
 /// A line for each kind.
-fn summed_up(healthy: &[&Check]) -> Vec<CheckLine> {
+fn summed_up(healthy: &[&Check]) -> Vec<TableLine> {
     let kinds = healthy.chunk_by(|one, next| one.kind == next.kind);
     let line = |alike: &[&Check]| {
         let senders = alike
@@ -169,7 +212,7 @@ fn summed_up(healthy: &[&Check]) -> Vec<CheckLine> {
             _ if alike[0].kind == CheckKind::Path => format!("paths to {} nodes", alike.len()),
             _ => count(alike.len(), "Service").to_string(),
         };
-        CheckLine::plain(
+        TableLine::plain(
             CheckStatus::Healthy,
             what,
             optional(&alike[0].detail).unwrap_or(from),
@@ -178,11 +221,11 @@ fn summed_up(healthy: &[&Check]) -> Vec<CheckLine> {
     kinds.map(line).collect()
 }
 
-fn at_most(limit: usize, mut lines: Vec<CheckLine>) -> Vec<CheckLine> {
+fn at_most(limit: usize, mut lines: Vec<TableLine>) -> Vec<TableLine> {
     if lines.len() > limit.saturating_add(1) {
         let more = lines.split_off(limit);
         let what = format!("{} more", more.len());
-        lines.push(CheckLine::plain(
+        lines.push(TableLine::plain(
             more[0].status,
             what,
             "-v lists them".to_owned(),

@@ -1,13 +1,13 @@
-//! The table of `fleet check`, for a terminal.
+//! The table of `fleet check` or `--recent`, for a terminal.
 
 use textwrap::core::display_width;
 
 use crate::page::{BAD, DIM, GOOD, PLAIN, Page, UNSURE, cell, printable};
-use crate::view::{CheckLine, CheckStatus};
+use crate::view::{CheckStatus, TableLine};
 
 const MAX_NAME_WIDTH: usize = 32;
 
-pub fn checks(page: &mut Page, lines: &[CheckLine]) {
+pub fn table(page: &mut Page, lines: &[TableLine]) {
     let widths = lines
         .iter()
         .map(|line| display_width(&printable(&line.what)));
