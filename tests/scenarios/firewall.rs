@@ -14,6 +14,7 @@ pub fn scenarios() -> Vec<Scenario> {
         dropped(rule_drops_the_request).in_each_guest_too(),
         dropped(rule_drops_the_reply).routed(),
         dropped(firewalld_rejects).remote_backend(),
+        dropped(rule_resets_a_bridged_request).resembles("bridge-netfilter-off"),
         dropped(docker_set_the_forward_policy)
             .remote_backend()
             .in_old_guests_too(),
@@ -80,6 +81,12 @@ fn firewalld_rejects(lab: &mut Lab) -> Result<()> {
         ("rule.chain", &chain),
         ("place.hook", "forward"),
     ])
+}
+
+/// The kernel sends its reset straight back over the bridge, from the backend's address.
+fn rule_resets_a_bridged_request(lab: &mut Lab) -> Result<()> {
+    let rule = "tcp flags syn reject with tcp reset";
+    blames(lab, &lab.web(), "forward", rule, "request").map(drop)
 }
 
 fn docker_set_the_forward_policy(lab: &mut Lab) -> Result<()> {

@@ -7,7 +7,7 @@ use tracer_model::node::Route;
 use tracer_model::record::{DropNote, IcmpError, LossKind, Point};
 use tracer_model::text::{Text, list, text};
 
-use crate::evidence::{Case, Solicitation};
+use crate::evidence::{Asked, Case, Solicitation};
 use crate::finding::{Cause, Checks, Finding, Manual, Rank, Section, Subject, Trait, advice};
 use crate::journey::Outcome;
 
@@ -27,12 +27,29 @@ pub static CAUSE: Cause = Cause {
     checks: Checks {
         failure: Some(failure),
         behind: Some(behind),
+        api: Some(api),
         ..Checks::NONE
     },
 };
 
 fn behind(case: &Case, consequence: &Finding) -> Option<Finding> {
     (consequence.cause == &super::bpf_program_drop::CAUSE).then(|| failure(case))?
+}
+
+/// One node has to leave open whether the Service still lists it.
+fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {
+    let (port, request) = asked
+        .port()
+        .zip(asked.request.as_ref())
+        .filter(|_| seen.cause == &CAUSE)?;
+    let fix = text!(
+        "The API lists it, so its pod or machine is gone or cut off. Bring that back, or take it out of \
+         the Service. Next: {}",
+        advice::endpoint_slices(Some(&port.service))
+    );
+    port.endpoints
+        .contains(&request.backend)
+        .then(|| seen.clone().fix(fix))
 }
 
 fn failure(case: &Case) -> Option<Finding> {

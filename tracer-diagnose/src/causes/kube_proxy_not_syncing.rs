@@ -95,6 +95,7 @@ fn stays_behind(behind: &NodeBehind) -> Finding {
         behind.kube_proxy.as_ref(),
         count(behind.services, "Service"),
     );
+    let is_running = proxy.is_some_and(|it| it.running);
     let summary = match (behind.is_stopped, behind.services) {
         (true, 0) => text!(
             "kube-proxy is not running on {node}. The rules that it left still match the API, and will not follow the next change."
@@ -102,9 +103,10 @@ fn stays_behind(behind: &NodeBehind) -> Finding {
         (true, _) => text!(
             "kube-proxy is not running on {node}, whose rules are out of date for {services}."
         ),
-        (false, _) => text!(
-            "kube-proxy on {node} has been behind the API on {services} for at least {seconds} s."
-        ),
+        (false, _) if is_running => {
+            text!("kube-proxy on {node} stays behind the API on {services}.")
+        }
+        (false, _) => text!("The rules on {node} stay behind the API on {services}."),
     };
     let pod = proxy.and_then(|proxy| proxy.pod.as_ref());
     let next = pod.map_or_else(|| advice::system_pods_on(node), advice::logs);
@@ -113,13 +115,18 @@ fn stays_behind(behind: &NodeBehind) -> Finding {
         proxy.is_some_and(|it| !it.complaints.is_empty()),
     ) {
         (true, _) => text!("Find out why it stopped, and start it again. Next: {next}"),
+        (false, false) if !is_running => text!(
+            "No kube-proxy process runs there. If another program embeds it, as k3s does, see that it \
+     reaches the API server, and restart it. If not, start kube-proxy. Next: {next}"
+        ),
         (false, true) => text!("Mend what its log complains of, and restart it. Next: {next}"),
         (false, false) => text!(
             "It is hung, or cut off from the API server, which it does not log by default. See that \
              {node} reaches the server in its kubeconfig, and restart it. Next: {next}"
         ),
     };
-    (Finding::at(node, &CAUSE, summary).evidence(lags(behind)))
+    let age = (behind.services > 0).then(|| text!("The API has had that for {seconds} s or more."));
+    (Finding::at(node, &CAUSE, summary).evidence(lags(behind).chain(age)))
         .evidence(proxy.into_iter().flat_map(symptoms))
         .fix(fix)
 }

@@ -136,7 +136,13 @@ fn by_its_sockets(closed: &ClosedPort) -> Option<Finding> {
     let finding = target_port::at_the_endpoint(closed, &CAUSE, summary)?.fix(target.advice());
     let open = (!closed.open.is_empty()).then(|| text!("; {} is open", list(&closed.open)));
     Some(Finding {
-        gist: Some(text!("nothing listens on its targetPort, {port}{open}")),
+        gist: Some(match closed.others {
+            0 => text!("nothing listens on its targetPort, {port}{open}"),
+            _ => text!(
+                "nothing listens on {port} in {}, as in its other pods",
+                target_port::owners(closed)
+            ),
+        }),
         ..finding
     })
 }

@@ -152,6 +152,14 @@ pub fn word(
                 advice::describe_pod(pod)
             ),
         ),
+        Vacancy::Finished(pod) => (
+            text!("its pods, such as {pod}, have run to their end"),
+            None,
+            text!(
+                "If it should still serve, run them again. Next: {}",
+                advice::describe_pod(pod)
+            ),
+        ),
         Vacancy::Unlisted(pod) => (
             text!("{pod} is ready, yet no EndpointSlice lists it"),
             None,

@@ -166,8 +166,14 @@ impl Exchange {
         let is_error = matches!(reply.content(), Content::Error { .. });
         // Within the client's own namespace, NAT is undone before the reply is first seen.
         let right_sources = [self.expected_source(), self.server];
+        // A rule's own reset goes straight back over a bridge, past NAT. The rule is then the fault.
+        let is_a_rejection = reply.is_refusal()
+            && self
+                .request()
+                .is_some_and(|it| kind_of(it) == Some(LossKind::Netfilter));
         // The node's own sockets get their replies translated after the last sighting.
         !is_error
+            && !is_a_rejection
             && !self.is_midstream
             && self.origin != Some(node.host.id)
             && self

@@ -1,6 +1,7 @@
 //! Turns the programs' raw events into ones that mean the same on any machine.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 
 use tracer_common::event::{
     point, {self as raw},
@@ -15,7 +16,9 @@ use super::drop_reasons::DropReasons;
 use super::symbols::Symbols;
 use crate::netfilter::verdict_from_code;
 use crate::platform::c_string;
-use crate::probe::MARKED_HOPS;
+/// A probe starts with the last of these as its hop limit, which no system has by default. A monitor
+/// on any node can tell it by that, and no route goes by it.
+pub const MARKED_HOPS: RangeInclusive<u8> = 70..=80;
 
 pub struct Decoder {
     pub drop_reasons: DropReasons,

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use dns::{check_name, reverse_name};
 pub use echo::SMALL_ECHO;
-pub use socket::{MARKED_HOPS, Opened};
+pub use socket::Opened;
 pub use source::Source;
 use tokio::io::Interest;
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};

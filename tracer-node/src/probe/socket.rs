@@ -2,19 +2,16 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::ops::RangeInclusive;
 
 use socket2::{Domain, Socket, Type};
 use tracer_model::net::Protocol;
 use tracer_model::record::{ProbeKind, Response};
 
 use super::{ProbePlan, failure, ports};
+use crate::kernel::MARKED_HOPS;
 use crate::platform::{forbid_fragments, leave_half_open, receive_icmp_errors};
 
-/// A probe starts with the last of these as its hop limit, which no system has by default. A monitor
-/// on any node can tell it by that, and no rule or route goes by it.
-pub const MARKED_HOPS: RangeInclusive<u8> = 70..=80;
-/// A source with less has that for a reason, which its probes must share.
+/// A source whose hop limit is less has that for a reason, which its probes must share.
 const USUAL_HOPS: u32 = 64;
 
 pub struct Opened {

@@ -77,24 +77,24 @@ impl TableLine {
         };
         let paths = match Vec::from_iter(of_kind(CheckKind::Path))[..] {
             [] => None,
-            [only] => Some(name(only)),
-            ref several => Some(format!("paths to {}", count(several.len(), "node"))),
+            [only] if !has_dns && services.is_none() => Some(name(only)),
+            ref all => Some(count(all.len(), "path").to_string()),
         };
-        let mut parts = Vec::from_iter(
-            has_dns
-                .then(|| "DNS".to_owned())
+        let parts = Vec::from_iter(
+            [has_dns.then(|| "DNS".to_owned()), paths, services]
                 .into_iter()
-                .chain(services),
+                .flatten(),
         );
-        if parts.is_empty() {
-            parts.push(paths.unwrap_or_else(|| finding.place.node.to_string()));
-        }
         Self {
             status: match finding.is_decisive() {
                 true => CheckStatus::Broken,
                 false => CheckStatus::Inconclusive,
             },
-            what: parts.join(", "),
+            what: if parts.is_empty() {
+                finding.place.node.to_string()
+            } else {
+                parts.join(", ")
+            },
             verdict: finding.cause.to_string(),
             why: match (&finding.gist, &finding.place) {
                 (Some(gist), _) => gist.to_string(),

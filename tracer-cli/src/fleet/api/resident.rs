@@ -44,6 +44,8 @@ pub enum Standing {
     Starting,
     Leaving,
     Ended(Text),
+    /// With success.
+    Finished,
 }
 
 impl Resident {
@@ -84,7 +86,10 @@ impl Resident {
     }
 
     pub fn is_alive(&self) -> bool {
-        !matches!(self.standing, Standing::Leaving | Standing::Ended(_))
+        !matches!(
+            self.standing,
+            Standing::Leaving | Standing::Ended(_) | Standing::Finished
+        )
     }
 }
 
@@ -92,6 +97,7 @@ impl Standing {
     pub fn describe(&self) -> Text {
         match self {
             Self::Ready => text!("ready"),
+            Self::Finished => text!("finished"),
             Self::Crashing(state) | Self::Stuck(state) | Self::Ended(state) => state.clone(),
             Self::FailingAProbe(kind, _) => text!("running, and failing the {kind} probe"),
             Self::Starting => text!("starting"),
@@ -124,6 +130,7 @@ fn standing(pod: &Pod, now: ApiTime) -> Standing {
             }
         }
         Condition::Terminating => Standing::Leaving,
+        Condition::Ended(phase) if phase == "Succeeded" => Standing::Finished,
         Condition::Ended(_) => Standing::Ended(text!("{condition}")),
         Condition::Crashing(_) => Standing::Crashing(text!("{condition}")),
         Condition::Starting if is_young => Standing::Starting,

@@ -112,6 +112,9 @@ fn without_pods(service: &Service, pods: &[Resident], makers: &[PodMaker]) -> Va
             Vacancy::Starting(pod.name.clone())
         }
         (Some(maker), _) => Vacancy::NoPodsMade(maker.workload.clone(), maker.failure.clone()),
+        (None, Some(pod)) if pod.standing == Standing::Finished => {
+            Vacancy::Finished(pod.name.clone())
+        }
         (None, Some(pod)) => Vacancy::PodIs(pod.name.clone(), pod.standing.describe()),
         (None, None) => {
             let (nearest, is_far) = nearest(service, pods).unzip();

@@ -39,6 +39,13 @@ pub struct Sample {
     limit: usize,
     offered: u64,
     stride: u64,
+    /// For a sweep's trace: a failure of each client and address that never left the node.
+    local: Option<Vec<LocalFailure>>,
+}
+
+pub struct LocalFailure {
+    pub finding: Finding,
+    pub journey: ExchangeReport,
 }
 
 impl Sample {
@@ -49,6 +56,15 @@ impl Sample {
             limit,
             offered: 0,
             stride: 1,
+            local: None,
+        }
+    }
+
+    /// Each of its addresses needs a journey of its own, to be put down to its fault.
+    pub(super) fn of_a_sweep(limit: usize) -> Self {
+        Self {
+            local: Some(Vec::new()),
+            ..Self::new(limit)
         }
     }
 
@@ -66,6 +82,24 @@ impl Sample {
             }
             return;
         };
+        let exchange = case.exchange;
+        if let Some(local) = self
+            .local
+            .as_mut()
+            .filter(|_| exchange.visit(case.node).is_none())
+        {
+            let is_known = |it: &LocalFailure| {
+                (it.journey.client.ip(), it.journey.server)
+                    == (exchange.client.ip(), exchange.server)
+            };
+            if !local.iter().any(is_known) {
+                local.push(LocalFailure {
+                    finding: finding.clone(),
+                    journey: ExchangeReport::new(case),
+                });
+            }
+            return;
+        }
         if self.offered.is_multiple_of(self.stride) {
             self.failed.extend(Excerpt::of(case, Some(finding.clone())));
         }
@@ -79,8 +113,8 @@ impl Sample {
         }
     }
 
-    pub(super) fn finish(mut self) -> Vec<Excerpt> {
+    pub(super) fn finish(mut self) -> (Vec<Excerpt>, Vec<LocalFailure>) {
         self.failed.extend(self.healthy);
-        self.failed
+        (self.failed, self.local.unwrap_or_default())
     }
 }

@@ -8,6 +8,7 @@ use rayon::prelude::{IntoParallelRefIterator, ParallelIterator};
 use tracer_model::capture::Recording;
 
 use super::arrivals::Arrivals;
+use super::excerpt::LocalFailure;
 use super::node_analysis::NodeAnalysis;
 use super::paths::{NodeExcerpt, Paths, splice};
 use crate::evidence::{AddressOwners, Api, Asked};
@@ -139,6 +140,22 @@ fn read_arrivals(
     Ok(arrivals)
 }
 
+/// Of the reported finding that stands for one exchange's.
+fn position(own: &Finding, reported: &[Finding]) -> Option<usize> {
+    let alike = || {
+        reported
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| (it.cause, &it.subject) == (own.cause, &own.subject))
+    };
+    Some(
+        alike()
+            .find(|(_, it)| it.rule == own.rule)
+            .or_else(|| alike().next())?
+            .0,
+    )
+}
+
 /// Each judged node's findings, completed by what other nodes saw of the same exchanges.
 fn client_findings(
     analyses: &[NodeAnalysis],
@@ -191,11 +208,8 @@ fn client_findings(
             });
             continue;
         }
-        let Some((own, index)) = first.excerpt.finding.as_ref().and_then(|own| {
-            let is_it =
-                |known: &Finding| (known.cause, &known.subject) == (own.cause, &own.subject);
-            Some((own, reported.iter().position(is_it)?))
-        }) else {
+        let own = first.excerpt.finding.as_ref();
+        let Some((own, index)) = own.and_then(|own| Some((own, position(own, reported)?))) else {
             continue;
         };
         unfollowed[first.capture_index][index] =
@@ -223,26 +237,40 @@ fn client_findings(
     }
     for &capture_index in judged {
         let NodeAnalysis {
-            report, summary, ..
+            report,
+            summary,
+            local_failures,
+            ..
         } = &analyses[capture_index];
-        for (finding, &count) in report.findings.iter().zip(&unfollowed[capture_index]) {
+        let mut add = |finding: &Finding, count, journey: Option<&ExchangeReport>| {
+            let root = journey
+                .and_then(|one| root_on_another_node(finding, summary, one.backend.ip(), owners));
+            let finding = Finding {
+                count,
+                ..root.unwrap_or_else(|| finding.clone())
+            };
+            findings.push(ClientFinding {
+                capture_index,
+                finding,
+                journey: journey.cloned(),
+            });
+        };
+        let unfollowed = &mut unfollowed[capture_index];
+        for LocalFailure { finding, journey } in local_failures {
+            if let Some(index) = position(finding, &report.findings) {
+                unfollowed[index] = unfollowed[index].saturating_sub(1);
+                add(finding, 1, Some(journey));
+            }
+        }
+        for (finding, &count) in report.findings.iter().zip(&*unfollowed) {
             if count > 0 || finding.count == 0 {
-                let journey = finding
-                    .exchange
-                    .and_then(|index| report.exchanges.get(index))
-                    .cloned();
-                let root = journey.as_ref().and_then(|one| {
-                    root_on_another_node(finding, summary, one.backend.ip(), owners)
-                });
-                let finding = Finding {
-                    count,
-                    ..root.unwrap_or_else(|| finding.clone())
-                };
-                findings.push(ClientFinding {
-                    capture_index,
+                add(
                     finding,
-                    journey,
-                });
+                    count,
+                    finding
+                        .exchange
+                        .and_then(|index| report.exchanges.get(index)),
+                );
             }
         }
     }

@@ -85,6 +85,7 @@ encoded_as! {
         },
         PodIs(HostName, #[serde(with = "sentences")] Text),
         Starting(HostName),
+        Finished(HostName),
         Unlisted(HostName),
         Unknown(Quote),
     }

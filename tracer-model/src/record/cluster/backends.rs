@@ -64,6 +64,8 @@ pub enum Vacancy {
     PodIs(HostName, Text),
     /// Its pods are on their way up or down.
     Starting(HostName),
+    /// Its pods have done their work, as a Job's do.
+    Finished(HostName),
     /// It is ready, and no EndpointSlice has it.
     Unlisted(HostName),
     Unknown(Quote),
@@ -99,6 +101,9 @@ pub struct ClosedPort {
 impl Vacancy {
     /// Nobody has to mend it.
     pub fn is_ordinary(&self) -> bool {
-        matches!(self, Self::ScaledToZero(_) | Self::Starting(_))
+        matches!(
+            self,
+            Self::ScaledToZero(_) | Self::Starting(_) | Self::Finished(_)
+        )
     }
 }

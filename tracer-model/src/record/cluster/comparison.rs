@@ -34,7 +34,7 @@ pub struct NodeBehind {
     pub lags: Vec<Lag>,
     /// How many Services it is behind on.
     pub services: usize,
-    /// For how long it has been, at least.
+    /// For how long the API has stood still on the oldest of those, at least.
     pub seconds: u64,
 }
 

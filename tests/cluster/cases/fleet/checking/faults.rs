@@ -165,7 +165,22 @@ pub fn one_wide_fault(cluster: &mut Cluster) -> Result<()> {
     expect_statuses(
         &report,
         &[("default/front-99", "broken"), ("DNS", "healthy")],
-    )
+    )?;
+
+    // Now the requests do not even leave their node.
+    cluster.nodes[1].restore_settings()?;
+    cluster.nodes[1].add_firewall("prerouting", "iifname cni0 tcp dport 8080 drop")?;
+    let report = cluster.fleet("check")?;
+    report.has("findings.1", json!(null))?;
+    let in_doubt = report
+        .list("checks")
+        .iter()
+        .find(|row| row["status"] == "inconclusive");
+    ensure!(
+        in_doubt.is_none() && report.list("findings.0.services").len() == 101,
+        "it leaves {in_doubt:?}"
+    );
+    Ok(())
 }
 
 /// The rule stands for an engine that nettrace does not know.

@@ -22,7 +22,7 @@ pub fn killed(cluster: &mut Cluster) -> Result<()> {
 pub fn cut_off(cluster: &mut Cluster) -> Result<()> {
     falls_behind(
         cluster,
-        "kube-proxy on node-2 has been behind the API on 1 Service",
+        "kube-proxy on node-2 stays behind the API on 1 Service",
         |cluster| {
             cluster.distrust_kube_proxy(1);
             let ports = cluster.nodes[1]

@@ -35,6 +35,17 @@ pub struct Reading {
 }
 
 impl Reading {
+    fn proxy_uptime(&self) -> Duration {
+        let running = self
+            .inspection
+            .kube_proxy
+            .as_ref()
+            .filter(|proxy| proxy.running);
+        running
+            .and_then(|proxy| proxy.uptime_seconds)
+            .map_or(Duration::MAX, Duration::from_secs)
+    }
+
     fn has_kube_proxy(&self) -> bool {
         self.inspection
             .kube_proxy
@@ -171,7 +182,9 @@ impl<T: Transport> Audit<'_, T> {
                 let reading = &self.readings[node];
                 let is_stopped = custom.is_stopped(reading);
                 let is_sure = match reading.lags.values().max() {
-                    Some(age) => is_stopped || *age + waited >= GRACE,
+                    Some(age) if is_stopped => *age.max(&waited) >= GRACE || !is_patient,
+                    // On a node that has just come up, kube-proxy is new to even the oldest Service.
+                    Some(age) => (*age + waited).min(reading.proxy_uptime()) >= GRACE,
                     None if is_stopped => waited >= GRACE || !is_patient,
                     None => return false,
                 };

@@ -90,10 +90,13 @@ pub fn add_to_the_answers(report: &mut Report, question: &Question, api: &Api, t
         .iter()
         .zip(&verdicts)
         .filter(|(_, it)| it.has_failed && it.denial.is_none());
-    let ways_in = sorted_set(failed.map(|(trial, _)| match (trial.aim, &trial.to) {
-        (Aim::NodePort, Some(node)) => text!("its NodePort on {node}"),
-        _ => text!("{}", trial.server),
-    }));
+    let (node_ports, outer): (Vec<_>, Vec<_>) = failed
+        .map(|it| it.0)
+        .partition(|it| it.aim == Aim::NodePort);
+    let entered = sorted_set(node_ports.iter().flat_map(|it| &it.to));
+    let node_ports = (!entered.is_empty()).then(|| text!("its NodePort on {}", list(entered)));
+    let outer = sorted_set(outer.iter().map(|it| text!("{}", it.server)));
+    let ways_in = Vec::from_iter(node_ports.into_iter().chain(outer));
     let omissions = api.facts.comparison.iter().flat_map(|it| &it.omissions);
     let unsettled = Vec::from_iter(
         omissions

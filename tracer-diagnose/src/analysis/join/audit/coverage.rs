@@ -181,9 +181,14 @@ pub fn of_a_check(report: &mut Report, sweep: &Sweep, faults: &Faults) {
     report.not_tested.extend(said([text!("rare loss")]));
 
     let judged = || sweep.trials.iter().zip(&faults.verdicts);
-    let recovered = judged().filter(|(trial, verdict)| {
-        trial.result == TrialResult::Recovered || (trial.result.is_failure() && !verdict.has_failed)
-    });
+    // Where one endpoint of several is dead, a second try may just have had luck.
+    let broken = sorted_set(faults.findings.iter().flat_map(|it| &it.services));
+    let recovered = judged()
+        .filter(|(trial, _)| !trial.services.iter().any(|it| broken.contains(it)))
+        .filter(|(trial, verdict)| {
+            trial.result == TrialResult::Recovered
+                || (trial.result.is_failure() && !verdict.has_failed)
+        });
     let recovered = sorted_set(
         recovered.filter_map(|(trial, _)| Some(text!("{} from {}", trial.server?, trial.from))),
     );

@@ -11,7 +11,7 @@ mod tests;
 pub use answers::add_to_the_answers;
 use faults::Faults;
 use tracer_model::record::{Sweep, Visibility};
-use tracer_model::text::{HostName, Text, count, list, sorted_set, text};
+use tracer_model::text::{HostName, ServiceName, Text, count, list, sorted_set, text};
 
 use super::following::Joined;
 use super::summary::weakest;
@@ -127,14 +127,28 @@ fn headline(report: &Report) -> Text {
             (some, all) if some == all => Some(text!("the paths between {all} nodes")),
             (some, _) => Some(text!("the paths to {}", count(some, "node"))),
         };
-        let of_services = match with(status, CheckKind::Service) {
+        let has_dns = with(status, CheckKind::Dns) > 0;
+        // That DNS is broken says it of its Service too.
+        let is_told = |it: &Finding| {
+            has_dns
+                && status == CheckStatus::Broken
+                && it.services.iter().any(ServiceName::is_the_clusters_dns)
+        };
+        let told = usize::from(
+            report
+                .findings
+                .iter()
+                .filter(|it| it.is_decisive())
+                .any(is_told),
+        );
+        let of_services = match with(status, CheckKind::Service).saturating_sub(told) {
             0 => None,
             some if some == services => Some(count(some, "Service")),
             some => Some(text!("{some} of {services} Services")),
         };
         let is_rules_alone = status != CheckStatus::Healthy && with(status, CheckKind::Rules) > 0;
         let all = [
-            (with(status, CheckKind::Dns) > 0).then(|| text!("DNS")),
+            has_dns.then(|| text!("DNS")),
             is_rules_alone.then(|| text!("the nodes' rules")),
             paths,
             of_services,

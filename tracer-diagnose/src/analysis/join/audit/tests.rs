@@ -180,6 +180,36 @@ fn many_nodes_that_stay_behind_are_one_finding() {
 }
 
 #[test]
+fn a_node_that_lacked_a_service_has_caught_up_once_that_works_from_there() {
+    let lag = Lag {
+        difference: Difference::MissingPort,
+        service: Some("shop/cart".into()),
+        protocol: Protocol::Tcp,
+        address: BACKEND.into(),
+    };
+    let behind = vec![NodeBehind {
+        node: "node-a".into(),
+        lags: vec![lag],
+        services: 1,
+        ..NodeBehind::default()
+    }];
+    let of = |result| {
+        check(
+            Some(result),
+            compared(Comparison {
+                behind: behind.clone(),
+                ..Comparison::default()
+            }),
+        )
+        .status
+    };
+    assert_eq!(
+        [TrialResult::Passed, TrialResult::Failed].map(of),
+        [Status::Healthy, Status::Broken]
+    );
+}
+
+#[test]
 fn rules_that_differed_and_were_not_read_again_leave_it_in_doubt() {
     let of = |why| {
         let comparison = Comparison {
