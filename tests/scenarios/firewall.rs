@@ -85,7 +85,10 @@ fn firewalld_rejects(lab: &mut Lab) -> Result<()> {
 
 /// The kernel sends its reset straight back over the bridge, from the backend's address.
 fn rule_resets_a_bridged_request(lab: &mut Lab) -> Result<()> {
-    let rule = "tcp flags syn reject with tcp reset";
+    let rule = &format!(
+        "tcp dport {} reject with tcp reset",
+        lab.web_backend().port()
+    );
     blames(lab, &lab.web(), "forward", rule, "request").map(drop)
 }
 

@@ -15,7 +15,7 @@ use nix::sys::resource::Resource;
 use crate::overload::{end, watch};
 use crate::turmoil::capture_mentions;
 
-const SERVICES: usize = 350;
+pub const SERVICES: usize = 350;
 const PODS: u8 = 40;
 
 pub fn scenarios() -> Vec<Scenario> {

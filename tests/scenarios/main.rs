@@ -25,6 +25,7 @@ mod legs;
 mod limits;
 mod listeners;
 mod look_ups;
+mod monitor;
 mod neighbours;
 mod noise;
 mod output;
@@ -82,6 +83,7 @@ fn main() -> anyhow::Result<ExitCode> {
         sources::scenarios(),
         probing::scenarios(),
         watching::scenarios(),
+        monitor::scenarios(),
         picking::scenarios(),
         noise::scenarios(),
         endings::scenarios(),

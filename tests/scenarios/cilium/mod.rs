@@ -48,6 +48,7 @@ pub fn scenarios() -> Vec<Scenario> {
         broken(NO_LISTENER, one_backend_of_two_is_dead),
         broken(NO_LISTENER, watched_client_meets_a_dead_backend),
         broken(NO_LISTENER, watch_takes_up_a_new_backend),
+        Scenario::custom(monitor_knows_a_service_by_its_backend),
         healthy(unknown_map_version_works),
         healthy(unknown_value_size_works),
         Scenario::custom(unknown_layout_proves_nothing),
@@ -163,6 +164,14 @@ fn watched_client_meets_a_dead_backend(lab: &mut Lab) -> Result<()> {
     let (cilium, question) = with_second_backend(lab, dead_backend(lab))?;
     let report = cilium.diagnose(lab, &question.watched())?;
     report.finding_mentions(dead_backend(lab).port())
+}
+
+fn monitor_knows_a_service_by_its_backend(lab: &mut Lab) -> Result<()> {
+    let (_cilium, question) = with_second_backend(lab, dead_backend(lab))?;
+    let incident =
+        crate::monitor::Monitor::start(lab)?.only_incident(NO_LISTENER, || _ = question.works())?;
+    ensure!(incident["service"] == WEB, "it is not of {WEB}");
+    Ok(())
 }
 
 fn watch_takes_up_a_new_backend(lab: &mut Lab) -> Result<()> {

@@ -14,8 +14,8 @@ mod support;
 mod symbols;
 mod tracer;
 
-pub use btf::Btf;
 #[cfg(feature = "fuzzing")]
+pub use btf::Btf;
 pub use decode::MARKED_HOPS;
 pub use support::{now_ns, require_root};
 pub use tracer::{Depth, Tracer};

@@ -93,7 +93,11 @@ impl Monitor {
             .directory
             .has_endpoint(attempt.protocol, attempt.backend);
         Kind::Query {
-            replica: if is_a_replica { attempt.backend.ip().to_string() } else { String::new() },
+            replica: if is_a_replica {
+                attempt.backend.ip().to_string()
+            } else {
+                String::new()
+            },
             answered_in: (case.fate.outcome == Outcome::Answered)
                 .then(|| Duration::from_nanos(ended_ns.saturating_sub(exchange.started_ns))),
         }
@@ -114,7 +118,11 @@ impl Observer for Monitor {
         let (attempt, now_ms) = (self.attempt(case.exchange, case.node), now_ms());
         let seen = Observation {
             is_from_elsewhere: case.exchange.origin.is_none(),
-            service: if attempt.is_to_a_service { label(&attempt.destination) } else { String::new() },
+            service: if attempt.is_to_a_service {
+                label(&attempt.destination)
+            } else {
+                String::new()
+            },
             kind: self.kind(case, &attempt),
             cause: finding.map(|finding| finding.cause),
         };
