@@ -19,7 +19,7 @@ const MARKER: &str = "zq";
 const TRIAL: &str = "does-a-name-fit-here";
 const MAX_EVENTS: usize = 250;
 /// Only nettrace or the kernel writes these, so nothing is planted there.
-const NOT_NAMES: [&str; 27] = [
+const NOT_NAMES: [&str; 31] = [
     "/holders/*/state",
     "/action/discard",
     "/datapath",
@@ -35,6 +35,10 @@ const NOT_NAMES: [&str; 27] = [
     "/evidence/*",
     "/field",
     "/gaps/*/*",
+    "/incident/cause",
+    "/incident/summary/*",
+    "/probe_fails/kind",
+    "/probe_fails/probe/*",
     "/keyword",
     "/kube_proxy/mode",
     "/links/*/kind",
