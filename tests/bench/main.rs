@@ -1,6 +1,7 @@
 //! The measurements behind `docs/performance.md`. They print figures and judge nothing, but for
 //! checking that what they timed gave the right answer.
 
+mod fleet;
 mod flood;
 mod joining;
 mod measure;
@@ -54,6 +55,7 @@ fn main() -> Result<ExitCode> {
             flood::run(&mut lab(Mode::Nftables, false)?, seconds)?;
         }
         ["join"] => joining::run(&mut lab(Mode::IptablesNft, true)?)?,
+        ["fleet"] => fleet::run(&mut lab(Mode::IptablesNft, false)?)?,
         _ => bail!("there is no benchmark {task:?}"),
     }
     Ok(ExitCode::SUCCESS)

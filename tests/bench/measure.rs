@@ -10,7 +10,9 @@ use lab::host::Host;
 use lab::nettrace::Run;
 use lab::report::Report;
 use lab::sandbox::NETTRACE;
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
 pub fn median(mut values: Vec<f64>) -> f64 {
@@ -26,6 +28,12 @@ pub fn mebibytes(pid: u32, field: &str) -> Result<f64> {
         .and_then(|line| line.split_whitespace().nth(1))
         .context("no such field")?;
     Ok(kibibytes.parse::<f64>()? / 1024.0)
+}
+
+/// Of all that have ended and been waited for.
+pub fn cpu_seconds_of_children() -> Result<f64> {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }
 
 /// One whole run of nettrace: its report, seconds, and peak MiB.

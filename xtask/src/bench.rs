@@ -6,6 +6,9 @@ use xshell::Shell;
 
 use crate::{cargo, guest, system, testing};
 
+/// Has the cluster run its benchmark in place of its tests.
+const CLUSTER_VARIABLE: &str = "NETTRACE_CLUSTER_BENCH";
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Part {
     /// The cost to unrelated packets, and of starting and stopping, in counted instructions
@@ -20,6 +23,10 @@ pub enum Part {
     Flood,
     /// Joining the captures of up to 2,000 nodes
     Join,
+    /// `fleet check` of 500 Services, on real Kubernetes
+    Check,
+    /// `fleet check` of up to 1,000 nodes and 5,000 Services, with simulated agents
+    Fleet,
 }
 
 pub fn run(sh: &Shell, parts: &[Part], kernel: guest::Kernel, flood_seconds: u64) -> Result<()> {
@@ -46,11 +53,16 @@ pub fn run(sh: &Shell, parts: &[Part], kernel: guest::Kernel, flood_seconds: u64
             .collect();
         words.extend((*part == Part::Flood).then(|| flood_seconds.to_string()));
         println!("\n== {}", words[0]);
-        if *part == Part::Overhead {
-            words.insert(0, bench.display().to_string());
-            guest::run_counting_instructions(sh, kernel, &words)?;
-        } else {
-            system::as_root(sh, &bench).args(words).quiet().run()?;
+        match part {
+            Part::Overhead => {
+                words.insert(0, bench.display().to_string());
+                guest::run_counting_instructions(sh, kernel, &words)?;
+            }
+            Part::Check => {
+                let _only_the_bench = sh.push_env(CLUSTER_VARIABLE, "1");
+                testing::cluster(sh)?;
+            }
+            _ => system::as_root(sh, &bench).args(words).quiet().run()?,
         }
     }
     Ok(())

@@ -97,7 +97,7 @@ pub fn everything(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-fn cluster(sh: &Shell) -> Result<()> {
+pub fn cluster(sh: &Shell) -> Result<()> {
     image::write(sh, Path::new(&sh.var(BINARY_VARIABLE)?))?;
     natively(sh, "cluster")
 }

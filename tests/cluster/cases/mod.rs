@@ -29,6 +29,13 @@ pub struct Case {
 }
 
 pub fn all() -> Vec<Case> {
+    if std::env::var_os("NETTRACE_CLUSTER_BENCH").is_some() {
+        return vec![Case {
+            name: "bench_check".to_owned(),
+            mode: MODES[0],
+            body: fleet::checking::bench::run,
+        }];
+    }
     let once: [(&str, Body); 6] = [
         ("harness_never_skips", harness::never_skips),
         ("report_5_resolv_conf_missing", reports::resolv_conf_missing),

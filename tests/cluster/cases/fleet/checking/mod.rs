@@ -1,5 +1,6 @@
 //! `fleet check`, and what `service` and `doctor` gain from holding the nodes to the API.
 
+pub mod bench;
 mod faults;
 mod healthy;
 mod proxy;
