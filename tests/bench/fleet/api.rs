@@ -19,6 +19,8 @@ use super::{Simulation, agent, delays};
 /// Each message of an exec begins with the number of its stream.
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
+/// Go copies a stream this much at a time.
+const CHUNK_LEN: usize = 32 << 10;
 
 struct Request {
     path: String,
@@ -143,9 +145,12 @@ impl Request {
 
 impl Exec<'_> {
     pub fn write_line(&mut self, line: &str) -> Result<()> {
-        let message = [&[STDOUT], line.as_bytes(), b"\n"].concat();
-        self.count(message.len());
-        Ok(self.socket.send(Message::binary(message))?)
+        for chunk in format!("{line}\n").as_bytes().chunks(CHUNK_LEN) {
+            let message = [&[STDOUT], chunk].concat();
+            self.count(message.len());
+            self.socket.send(Message::binary(message))?;
+        }
+        Ok(())
     }
 
     fn count(&self, bytes: usize) {
