@@ -28,6 +28,7 @@ const MIN_LAGS_PER_NODE: usize = 64;
 const LAGS_SHOWN: usize = 8;
 
 /// One node's state, with its ports reduced to those that differ.
+#[derive(Default)]
 pub struct Reading {
     pub inspection: Inspection,
     /// Each with how long its Service had stood still by then.
