@@ -118,7 +118,14 @@ fn verify(report: &Report, cluster: &Cluster) -> Result<()> {
     }));
     wanted.sort();
     found.sort();
-    ensure!(found == wanted, "it found {found:?}, not {wanted:?}");
+    let wrong = found.iter().zip(&wanted).find(|(one, other)| one != other);
+    ensure!(
+        found == wanted,
+        "it has {} findings for {}; first wrong: {wrong:?}; not tested: {}",
+        found.len(),
+        wanted.len(),
+        report.get("not_tested")
+    );
     report.has(
         "status",
         if wanted.is_empty() {
