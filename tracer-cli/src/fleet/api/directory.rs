@@ -1,33 +1,24 @@
 //! Pods and workloads, read a namespace at a time and only where something needs explaining.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::Result;
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
-use k8s_openapi::api::core::v1::{Event, PodTemplateSpec};
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 use tracer_model::net::Protocol;
-use tracer_model::record::Workload;
 use tracer_model::text::{HostName, Quote};
 
 use super::clock::ApiTime;
-use super::cluster::{Cluster, Object};
+use super::cluster::Cluster;
 use super::resident::Resident;
+use super::workloads::PodMaker;
 
 pub struct Directory<'a> {
     pub(super) cluster: &'a Cluster,
     now: ApiTime,
     pods: HashMap<String, Rc<[Resident]>>,
     makers: HashMap<String, Rc<[PodMaker]>>,
-}
-
-pub struct PodMaker {
-    pub workload: Workload,
-    pub labels: BTreeMap<String, String>,
-    pub wanted: i32,
-    pub failure: Option<Quote>,
 }
 
 impl<'a> Directory<'a> {
@@ -68,67 +59,12 @@ impl<'a> Directory<'a> {
             .collect()
     }
 
-    /// A kind that the user may not list is left out.
     pub(super) async fn makers(&mut self, namespace: &str) -> Rc<[PodMaker]> {
         if !self.makers.contains_key(namespace) {
-            let deployments = self.makers_of(namespace, |it: &Deployment| {
-                let conditions = it
-                    .status
-                    .iter()
-                    .flat_map(|status| &status.conditions)
-                    .flatten();
-                let failure = conditions.filter(|one| one.type_ == "ReplicaFailure");
-                let spec = it.spec.as_ref()?;
-                Some((
-                    &spec.template,
-                    spec.replicas?,
-                    failure.flat_map(|one| &one.message).next(),
-                ))
-            });
-            let mut all = deployments.await;
-            all.extend(
-                self.makers_of(namespace, |it: &StatefulSet| {
-                    it.spec
-                        .as_ref()
-                        .and_then(|spec| Some((&spec.template, spec.replicas?, None)))
-                })
-                .await,
-            );
-            all.extend(
-                self.makers_of(namespace, |it: &DaemonSet| {
-                    Some((
-                        &it.spec.as_ref()?.template,
-                        it.status.as_ref()?.desired_number_scheduled,
-                        None,
-                    ))
-                })
-                .await,
-            );
+            let all = self.cluster.pod_makers(namespace).await;
             self.makers.insert(namespace.to_owned(), all.into());
         }
         self.makers[namespace].clone()
-    }
-
-    async fn makers_of<K: Object<Scope = k8s_openapi::NamespaceResourceScope>>(
-        &self,
-        namespace: &str,
-        parts: impl Fn(&K) -> Option<(&PodTemplateSpec, i32, Option<&String>)>,
-    ) -> Vec<PodMaker> {
-        let keep = |object: K| {
-            let (template, wanted, failure) = parts(&object)?;
-            Some(PodMaker {
-                workload: Workload {
-                    kind: (*K::kind(&())).into(),
-                    name: format!("{namespace}/{}", object.name_any()).into(),
-                },
-                labels: template.metadata.clone()?.labels?,
-                wanted,
-                failure: failure.map(Quote::of),
-            })
-        };
-        let api = self.cluster.within(namespace);
-        let all = self.cluster.list(&api, ListParams::default(), keep).await;
-        all.into_iter().flatten().flatten().collect()
     }
 
     /// What kubelet last said of a probe of the pod's, where Events may be read.

@@ -18,6 +18,7 @@ mod rollout;
 mod selection;
 mod services;
 mod vacancy;
+mod workloads;
 
 pub use agents::Agents;
 pub use cluster::{Access, Cluster};

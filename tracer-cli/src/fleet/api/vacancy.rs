@@ -6,8 +6,9 @@ use strsim::normalized_damerau_levenshtein as likeness;
 use tracer_model::record::{EmptyService, Labels, Vacancy};
 use tracer_model::text::{HostName, Quote, Text, list, text};
 
-use super::directory::{Directory, PodMaker};
+use super::directory::Directory;
 use super::resident::{Resident, Standing};
+use super::workloads::PodMaker;
 use crate::fleet::intent::{Port, Service};
 
 impl Directory<'_> {
