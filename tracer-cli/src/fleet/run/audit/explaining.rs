@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use anyhow::Result;
 use tracer_diagnose::analysis::failed_requests;
 use tracer_model::record::{ClosedPort, EmptyService, Endpoint, IntendedPort, PolicyRuling};
-use tracer_model::text::{ServiceName, sorted_set};
+use tracer_model::text::{ServiceName, Text, sorted_set};
 
 use super::Audit;
 use super::trials::Attempt;
@@ -21,29 +21,7 @@ impl<T: Transport> Audit<'_, T> {
     pub(super) async fn explain_backends(&mut self) {
         let explained = async {
             let mut directory = Directory::new(self.cluster).await;
-            let known = self
-                .gathered
-                .facts
-                .empty
-                .iter()
-                .filter(|it| !self.changed.contains(&it.service));
-            let known = HashMap::<_, _>::from_iter(known.map(|it| (&it.service, it)));
-            let (mut empty, mut states) = (Vec::<EmptyService>::new(), None);
-            for service in self.services() {
-                let Some(port) = service.empty_ports().find(|port| self.is_asked_about(port))
-                else {
-                    continue;
-                };
-                empty.push(match known.get(&service.name) {
-                    Some(known) => (*known).clone(),
-                    None => {
-                        let (explained, sentences) =
-                            directory.explain_emptiness(service, port).await;
-                        states = Some(sentences);
-                        explained
-                    }
-                });
-            }
+            let (empty, states) = self.empty_services(&mut directory).await;
             (empty, states, self.closed_ports(&mut directory).await)
         };
         if let Some((empty, states, closed)) = self.interrupt.unless(explained).await {
@@ -55,6 +33,40 @@ impl<T: Transport> Audit<'_, T> {
                 facts.why_no_endpoints = states;
             }
         }
+    }
+
+    /// For while the nodes are being read, and the connection to the API would be idle.
+    pub(super) async fn explain_emptiness(&self) -> Vec<EmptyService> {
+        let explained = async {
+            let mut directory = Directory::new(self.cluster).await;
+            self.empty_services(&mut directory).await.0
+        };
+        self.interrupt.unless(explained).await.unwrap_or_default()
+    }
+
+    /// With the states of the pods of the last one that was not explained before.
+    async fn empty_services(
+        &self,
+        directory: &mut Directory<'_>,
+    ) -> (Vec<EmptyService>, Option<Vec<Text>>) {
+        let known = self.gathered.facts.empty.iter();
+        let known = known.filter(|it| !self.changed.contains(&it.service));
+        let known = HashMap::<_, _>::from_iter(known.map(|it| (&it.service, it)));
+        let (mut empty, mut states) = (Vec::new(), None);
+        for service in self.services() {
+            let Some(port) = service.empty_ports().find(|port| self.is_asked_about(port)) else {
+                continue;
+            };
+            empty.push(match known.get(&service.name) {
+                Some(known) => (*known).clone(),
+                None => {
+                    let (explained, sentences) = directory.explain_emptiness(service, port).await;
+                    states = Some(sentences);
+                    explained
+                }
+            });
+        }
+        (empty, states)
     }
 
     fn is_asked_about(&self, port: &Port) -> bool {

@@ -72,7 +72,9 @@ impl<'a, T: Transport> Audit<'a, T> {
     pub async fn check(mut self, namespace: &str) -> Result<Gathered> {
         self.read_the_api().await?;
         trials::require_services(&self.intent, &self.plan.request.namespaces)?;
-        let readings = self.inspect(self.plan.clients.iter()).await;
+        let inspected = self.inspect(self.plan.clients.iter());
+        let (readings, empty) = tokio::join!(inspected, self.explain_emptiness());
+        self.gathered.facts.empty = empty;
         require_an_answer(&readings, namespace)?;
         self.gathered.add_absences(&readings);
         self.compare(readings).await;
