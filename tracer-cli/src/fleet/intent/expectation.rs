@@ -222,7 +222,7 @@ mod tests {
 
     #[test]
     fn each_node_gets_the_endpoints_that_kube_proxy_would_choose() {
-        let cases: [(&str, Option<&str>, [&[u8]; 4]); 4] = [
+        let cases: [(_, _, [&[u8]; 4]); 4] = [
             ("a", Some("east"), [&[1], &[1, 2], &[1], &[1, 2]]),
             ("b", Some("east"), [&[3], &[1, 2], &[2], &[1, 2]]),
             ("d", Some("west"), [&[], &[3], &[3], &[1, 2]]),
