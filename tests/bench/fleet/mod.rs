@@ -59,7 +59,7 @@ pub fn run(lab: &mut Lab) -> Result<()> {
         for (has_faults, state) in [(false, "healthy"), (true, "faults")] {
             let cluster = Arc::new(Cluster::new(nodes, has_faults));
             let objects = Arc::new(Objects::of(&cluster));
-            for connections in [None, Some(nodes / NODES_PER_CONNECTION)] {
+            for connections in [None, Some(nodes.div_ceil(NODES_PER_CONNECTION))] {
                 let simulation = Simulation {
                     cluster: Arc::clone(&cluster),
                     objects: Arc::clone(&objects),
