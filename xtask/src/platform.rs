@@ -58,7 +58,9 @@ pub fn executable(sh: &Shell, architecture: Architecture, arguments: &[&str]) ->
     let target = if host_system() == "darwin" {
         format!("{machine}-apple-darwin")
     } else {
-        let mut flags = "-Ctarget-feature=+crt-static".to_owned();
+        // Packed relocations save over a megabyte.
+        let mut flags =
+            "-Ctarget-feature=+crt-static -Clink-arg=-Wl,-z,pack-relative-relocs".to_owned();
         if architecture != Architecture::HOST {
             let compiler = format!("gcc-{}-linux-gnu", machine.replace('_', "-"));
             system::install(sh, &[&compiler, &format!("libc6-dev-{architecture}-cross")])?;

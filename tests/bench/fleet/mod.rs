@@ -23,8 +23,7 @@ use objects::Objects;
 use crate::measure::{cpu_seconds_of_children, run_to_the_end};
 
 const NODES: [usize; 3] = [250, 500, 1000];
-/// For the runs in which the connections grow with the cluster.
-const NODES_PER_CONNECTION: usize = 4;
+
 const KUBECONFIG: &str = "/run/lab/kubeconfig";
 
 struct Simulation {
@@ -59,33 +58,27 @@ pub fn run(lab: &mut Lab) -> Result<()> {
         for (has_faults, state) in [(false, "healthy"), (true, "faults")] {
             let cluster = Arc::new(Cluster::new(nodes, has_faults));
             let objects = Arc::new(Objects::of(&cluster));
-            for connections in [None, Some(nodes.div_ceil(NODES_PER_CONNECTION))] {
-                let simulation = Simulation {
-                    cluster: Arc::clone(&cluster),
-                    objects: Arc::clone(&objects),
-                    delays,
-                    totals: Totals::default(),
-                };
-                let figures = check(lab, simulation, connections)?;
-                let limit = connections.map_or("default".to_owned(), |it| it.to_string());
-                println!(
-                    "| {nodes} nodes, {services} Services | {state} | {limit} connections | {figures} |"
-                );
-            }
+            let simulation = Simulation {
+                cluster,
+                objects,
+                delays,
+                totals: Totals::default(),
+            };
+            let figures = check(lab, simulation)?;
+            println!("| {nodes} nodes, {services} Services | {state} | {figures} |");
         }
     }
     pods.iter().try_for_each(|pod| pod.stop())
 }
 
 /// Returns its figures as a table's cells.
-fn check(lab: &Lab, simulation: Simulation, connections: Option<usize>) -> Result<String> {
+fn check(lab: &Lab, simulation: Simulation) -> Result<String> {
     let simulation = Arc::new(simulation);
     let listener = lab
         .outside
         .enter(|| Ok(TcpListener::bind("127.0.0.1:0")?))?;
     fs::write(KUBECONFIG, api::serve(listener, &simulation)?)?;
-    let mut arguments = Vec::from(["fleet", "check", "--kubeconfig", KUBECONFIG].map(String::from));
-    arguments.extend(connections.map(|it| format!("--max-connections={it}")));
+    let arguments = ["fleet", "check", "--kubeconfig", KUBECONFIG].map(String::from);
     let cpu_before = cpu_seconds_of_children()?;
     let (report, seconds, mebibytes) = run_to_the_end(&lab.outside, &arguments)?;
     let cpu = cpu_seconds_of_children()? - cpu_before;

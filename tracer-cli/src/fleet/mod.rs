@@ -19,4 +19,4 @@ pub use api::{Access, Cluster, Selection};
 pub use install::{Removal, uninstall};
 pub use manifest::{Choices, DEFAULT_IMAGE, DEFAULT_METRICS_PORT, Installation, Placement};
 pub use protocol::Tracing;
-pub use run::{FleetRun, Limits, Plan, Request, dry_run};
+pub use run::{FleetRun, Plan, Request, dry_run};

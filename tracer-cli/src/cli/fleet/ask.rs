@@ -11,9 +11,7 @@ use tracer_model::record::{Method, Topic};
 
 use super::{ClusterOptions, NodeOptions};
 use crate::cli::output::Output;
-use crate::fleet::{
-    Choices, Cluster, DEFAULT_IMAGE, FleetRun, Installation, Limits, Plan, Request,
-};
+use crate::fleet::{Choices, Cluster, DEFAULT_IMAGE, FleetRun, Installation, Plan, Request};
 use crate::interrupt::Interrupt;
 
 #[derive(clap::Args)]
@@ -26,10 +24,11 @@ pub struct AskOptions {
     /// The image of those agents
     #[arg(long, requires = "ephemeral", default_value = DEFAULT_IMAGE, help_heading = "Cluster")]
     image: String,
-    /// The most agents to talk to at once, each over a connection to the API server
-    #[arg(long, value_name = "N", default_value_t = 64, help_heading = "Cluster")]
+    /// The most agents to talk to at once, each over a connection to the API server [default: 64;
+    /// for `check`, one for every four nodes, from 64 to 256]
+    #[arg(long, value_name = "N", help_heading = "Cluster")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(2..=10_000))]
-    max_connections: usize,
+    max_connections: Option<usize>,
     /// Also save the captures in this new directory, for `nettrace replay`
     #[arg(long, value_name = "DIRECTORY", help_heading = "Output")]
     write: Option<PathBuf>,
@@ -62,12 +61,15 @@ impl AskOptions {
         request: Request,
         options: &ClusterOptions,
     ) -> Result<(Cluster, Plan)> {
-        let limits = Limits {
-            connections: self.max_connections,
-            deadline: options.deadline,
-        };
         let cluster = options.connect().await?;
-        let plan = Plan::make(&cluster, request, &self.nodes.selection(), limits).await?;
+        let plan = Plan::make(
+            &cluster,
+            request,
+            &self.nodes.selection(),
+            self.max_connections,
+            options.deadline,
+        )
+        .await?;
         Ok((cluster, plan))
     }
 

@@ -16,6 +16,6 @@ mod tests;
 
 pub use audit::dry_run;
 pub use conversation::greet;
-pub use dispatcher::Limits;
+
 pub use plan::{Plan, Request};
 pub use steps::FleetRun;

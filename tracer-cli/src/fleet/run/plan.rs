@@ -71,7 +71,8 @@ impl Plan {
         cluster: &Cluster,
         mut request: Request,
         selection: &Selection,
-        limits: Limits,
+        connections: Option<usize>,
+        deadline: Duration,
     ) -> Result<Self> {
         let (mut nodes, others): (Vec<_>, Vec<_>) =
             (cluster.nodes().await?.into_iter()).partition(|node| node.is_linux);
@@ -130,7 +131,7 @@ impl Plan {
         };
         // Watches alone start and end at different moments, so they promise nothing.
         question.fleet_run = question.sends_probes().then(new_run);
-        let (clients, is_for_every_node) = match &question.origin {
+        let (clients, is_for_every_node): (Vec<_>, _) = match &question.origin {
             Origin::Pod(_) => (pods.keys().cloned().collect(), false),
             _ => (
                 selection.among(cluster, &nodes).await?,
@@ -143,6 +144,12 @@ impl Plan {
         }
         notes.extend(shared_pod_range(&nodes));
         let ranges = nodes.iter().flat_map(|node| node.pod_ranges.clone());
+        let connections =
+            connections.unwrap_or_else(|| usual_connections(&request.question, clients.len()));
+        let limits = Limits {
+            connections,
+            deadline,
+        };
         let mut plan = Self {
             pod_ranges: IpNet::aggregate(&ranges.collect()),
             receivers: Vec::new(),
@@ -244,6 +251,15 @@ impl Plan {
     pub(super) fn node(&self, name: &HostName) -> Option<&ClusterNode> {
         let found = self.nodes.binary_search_by(|node| node.name.cmp(name));
         Some(&self.nodes[found.ok()?])
+    }
+}
+
+/// In a check, a node holds its connection for as long as it reads its rules. With a fixed number,
+/// the time would grow as nodes times Services.
+fn usual_connections(question: &Question, nodes: usize) -> usize {
+    match question.topic == Topic::Cluster && question.sends_probes() {
+        true => nodes.div_ceil(4).clamp(64, 256),
+        false => 64,
     }
 }
 
