@@ -26,6 +26,9 @@ const SURVEY_SHARE: u32 = 10;
 /// A watch of every Service also reads it by the clock, as nothing announces a new one.
 const MIN_ROUTINE_GAP: Duration = Duration::from_secs(10);
 const ROUTINE_SHARE: u32 = 200;
+/// On most nodes some pod is always failing to reach some Service, so such a watch takes less.
+const RESTFUL_SHARE: u32 = 50;
+const MAX_RESTFUL_GAP: Duration = Duration::from_secs(5);
 
 pub struct Resurvey {
     routine_from: Instant,
@@ -55,12 +58,13 @@ impl Resurvey {
     }
 
     pub async fn poll(&mut self, session: &mut Session, scope: &Scope) -> Option<Survey> {
-        self.notice_links();
+        let is_of_every_service = scope.targets.contains(&Target::EVERY_HANDSHAKE);
+self.notice_links();
         if let Some((started, task)) = self.running.take_if(|(_, task)| task.is_finished()) {
-            self.allowed_from = Instant::now()
-                + MIN_SURVEY_GAP.max(started.elapsed().saturating_sub(TICK) * SURVEY_SHARE);
-            self.routine_from = Instant::now()
-                + MIN_ROUTINE_GAP.max(started.elapsed().saturating_sub(TICK) * ROUTINE_SHARE);
+            let (now, took) = (Instant::now(), started.elapsed().saturating_sub(TICK));
+let restful = is_of_every_service.then(|| (took * RESTFUL_SHARE).min(MAX_RESTFUL_GAP));
+self.allowed_from = now + MIN_SURVEY_GAP.max(took * SURVEY_SHARE).max(restful.unwrap_or_default());
+self.routine_from = now + MIN_ROUTINE_GAP.max(took * ROUTINE_SHARE);
             let outcome = task.await.ok()?;
             if let Err(error) = &outcome
                 && !std::mem::replace(&mut self.has_failed, true)
@@ -76,7 +80,7 @@ impl Resurvey {
             return None;
         }
         self.notice_backends(&session.survey, scope);
-        let is_of_every_service = scope.targets.contains(&Target::EVERY_HANDSHAKE);
+        
         if is_of_every_service {
             self.is_wanted |= Instant::now() >= self.routine_from;
             if let Some(addresses) = self.local_services.poll(session).await {
