@@ -44,12 +44,12 @@ const LANES: [&[Stage]; 2] = [
     &[
         ("cluster", cluster),
         ("scenarios", |sh| natively(sh, "scenarios")),
-        ("resolvers", |sh| natively(sh, "resolvers")),
-        ("reports", reports),
     ],
     &[
         ("guests", guests_sharing_the_work),
         ("unit tests", |sh| Ok(cmd!(sh, "cargo test --quiet").run()?)),
+        ("resolvers", |sh| natively(sh, "resolvers")),
+        ("reports", reports),
     ],
 ];
 
@@ -126,14 +126,16 @@ pub fn in_guests(sh: &Shell, kernels: &[Kernel], filter: Option<&str>) -> Result
 }
 
 /// What takes too long for [`everything`]: each guest with all of its scenarios, the cluster in
-/// every mode, and kube-proxy on a kernel that lacks a module.
+/// every mode, its slowest tests, and kube-proxy on a kernel that lacks a module.
 pub fn slow(sh: &Shell) -> Result<()> {
     prepare(sh)?;
     // It also installs the Kubernetes that the guest uses.
     let executable = test_executable(sh, "cluster")?.display().to_string();
     {
         let _matrix = sh.push_env(MATRIX_VARIABLE, "full");
-        system::as_root(sh, &executable).arg("/iptables-").run()?;
+        for filter in ["/iptables-", "/slow"] {
+            system::as_root(sh, &executable).arg(filter).run()?;
+        }
     }
     let command = [executable, "--color=never".into(), "report_2".into()];
     guest::run_side_by_side(sh, &[Kernel::Linux6_12], &command)?;

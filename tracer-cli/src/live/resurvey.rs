@@ -59,12 +59,15 @@ impl Resurvey {
 
     pub async fn poll(&mut self, session: &mut Session, scope: &Scope) -> Option<Survey> {
         let is_of_every_service = scope.targets.contains(&Target::EVERY_HANDSHAKE);
-self.notice_links();
+        self.notice_links();
         if let Some((started, task)) = self.running.take_if(|(_, task)| task.is_finished()) {
             let (now, took) = (Instant::now(), started.elapsed().saturating_sub(TICK));
-let restful = is_of_every_service.then(|| (took * RESTFUL_SHARE).min(MAX_RESTFUL_GAP));
-self.allowed_from = now + MIN_SURVEY_GAP.max(took * SURVEY_SHARE).max(restful.unwrap_or_default());
-self.routine_from = now + MIN_ROUTINE_GAP.max(took * ROUTINE_SHARE);
+            let restful = is_of_every_service.then(|| (took * RESTFUL_SHARE).min(MAX_RESTFUL_GAP));
+            self.allowed_from = now
+                + MIN_SURVEY_GAP
+                    .max(took * SURVEY_SHARE)
+                    .max(restful.unwrap_or_default());
+            self.routine_from = now + MIN_ROUTINE_GAP.max(took * ROUTINE_SHARE);
             let outcome = task.await.ok()?;
             if let Err(error) = &outcome
                 && !std::mem::replace(&mut self.has_failed, true)
@@ -80,7 +83,7 @@ self.routine_from = now + MIN_ROUTINE_GAP.max(took * ROUTINE_SHARE);
             return None;
         }
         self.notice_backends(&session.survey, scope);
-        
+
         if is_of_every_service {
             self.is_wanted |= Instant::now() >= self.routine_from;
             if let Some(addresses) = self.local_services.poll(session).await {

@@ -15,21 +15,21 @@ use crate::cluster::Cluster;
 use crate::setup::wait::until;
 use crate::setup::workloads;
 
-pub const ALL: [(&str, Body); 8] = [
+pub const ALL: [(&str, Body); 7] = [
     ("fleet_check_healthy_20_times", healthy::every_time),
     ("fleet_check_is_harmless", healthy::is_harmless),
     ("fleet_check_many_faults", faults::many_at_once),
-    ("fleet_check_one_wide_fault", faults::one_wide_fault),
     ("fleet_check_policy", faults::denial_by_any_engine),
     ("fleet_check_interrupted", faults::interrupted),
     ("fleet_check_node_ports", ways_in::node_ports),
     ("fleet_check_kube_proxy_killed", proxy::killed),
 ];
 
-/// Each waits out the grace that a slow kube-proxy is given.
-pub const SLOW: [(&str, Body); 2] = [
-    ("fleet_check_kube_proxy_cut_off", proxy::cut_off),
-    ("fleet_check_paths", faults::paths),
+/// Each waits out a long grace, or many time-outs.
+pub const SLOW: [(&str, Body); 3] = [
+    ("fleet_check_one_wide_fault/slow", faults::one_wide_fault),
+    ("fleet_check_kube_proxy_cut_off/slow", proxy::cut_off),
+    ("fleet_check_paths/slow", faults::paths),
 ];
 
 /// Port 80, to `target` on the pods of `app`.
