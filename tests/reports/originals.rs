@@ -26,7 +26,7 @@ const COMMON: &str = "bridge Cilium cilium client cluster contai control coredns
     established filter firewall flannel invalid kubernetes local mangle masquerade netdev netns proxy \
     related system";
 /// They tell nothing alone, but with a namespace each is a name that someone chose.
-const PLAIN_WORDS: [&str; 3] = ["backends", "https", "names"];
+const PLAIN_WORDS: [&str; 6] = ["backends", "empty", "https", "loopback", "named", "names"];
 /// They are the same on every node.
 const FIXED: [&str; 2] = ["00:00:00:00:00:00", "kube-system/kube-dns"];
 
