@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::text::{Phrase, Redact, Text, text};
 
 pub const DNS_PORT: u16 = 53;
+/// A probe starts with the last of these as its hop limit, which no system has by default. A monitor
+/// on any node can tell it by that, and no route goes by it.
+pub const MARKED_HOPS: std::ops::RangeInclusive<u8> = 70..=80;
 
 /// Implements `Display` and `Phrase` with the value's JSON name, so that text and JSON cannot disagree.
 #[macro_export]

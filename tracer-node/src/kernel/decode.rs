@@ -1,13 +1,12 @@
 //! Turns the programs' raw events into ones that mean the same on any machine.
 
 use std::net::{IpAddr, SocketAddr};
-use std::ops::RangeInclusive;
 
 use tracer_common::event::{
     point, {self as raw},
 };
 use tracer_common::filter::Endpoint;
-use tracer_model::net::{Direction, Family, Hook, Tuple};
+use tracer_model::net::{Direction, Family, Hook, MARKED_HOPS, Tuple};
 use tracer_model::netfilter::ConntrackState;
 use tracer_model::record::{Event, Headers, Loss, Point, RuleStep, Tracking};
 use tracer_model::text::Term;
@@ -16,9 +15,6 @@ use super::drop_reasons::DropReasons;
 use super::symbols::Symbols;
 use crate::netfilter::verdict_from_code;
 use crate::platform::c_string;
-/// A probe starts with the last of these as its hop limit, which no system has by default. A monitor
-/// on any node can tell it by that, and no route goes by it.
-pub const MARKED_HOPS: RangeInclusive<u8> = 70..=80;
 
 pub struct Decoder {
     pub drop_reasons: DropReasons,

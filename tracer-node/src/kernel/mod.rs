@@ -16,6 +16,6 @@ mod tracer;
 
 #[cfg(feature = "fuzzing")]
 pub use btf::Btf;
-pub use decode::MARKED_HOPS;
+
 pub use support::{now_ns, require_root};
 pub use tracer::{Depth, Tracer};

@@ -4,11 +4,11 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use socket2::{Domain, Socket, Type};
-use tracer_model::net::Protocol;
+use tracer_model::net::{MARKED_HOPS, Protocol};
 use tracer_model::record::{ProbeKind, Response};
 
 use super::{ProbePlan, failure, ports};
-use crate::kernel::MARKED_HOPS;
+
 use crate::platform::{forbid_fragments, leave_half_open, receive_icmp_errors};
 
 /// A source whose hop limit is less has that for a reason, which its probes must share.

@@ -44,7 +44,7 @@ impl Tracer {
 
     pub async fn readable(&self) {}
 
-    pub fn read(&mut self) -> (Vec<Event>, bool) {
+    pub fn read(&mut self, _ignores_probes: bool) -> (Vec<Event>, bool) {
         match self.following.0 {}
     }
 
