@@ -97,14 +97,11 @@ impl Resurvey {
                 flows: session.analysis.flows_in_question(),
                 ..session.focus.clone()
             };
-            for server in session
-                .analysis
-                .servers_in_question()
-                .into_iter()
-                .filter(|_| is_of_every_service)
-            {
-                focus.interest.addresses.push(server.ip());
-                focus.interest.node_ports.push(server.port());
+            if is_of_every_service {
+                for server in session.analysis.servers_in_question() {
+                    focus.interest.addresses.push(server.ip());
+                    focus.interest.node_ports.push(server.port());
+                }
             }
             self.is_wanted = false;
             self.running = Some((Instant::now(), spawn_blocking(move || Survey::take(&focus))));

@@ -70,12 +70,8 @@ fn node(node: &Node) -> Option<Finding> {
 }
 
 fn cluster(api: &Api) -> Vec<Finding> {
-    let behind = api
-        .facts
-        .comparison
-        .iter()
-        .flat_map(|comparison| &comparison.behind);
-    behind
+    api.facts
+        .nodes_behind()
         .filter(|it| it.datapath.is_none())
         .map(stays_behind)
         .collect()

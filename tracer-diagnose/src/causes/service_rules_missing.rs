@@ -163,12 +163,10 @@ fn node(node: &Node) -> Option<Finding> {
 }
 
 fn cluster(api: &Api) -> Vec<Finding> {
-    let behind = api
-        .facts
-        .comparison
-        .iter()
-        .flat_map(|comparison| &comparison.behind);
-    behind.filter_map(maps_stay_behind).collect()
+    api.facts
+        .nodes_behind()
+        .filter_map(maps_stay_behind)
+        .collect()
 }
 
 fn api(seen: &Finding, asked: &Asked) -> Option<Finding> {

@@ -54,7 +54,7 @@ impl<'a> Api<'a> {
                 .iter()
                 .map(move |it| ((it.protocol, it.address), port))
         });
-        let behind = facts.comparison.iter().flat_map(|it| &it.behind);
+
         Self {
             facts,
             ports: at_addresses.collect(),
@@ -68,7 +68,7 @@ impl<'a> Api<'a> {
                 .iter()
                 .map(|it| ((&it.client, it.protocol, it.backend), it))
                 .collect(),
-            behind: behind.map(|it| (&it.node, it)).collect(),
+            behind: facts.nodes_behind().map(|it| (&it.node, it)).collect(),
         }
     }
 

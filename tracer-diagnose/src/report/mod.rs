@@ -94,6 +94,27 @@ pub struct BackendCount {
     pub answered: u64,
 }
 
+impl NodeReport {
+    pub fn healthy(name: &HostName) -> Self {
+        Self {
+            name: name.clone(),
+            status: Status::Healthy,
+            ..Self::default()
+        }
+    }
+
+    /// Its clients met this.
+    pub fn add(&mut self, finding: &Finding) {
+        self.status = match finding.is_decisive() || self.status == Status::Broken {
+            true => Status::Broken,
+            false => Status::Inconclusive,
+        };
+        if !self.causes.contains(&finding.cause) {
+            self.causes.push(finding.cause);
+        }
+    }
+}
+
 impl Report {
     pub fn new(node: Text, visibility: Visibility, lost_events: u64) -> Self {
         Self {

@@ -61,6 +61,12 @@ pub enum IncidentState {
     Healed,
 }
 
+impl Incident {
+    pub fn has(&self, destination: &Destination) -> bool {
+        self.destinations.iter().any(|own| own.is(destination))
+    }
+}
+
 impl Destination {
     /// A Service has several addresses.
     pub fn is(&self, other: &Self) -> bool {

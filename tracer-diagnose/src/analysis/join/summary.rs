@@ -141,13 +141,7 @@ fn rows(
         let Some(row) = rows.get_mut(&analyses[*capture_index].summary.identity()) else {
             continue;
         };
-        row.status = match finding.is_decisive() || row.status == Status::Broken {
-            true => Status::Broken,
-            false => Status::Inconclusive,
-        };
-        if !row.causes.contains(&finding.cause) {
-            row.causes.push(finding.cause);
-        }
+        row.add(finding);
     }
     rows.into_values().collect()
 }

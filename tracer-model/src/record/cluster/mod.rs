@@ -41,6 +41,12 @@ pub struct ClusterFacts {
     pub sweep: Option<Sweep>,
 }
 
+impl ClusterFacts {
+    pub fn nodes_behind(&self) -> impl Iterator<Item = &NodeBehind> {
+        self.comparison.iter().flat_map(|it| &it.behind)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, Redact)]
 pub struct Endpoint {
     pub protocol: Protocol,

@@ -102,6 +102,11 @@ impl Trial {
         self.pod.as_ref().unwrap_or(&self.from)
     }
 
+    /// It goes to a pod's own address, and through no Service.
+    pub fn is_direct(&self) -> bool {
+        matches!(self.aim, Aim::Path | Aim::Endpoint)
+    }
+
     /// `nettrace dns` looks into these, and a plain handshake into the others.
     pub fn is_of_dns(&self) -> bool {
         self.aim == Aim::Dns || self.protocol == Protocol::Udp

@@ -1,7 +1,6 @@
 //! The monitor's Prometheus metrics. Each label's values are bounded, and none comes from a packet
 //! alone. One request changes all of its series at once, under the lock that a scrape takes.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use prometheus::core::Collector;
@@ -189,14 +188,11 @@ impl Metrics {
                 .inc();
         }
         let (services, replicas) = (self.services.retire(now_ms), self.replicas.retire(now_ms));
-        self.forget(
-            &BTreeSet::from_iter(services),
-            &BTreeSet::from_iter(replicas),
-        );
+        self.forget(&services, &replicas);
     }
 
     /// Most of these series never existed, which is no error here.
-    fn forget(&self, services: &BTreeSet<String>, replicas: &BTreeSet<String>) {
+    fn forget(&self, services: &[String], replicas: &[String]) {
         for side in SIDES {
             for replica in replicas {
                 let _ = self.latency.remove_label_values(&[side, replica]);

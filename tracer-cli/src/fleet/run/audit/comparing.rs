@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
+use tracer_model::node::KubeProxy;
 use tracer_model::record::{Comparison, Lag, NodeBehind, Omission};
 use tracer_model::text::{HostName, text};
 
@@ -36,22 +37,16 @@ pub struct Reading {
 }
 
 impl Reading {
-    fn proxy_uptime(&self) -> Duration {
-        let running = self
-            .inspection
-            .kube_proxy
-            .as_ref()
-            .filter(|proxy| proxy.running);
-        running
-            .and_then(|proxy| proxy.uptime_seconds)
-            .map_or(Duration::MAX, Duration::from_secs)
-    }
-
-    fn has_kube_proxy(&self) -> bool {
+    fn running_proxy(&self) -> Option<&KubeProxy> {
         self.inspection
             .kube_proxy
             .as_ref()
-            .is_some_and(|proxy| proxy.running)
+            .filter(|proxy| proxy.running)
+    }
+
+    fn proxy_uptime(&self) -> Duration {
+        let seconds = self.running_proxy().and_then(|proxy| proxy.uptime_seconds);
+        seconds.map_or(Duration::MAX, Duration::from_secs)
     }
 }
 
@@ -73,6 +68,13 @@ impl Custom {
         }
     }
 
+    /// Whether the node is worth reading again.
+    fn suspects(self, reading: &Reading) -> bool {
+        !reading.lags.is_empty()
+            || self.is_stopped(reading)
+            || !reading.inspection.closed.is_empty()
+    }
+
     /// By itself its absence proves nothing, since k3s and others embed it.
     fn is_stopped(self, reading: &Reading) -> bool {
         let Inspection {
@@ -81,7 +83,7 @@ impl Custom {
             ..
         } = &reading.inspection;
         matches!(serving, Serving::Rules | Serving::Nothing)
-            && !reading.has_kube_proxy()
+            && reading.running_proxy().is_none()
             && (kube_proxy.is_some() || self.has_kube_proxy)
     }
 }
@@ -143,7 +145,10 @@ impl<T: Transport> Audit<'_, T> {
             }
         }
         let custom = Custom {
-            has_kube_proxy: self.readings.values().any(Reading::has_kube_proxy),
+            has_kube_proxy: self
+                .readings
+                .values()
+                .any(|it| it.running_proxy().is_some()),
             has_rules: self
                 .readings
                 .values()
@@ -157,8 +162,7 @@ impl<T: Transport> Audit<'_, T> {
             } else {
                 comparison.nodes += 1;
             }
-            let has_closed_ports = !reading.inspection.closed.is_empty();
-            if !reading.lags.is_empty() || custom.is_stopped(reading) || has_closed_ports {
+            if custom.suspects(reading) {
                 suspects.insert(node.clone());
             }
         }
@@ -172,11 +176,7 @@ impl<T: Transport> Audit<'_, T> {
             }
             for node in self.read_again(&suspects, custom).await {
                 suspects.remove(&node);
-                self.readings
-                    .entry(node.clone())
-                    .and_modify(|it| it.inspection.closed.clear());
-                comparison.nodes -= usize::from(custom.omission(&self.readings[&node]).is_none());
-                comparison.omissions.push((node, Omission::Unsettled));
+                self.leave_unsettled(node, custom, &mut comparison);
             }
             let waited = started.elapsed();
             suspects.retain(|node| {
@@ -196,11 +196,7 @@ impl<T: Transport> Audit<'_, T> {
             });
         }
         for node in suspects {
-            self.readings
-                .entry(node.clone())
-                .and_modify(|it| it.inspection.closed.clear());
-            comparison.nodes -= usize::from(custom.omission(&self.readings[&node]).is_none());
-            comparison.omissions.push((node, Omission::Unsettled));
+            self.leave_unsettled(node, custom, &mut comparison);
         }
         let kinds = self.readings.values().map(|it| &it.inspection.serving);
         let serving = kinds
@@ -216,6 +212,15 @@ impl<T: Transport> Audit<'_, T> {
         self.gathered.facts.comparison = Some(comparison);
     }
 
+    /// What one reading showed of the node does not count.
+    fn leave_unsettled(&mut self, node: HostName, custom: Custom, comparison: &mut Comparison) {
+        if let Some(reading) = self.readings.get_mut(&node) {
+            reading.inspection.closed.clear();
+            comparison.nodes -= usize::from(custom.omission(reading).is_none());
+        }
+        comparison.omissions.push((node, Omission::Unsettled));
+    }
+
     /// Leaves in each reading what the API and the node both still bear out. Returns the nodes
     /// that did not answer.
     async fn read_again(&mut self, suspects: &BTreeSet<HostName>, custom: Custom) -> Vec<HostName> {
@@ -227,8 +232,7 @@ impl<T: Transport> Audit<'_, T> {
         {
             let at = viewpoint(self.plan, node);
             reading.lags.retain(|lag, _| self.intent.upholds(lag, at));
-            let has_closed_ports = !reading.inspection.closed.is_empty();
-            if !reading.lags.is_empty() || custom.is_stopped(reading) || has_closed_ports {
+            if custom.suspects(reading) {
                 wanted.push(node.clone());
             }
         }

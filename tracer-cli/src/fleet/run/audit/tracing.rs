@@ -209,7 +209,7 @@ impl<T: Transport> Audit<'_, T> {
     fn by_need(&self, attempts: &[Attempt]) -> (Vec<usize>, Vec<usize>) {
         let trials = attempts.iter().map(|attempt| &attempt.trial).enumerate();
         let failed = trials.filter(|(_, trial)| trial.result.is_failure() && !trial.is_of_dns());
-        let is_direct = |trial: &Trial| matches!(trial.aim, Aim::Path | Aim::Endpoint);
+
         let rulings = self
             .gathered
             .facts
@@ -224,11 +224,11 @@ impl<T: Transport> Audit<'_, T> {
         };
         let direct = failed
             .clone()
-            .filter(|(_, trial)| is_direct(trial) && !is_denied(trial));
+            .filter(|(_, trial)| trial.is_direct() && !is_denied(trial));
         let with_a_bad_endpoint = HashSet::<_>::from_iter(direct.flat_map(|(_, it)| &it.services));
         let mut taken = HashMap::<_, usize>::new();
         let (needed, spare): (Vec<_>, Vec<_>) = failed.partition(|(_, trial)| {
-            let follows = !is_direct(trial)
+            let follows = !trial.is_direct()
                 && trial
                     .services
                     .iter()

@@ -165,13 +165,7 @@ pub fn mark_the_nodes(rows: &mut [NodeReport], findings: &[Finding]) {
             .iter_mut()
             .filter(|row| finding.clients_on.binary_search(&row.name).is_ok())
         {
-            row.status = match finding.is_decisive() || row.status == Status::Broken {
-                true => Status::Broken,
-                false => Status::Inconclusive,
-            };
-            if !row.causes.contains(&finding.cause) {
-                row.causes.push(finding.cause);
-            }
+            row.add(finding);
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
-use tracer_model::record::{Aim, Trial};
+use tracer_model::record::Trial;
 use tracer_model::text::{ChainName, HostName, RuleText, ServiceName};
 
 use crate::causes::{mtu_blackhole, network_policy_drop, service_rules_missing};
@@ -34,10 +34,6 @@ pub struct Grouping<'a> {
     reached: HashMap<&'a HostName, bool>,
 }
 
-pub fn is_direct(trial: &Trial) -> bool {
-    matches!(trial.aim, Aim::Path | Aim::Endpoint)
-}
-
 impl<'a> Grouping<'a> {
     pub fn new(trials: &'a [Trial], api: &'a Api<'a>) -> Self {
         let (endpoints, pairs, reached) = Default::default();
@@ -47,7 +43,7 @@ impl<'a> Grouping<'a> {
             pairs,
             reached,
         };
-        for trial in trials.iter().filter(|trial| is_direct(trial)) {
+        for trial in trials.iter().filter(|trial| trial.is_direct()) {
             this.endpoints
                 .extend(trial.server.map(|server| (server, trial)));
             let has_passed = trial.result.is_success();

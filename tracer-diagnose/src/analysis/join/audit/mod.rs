@@ -78,14 +78,7 @@ pub fn of_a_check(sweep: &Sweep, api: &Api, traces: Vec<Trace>) -> Report {
     report.checks = rows::of(sweep, api, &faults);
     coverage::of_the_comparison(&mut report, api);
     coverage::of_a_check(&mut report, sweep, &faults);
-    report.nodes = nodes
-        .into_iter()
-        .map(|name| NodeReport {
-            name: name.clone(),
-            status: Status::Healthy,
-            ..NodeReport::default()
-        })
-        .collect();
+    report.nodes = nodes.into_iter().map(NodeReport::healthy).collect();
     (report.findings, report.exchanges) = (faults.findings, faults.journeys);
     answers::mark_the_nodes(&mut report.nodes, &report.findings);
     for cell in report.checks.iter().flat_map(|check| &check.cells) {

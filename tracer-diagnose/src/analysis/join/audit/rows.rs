@@ -9,7 +9,6 @@ use tracer_model::text::{HostName, ServiceName, Text, count, list, sorted_set, t
 
 use super::coverage;
 use super::faults::{Faults, Verdict};
-use super::grouping::is_direct;
 use crate::causes::{kube_proxy_not_syncing, service_rules_missing};
 use crate::evidence::Api;
 use crate::finding::{Finding, Rank, Subject, vacancy};
@@ -27,7 +26,7 @@ pub fn of(sweep: &Sweep, api: &Api, faults: &Faults) -> Vec<Check> {
         if let Some(to) = trial
             .to
             .as_ref()
-            .filter(|to| is_direct(trial) && **to != trial.from)
+            .filter(|to| trial.is_direct() && **to != trial.from)
         {
             by_node.entry(to).or_default().push(one);
         }

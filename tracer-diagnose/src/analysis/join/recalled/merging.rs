@@ -96,10 +96,7 @@ impl Merged {
                     .all(|backend| backend.ip() != it.address)
             });
         }
-        let new = other
-            .destinations
-            .iter()
-            .filter(|it| !own.destinations.iter().any(|known| known.is(it)));
+        let new = other.destinations.iter().filter(|it| !own.has(it));
         own.destinations.extend(new.cloned().collect::<Vec<_>>());
     }
 }
@@ -107,10 +104,7 @@ impl Merged {
 fn is_the_same(one: &Incident, other: &Incident) -> bool {
     let overlaps = one.first_unix_ms <= other.last_unix_ms.saturating_add(SLACK_MS)
         && other.first_unix_ms <= one.last_unix_ms.saturating_add(SLACK_MS);
-    let shares_one = one
-        .destinations
-        .iter()
-        .any(|it| other.destinations.iter().any(|its| its.is(it)));
+    let shares_one = one.destinations.iter().any(|it| other.has(it));
     (&one.cause, one.is_of_dns) == (&other.cause, other.is_of_dns) && overlaps && shares_one
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use merging::{Merged, merge};
 use tracer_model::record::{Incident, IncidentState, Topic, Visibility};
-use tracer_model::text::{HostName, RuleText, Text, count, list, sorted_set, text};
+use tracer_model::text::{RuleText, Text, count, list, sorted_set, text};
 
 use super::node_analysis::NodeAnalysis;
 use crate::causes;
@@ -122,12 +122,8 @@ pub fn report(all: Vec<Recalled>, topic: &Topic, api: &Api) -> Report {
         .iter()
         .map(|(name, _)| name)
         .chain(all.iter().map(|it| &it.incident.node));
-    let row = |name: &HostName| NodeReport {
-        name: name.clone(),
-        status: Status::Healthy,
-        ..NodeReport::default()
-    };
-    let mut rows = BTreeMap::from_iter(names.map(|name| (name.clone(), row(name))));
+
+    let mut rows = BTreeMap::from_iter(names.map(|name| (name.clone(), NodeReport::healthy(name))));
     let mut report = Report::new(list(rows.keys()), Visibility::default(), 0);
     for Merged { told, nodes } in merge(all) {
         let mut line = IncidentReport {

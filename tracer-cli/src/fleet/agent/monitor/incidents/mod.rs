@@ -98,11 +98,7 @@ impl Incidents {
             .count()
             >= MAX_INCIDENTS;
         let known = self.tracked.iter().position(|it| {
-            let has_it = it
-                .incident
-                .destinations
-                .iter()
-                .any(|own| own.is(&attempt.destination));
+            let has_it = it.incident.has(&attempt.destination);
             let is_its = match it.rule.as_ref().zip(rule) {
                 Some((own, other)) => own == other,
                 None => has_it || (it.is_of_the_whole_node && is_of_the_whole_node),
@@ -132,13 +128,8 @@ impl Incidents {
             .iter_mut()
             .filter(|it| it.incident.state != IncidentState::Healed)
         {
-            let Incident {
-                destinations,
-                is_of_dns,
-                ..
-            } = &tracked.incident;
-            if attempt.is_of_dns != *is_of_dns
-                || !destinations.iter().any(|it| it.is(&attempt.destination))
+            if attempt.is_of_dns != tracked.incident.is_of_dns
+                || !tracked.incident.has(&attempt.destination)
             {
                 continue;
             }
@@ -235,11 +226,7 @@ impl Tracked {
     fn count(&mut self, attempt: Attempt, now_ms: u64) {
         let incident = &mut self.incident;
         (incident.state, incident.count) = (IncidentState::Failing, incident.count + 1);
-        if !incident
-            .destinations
-            .iter()
-            .any(|it| it.is(&attempt.destination))
-        {
+        if !incident.has(&attempt.destination) {
             incident.has_more |= incident.destinations.len() >= MAX_DESTINATIONS;
             incident
                 .destinations

@@ -175,7 +175,7 @@ impl<'a> Planner<'a> {
                 );
             }
         }
-        for behind in self.facts.comparison.iter().flat_map(|it| &it.behind) {
+        for behind in self.facts.nodes_behind() {
             for lag in behind
                 .lags
                 .iter()

@@ -1,7 +1,7 @@
 //! Which faults follow from others, and which the failures that were not traced belong to.
 
 use super::{Fault, Inquiry};
-use crate::analysis::join::audit::grouping::{Seat, is_direct};
+use crate::analysis::join::audit::grouping::Seat;
 use crate::causes::{network_policy_drop, no_endpoints};
 use crate::finding::{Finding, Subject};
 use std::collections::HashMap;
@@ -113,7 +113,7 @@ impl Inquiry<'_> {
             .api
             .port(trial.protocol, server, trial.aim == Aim::NodePort)
         {
-            Some(port) if !is_direct(trial) => &port.endpoints[..],
+            Some(port) if !trial.is_direct() => &port.endpoints[..],
             _ => &[server],
         };
         let mut rulings = backends

@@ -1,7 +1,6 @@
 //! The faults that a trace shows.
 
 use super::Inquiry;
-use crate::analysis::join::audit::grouping::is_direct;
 use crate::analysis::join::audit::{Sighting, Trace};
 use crate::finding::Rank;
 use std::collections::HashMap;
@@ -60,7 +59,7 @@ impl Inquiry<'_> {
         }: &Sighting,
         trial: &Trial,
     ) -> bool {
-        let Some(journey) = journey.as_ref().filter(|_| !is_direct(trial)) else {
+        let Some(journey) = journey.as_ref().filter(|_| !trial.is_direct()) else {
             return false;
         };
         let port = self
