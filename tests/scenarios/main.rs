@@ -12,7 +12,9 @@ mod doctor;
 mod encryption;
 mod endings;
 mod engines;
+mod everything;
 mod external;
+mod functions;
 mod firewall;
 mod host_ports;
 mod identity;
@@ -83,7 +85,7 @@ fn main() -> anyhow::Result<ExitCode> {
         sources::scenarios(),
         probing::scenarios(),
         watching::scenarios(),
-        monitor::scenarios(),
+        everything::scenarios(), functions::scenarios(), monitor::scenarios(),
         picking::scenarios(),
         noise::scenarios(),
         endings::scenarios(),

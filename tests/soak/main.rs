@@ -58,15 +58,14 @@ fn build(seed: u64) -> Result<Lab> {
 fn soak(lab: &Lab, seed: u64, length: Duration, directory: &str) -> Result<usize> {
     let watch = |name: &str, question: &str| {
         let capture = format!("{directory}/{name}-watch.capture");
-        let arguments = format!("{question} --watch --json --write {capture}");
+        let arguments = format!("{question} --json --write {capture}");
         anyhow::Ok((
             Nettrace::quietly_on(&lab.node, &arguments).watch()?,
             capture,
         ))
     };
     let watches = [
-        watch("dns", "dns")?,
-        watch("service", &format!("service {WEB}"))?,
+        watch("dns", "dns --watch")?, watch("service", &format!("service {WEB} --watch"))?, watch("everything", "watch")?,
     ];
     let is_over = AtomicBool::new(false);
     let goes_on = || !is_over.load(Ordering::Relaxed);

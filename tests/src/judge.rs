@@ -91,7 +91,7 @@ impl Lab {
             .run()
     }
 
-    fn check_replay(&self, live: &Report) -> Result<()> {
+    pub fn check_replay(&self, live: &Report) -> Result<()> {
         keep(
             "capture",
             &fs::read(CAPTURE).context("nettrace wrote no capture")?,

@@ -9,6 +9,7 @@ pub mod cgroup;
 mod changes;
 pub mod cilium;
 pub mod cluster;
+pub mod conversation;
 pub mod dns;
 pub mod firewall;
 pub mod harness;

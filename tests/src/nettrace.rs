@@ -13,6 +13,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::host::Host;
+use crate::machine::eventually;
+use std::sync::{Arc, Mutex};
 use crate::sandbox::NETTRACE;
 
 pub const NOBODY: u32 = 65534;
@@ -32,7 +34,8 @@ pub struct Run {
 /// A `--watch` that has attached.
 pub struct Watcher {
     child: Child,
-    stdout: JoinHandle<String>,
+    stdout: JoinHandle<()>,
+    printed: Arc<Mutex<Vec<u8>>>,
     stderr: Receiver<String>,
 }
 
@@ -98,7 +101,8 @@ impl Nettrace {
     /// Returns once nettrace says that it is watching.
     pub fn watch(self) -> Result<Watcher> {
         let mut child = self.spawn()?;
-        let stdout = drain(child.stdout.take().context("no stdout")?);
+        let printed = Arc::default();
+        let stdout = drain(child.stdout.take().context("no stdout")?, Arc::clone(&printed));
         let stderr = BufReader::new(child.stderr.take().context("no stderr")?);
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || {
@@ -110,7 +114,7 @@ impl Nettrace {
         let watcher = Watcher {
             child,
             stdout,
-            stderr: receiver,
+            stderr: receiver, printed,
         };
         watcher
             .wait_for_a_line(|line| line.starts_with("watching"))
@@ -140,12 +144,19 @@ impl Watcher {
         bail!("nettrace ended, having said: {said}")
     }
 
+    /// Waits for a line on stdout that has all of `words`.
+    pub fn await_a_line_with(&self, words: &[&str]) -> Result<()> {
+        let has_them = |line: &str| words.iter().all(|word| line.contains(word));
+        eventually(&format!("nettrace prints {words:?}"), || text_of(&self.printed).lines().any(has_them))
+            .inspect_err(|_| println!("{}", text_of(&self.printed)))
+    }
+
     /// Sends `signal`, if any, and waits for the end.
     pub fn finish(mut self, signal: Option<Signal>) -> Result<Run> {
         self.signal(signal)?;
-        Ok(Run {
-            code: self.child.wait()?.code(),
-            stdout: self.stdout.join().unwrap_or_default(),
+        let code = self.child.wait()?.code();
+        let _ = self.stdout.join();
+        Ok(Run { code, stdout: text_of(&self.printed),
             stderr: self.stderr.iter().collect(),
         })
     }
@@ -188,10 +199,15 @@ impl Run {
 }
 
 /// Reads as the output comes, so that a full pipe never holds nettrace up.
-fn drain(mut pipe: impl Read + Send + 'static) -> JoinHandle<String> {
+fn drain(mut pipe: impl Read + Send + 'static, printed: Arc<Mutex<Vec<u8>>>) -> JoinHandle<()> {
     thread::spawn(move || {
-        let mut bytes = Vec::new();
-        let _ = pipe.read_to_end(&mut bytes);
-        String::from_utf8_lossy(&bytes).into_owned()
+        let mut chunk = [0; 8192];
+        while let Ok(length @ 1..) = pipe.read(&mut chunk) {
+            printed.lock().expect("no reader panics").extend(&chunk[..length]);
+        }
     })
+}
+
+fn text_of(printed: &Mutex<Vec<u8>>) -> String {
+    String::from_utf8_lossy(&printed.lock().expect("no reader panics")).into_owned()
 }

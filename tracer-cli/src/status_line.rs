@@ -8,6 +8,11 @@ const ERASE_LINE: &str = "\r\x1b[K";
 /// A line that wraps cannot be erased.
 const MAX_WIDTH: usize = 79;
 
+/// Whether stderr can be rewritten in place.
+pub fn is_a_live_terminal() -> bool {
+    stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
 pub struct StatusLine {
     pub is_live: bool,
     shown: String,
@@ -15,9 +20,7 @@ pub struct StatusLine {
 
 impl StatusLine {
     pub fn new() -> Self {
-        let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
-        Self {
-            is_live: stderr().is_terminal() && !is_dumb,
+        Self { is_live: is_a_live_terminal(),
             shown: String::new(),
         }
     }

@@ -30,6 +30,8 @@ pub mod point {
     pub const BRIDGE_FORWARD: u8 = 12;
     pub const BRIDGE_FLOOD: u8 = 13;
     pub const QUEUE: u8 = 14;
+    /// One that the operator chose. `detail` and `table` are as for a drop.
+    pub const FUNCTION: u8 = 15;
 }
 
 #[repr(C)]
@@ -55,7 +57,8 @@ pub struct Event {
     pub is_dns: u8,
     pub family: u8,
     pub hook: u32,
-    pub reserved: u32,
+    /// Not zero for a datagram of a flow that had been seen before.
+    pub is_under_way: u32,
     pub table: [u8; NAME_LEN],
     pub chain: [u8; NAME_LEN],
     /// The packet, from its outermost IP header on.

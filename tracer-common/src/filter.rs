@@ -36,8 +36,10 @@ impl Flow {
     /// Its packets all carry the target's port, so its client's need not be flagged. A long watch
     /// would otherwise flag every ephemeral port, and unrelated traffic would pay for that.
     pub const KEEPS_ITS_PORT: u32 = 8;
-    /// Only the segments that open or reset it matter, and those are known by their flags.
-    pub const HANDSHAKE: u32 = 16;
+    /// A watch of everything knows its packets without their ports.
+    pub const NEEDS_NO_PORT: u32 = 16;
+    /// Its source was opening many, so it is among the first to be sampled.
+    pub const OF_A_CROWD: u32 = 32;
 }
 
 /// Flags on a namespace. One that is not listed belongs to another node.
@@ -57,10 +59,7 @@ pub mod port {
     pub const VXLAN: u8 = 4;
     pub const GENEVE: u8 = 8;
 
-    /// No flow has this port, so its flags can speak for all.
-    pub const SWITCHES: u16 = 0;
-    /// Each TCP connection's handshake is followed, whatever its ports.
-    pub const HANDSHAKES: u8 = 32;
+    
 
     /// In network order, as a packet has it.
     #[inline(always)]
@@ -83,7 +82,9 @@ pub mod counter {
     pub const UNREAD: u32 = 1;
     /// Events of exchanges outside the sample.
     pub const SKIPPED: u32 = 2;
-    pub const COUNT: u32 = 3;
+    /// Flows that were not followed, because their source opened too many.
+    pub const TURNED_AWAY: u32 = 3;
+    pub const COUNT: u32 = 4;
 }
 
 /// True for one ticket in two to the power `halvings`, and then for any smaller `halvings` too.

@@ -68,6 +68,33 @@ pub struct Layout {
     pub names_functions: u32,
     pub legacy_skb_argument: u32,
     pub legacy_table_argument: u32,
+    pub socket: SocketLayout,
+
+    /// Where `pt_regs` holds the instruction pointer.
+    pub instruction: u32,
     /// Where `pt_regs` holds each argument, which makes one object serve every architecture.
     pub registers: [u32; 5],
+}
+
+/// From the start of a `tcp_sock`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct SocketLayout {
+    pub family: u32,
+    pub state: u32,
+    pub protocol: u32,
+    pub error: u32,
+    /// Only a listener and the sockets that it has made have one.
+    pub backlog: u32,
+    /// Each of these three has the local end's, and then the peer's.
+    pub ports: [u32; 2],
+    pub ipv4: [u32; 2],
+    pub ipv6: [u32; 2],
+    pub timeouts: u32,
+    pub first_unacknowledged: u32,
+    pub next_to_send: u32,
+    pub held_by_the_peer: u32,
+    pub segments_received: u32,
+    pub sent_at: u32,
+    pub received_at: u32,
 }

@@ -6,3 +6,4 @@ pub mod event;
 pub mod filter;
 pub mod giving_up;
 pub mod layout;
+pub mod watch;

@@ -10,22 +10,29 @@ use tracer_common::giving_up::reason;
 
 use crate::conntrack::{ANY_NAT, Entry};
 use crate::giving_up::give_up;
-use crate::headers::{Ends, SYN_OR_RST, TCP, UDP};
-use crate::maps::{FLOWS, TARGETS, copied, count, flag_port, follows_handshakes, port_flags};
+use crate::headers::{Ends, TCP, UDP};
+use crate::maps::{FLOWS, TARGETS, copied, count, flag_port, port_flags};
 
 pub struct Followed {
     pub flow: &'static mut Flow,
     pub is_reply: bool,
+    pub is_dns: bool,
+    pub is_under_way: bool,
+}
+
+impl Followed {
+    #[inline(always)]
+    pub fn new(flow: &'static mut Flow, is_reply: bool) -> Self {
+        Self { is_dns: flow.flags & Flow::DNS != 0, flow, is_reply, is_under_way: false }
+    }
 }
 
 /// Spares most tunnelled packets and ICMP the hash look-ups.
 #[inline(always)]
 pub fn may_be_followed(ends: &Ends, entry: Entry) -> bool {
     let flags = port_flags(ends.source.port) | port_flags(ends.destination.port);
-    let is_of_a_handshake =
-        ends.source.protocol == TCP && (ends.is_quoted || ends.tcp_flags & SYN_OR_RST != 0);
     flags & (port::TARGET | port::client(ends.source.protocol)) != 0
-        || (is_of_a_handshake && follows_handshakes())
+        
         || entry.status() & ANY_NAT != 0
 }
 
@@ -38,9 +45,7 @@ pub fn is_followed(ends: &Ends) -> bool {
 /// `may_start` says whether a packet to or from a target starts a flow here, at `point`.
 #[inline(always)]
 pub fn followed(ends: &Ends, entry: Entry, may_start: bool, point: u8) -> Option<Followed> {
-    if may_start && follows_handshakes() && ends.is_a_syn() {
-        start_handshake(ends, entry, point);
-    }
+    
     if ends.inner_offset == 0 && !ends.is_quoted {
         learn_from_nat(entry, may_start, point);
     }
@@ -50,18 +55,12 @@ pub fn followed(ends: &Ends, entry: Entry, may_start: bool, point: u8) -> Option
     }
     // An error about a request travels as a reply.
     if let Some(flow) = flow_of(&ends.source) {
-        return Some(Followed {
-            flow,
-            is_reply: ends.is_quoted,
-        });
+        return Some(Followed::new(flow, ends.is_quoted));
     }
     if may_start {
         start_if_target(&ends.destination, &ends.source, point);
     }
-    flow_of(&ends.destination).map(|flow| Followed {
-        flow,
-        is_reply: !ends.is_quoted,
-    })
+    flow_of(&ends.destination).map(|flow| Followed::new(flow, !ends.is_quoted))
 }
 
 /// A proxy's own connection. Nothing says beforehand where that will go.
@@ -70,26 +69,9 @@ pub fn start_onward(ends: &Ends, point: u8) {
     follow(&ends.source, Flow::PROBE, ends.source.port.into(), point);
 }
 
-/// One to a target is that target's to start, with its flags.
-#[inline(never)]
-fn start_handshake(ends: &Ends, entry: Entry, point: u8) {
-    let (mut client, mut server) = (ends.source, ends.destination);
-    if ends.inner_offset == 0 && entry.status() & ANY_NAT != 0 {
-        entry.original().read_source(&mut client);
-        entry.original().read_destination(&mut server);
-    }
-    start_if_target(&client, &server, point);
-    follow(
-        &client,
-        Flow::HANDSHAKE | Flow::KEEPS_ITS_PORT,
-        client.port.into(),
-        point,
-    );
-}
-
 /// After NAT the headers no longer name the client or the target, but conntrack still does.
 #[inline(never)]
-fn learn_from_nat(entry: Entry, may_start: bool, point: u8) {
+pub fn learn_from_nat(entry: Entry, may_start: bool, point: u8) {
     let status = entry.status();
     if status & ANY_NAT == 0 {
         return;
@@ -103,7 +85,7 @@ fn learn_from_nat(entry: Entry, may_start: bool, point: u8) {
     let Some(flow) = flow_of(&client) else { return };
     flow.flags |= Flow::TRANSLATED;
     let backend_port = entry.reply().source_port();
-    if backend_port != other.port && flow.flags & Flow::HANDSHAKE == 0 {
+    if backend_port != other.port && flow.flags & Flow::NEEDS_NO_PORT == 0 {
         flow.flags &= !Flow::KEEPS_ITS_PORT;
         flag_client(&client);
     }
@@ -137,7 +119,7 @@ fn start_if_target(client: &Endpoint, server: &Endpoint, point: u8) {
 }
 
 #[inline(never)]
-fn follow(client: &Endpoint, flags: u32, ticket: u32, point: u8) {
+pub fn follow(client: &Endpoint, flags: u32, ticket: u32, point: u8) {
     if flags & Flow::KEEPS_ITS_PORT == 0 {
         flag_client(client);
     }
@@ -163,7 +145,7 @@ fn flag_client(client: &Endpoint) {
 }
 
 #[inline(always)]
-fn flow_of(client: &Endpoint) -> Option<&'static mut Flow> {
+pub fn flow_of(client: &Endpoint) -> Option<&'static mut Flow> {
     // SAFETY: a map value stays valid until the program returns, and its fields are only hints.
     FLOWS.get_ptr_mut(client).map(|flow| unsafe { &mut *flow })
 }

@@ -8,7 +8,7 @@ use tracer_common::giving_up::{LOG_TARGET, reason};
 
 /// A power of two, so that the verifier sees the bounds of a remainder.
 const KINDS: usize = 16;
-const _: () = assert!((reason::LAST as usize) < KINDS && (point::QUEUE as usize) < KINDS);
+const _: () = assert!((reason::LAST as usize) < KINDS && (point::FUNCTION as usize) < KINDS);
 /// Two to this power nanoseconds are about a second.
 const TICK_BITS: u32 = 30;
 

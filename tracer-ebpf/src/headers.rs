@@ -7,13 +7,17 @@ use tracer_common::filter::{Endpoint, port};
 
 use crate::kernel::{Address, blur};
 use crate::maps::port_flags;
+use crate::watch;
 
 pub const TCP: u8 = IpProto::Tcp as u8;
 pub const UDP: u8 = IpProto::Udp as u8;
-pub const SYN_OR_RST: u8 = 0x06;
+pub const SYN: u8 = 0x02;
+pub const RST: u8 = 0x04;
+pub const ACK: u8 = 0x10;
+pub const SYN_OR_RST: u8 = SYN | RST;
 const ICMP: u8 = IpProto::Icmp as u8;
 const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
-const IPV4_IN_IP: u8 = IpProto::Ipv4 as u8;
+pub const IPV4_IN_IP: u8 = IpProto::Ipv4 as u8;
 const IPV6_IN_IP: u8 = IpProto::Ipv6 as u8;
 const GRE: u8 = IpProto::Gre as u8;
 const HOP_BY_HOP: u8 = IpProto::HopOpt as u8;
@@ -24,7 +28,7 @@ const DESTINATION_OPTIONS: u8 = IpProto::Ipv6Opts as u8;
 const ICMP_HEADER_LEN: u32 = 8;
 const ETHERNET_IN_GRE: u16 = 0x6558;
 /// VXLAN's header and Geneve's fixed one have the same length.
-const TUNNEL_OVERHEAD: u32 = (UdpHdr::LEN + 8 + EthHdr::LEN) as u32;
+pub const TUNNEL_OVERHEAD: u32 = (UdpHdr::LEN + 8 + EthHdr::LEN) as u32;
 /// A tunnel, an ICMP error in it, and the packet that the error quotes.
 const MAX_LAYERS: usize = 3;
 /// Each kind once, and destination options twice.
@@ -65,6 +69,10 @@ pub struct Ends {
     /// The start of a datagram's payload, which in DNS is its id. It may lie in a page fragment.
     pub first_word: Option<u16>,
     pub tcp_flags: u8,
+    /// As the packet has it. It and the next are read only in a watch of everything.
+    pub sequence: u32,
+    /// The IP packet's length, until its TCP header has been read, and then that of its data.
+    pub length: u16,
     /// The ends are those of the packet that an ICMP error quotes.
     pub is_quoted: bool,
 }
@@ -81,15 +89,13 @@ impl Ends {
         destination: Self::NOWHERE,
         inner_offset: 0,
         first_word: None,
-        tcp_flags: 0,
+        tcp_flags: 0, sequence: 0, length: 0,
         is_quoted: false,
     };
 
     #[inline(always)]
     pub fn is_a_syn(&self) -> bool {
-        const SYN: u8 = 0x02;
-        const SYN_OR_ACK: u8 = 0x12;
-        self.source.protocol == TCP && self.tcp_flags & SYN_OR_ACK == SYN && !self.is_quoted
+        self.source.protocol == TCP && self.tcp_flags & (SYN | ACK) == SYN && !self.is_quoted
     }
 
     /// Fills `self` from the packet at `start`.
@@ -117,6 +123,11 @@ impl Ends {
             let inner = match (self.source.protocol, bytes[0]) {
                 (TCP, _) => {
                     self.tcp_flags = bytes[13];
+                    if watch::is_on() {
+                        let headers = transport.0.wrapping_sub(ip.0) as u16 + u16::from(bytes[12] >> 4) * 4;
+                        self.length = self.length.wrapping_sub(headers);
+                        self.sequence = u32::from_ne_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]);
+                    }
                     return Reading::Whole;
                 }
                 (UDP, _) => match port_flags(word(2)) & (port::VXLAN | port::GENEVE) {
@@ -169,10 +180,15 @@ impl Ends {
                 self.source.address = [u32::from_ne_bytes(v4.src_addr), 0, 0, 0];
                 self.destination.address = [u32::from_ne_bytes(v4.dst_addr), 0, 0, 0];
                 self.set_kind(4, v4.proto);
+                self.length = v4.tot_len();
                 Ok(ip.plus(v4.ihl().into()))
             }
             4 => Err(Reading::LaterFragment),
-            6 => self.read_ipv6(ip),
+            6 => {
+                // Its payload's length is where IPv4 has its id.
+                self.length = v4.id().wrapping_add(Ipv6Hdr::LEN as u16);
+                self.read_ipv6(ip)
+            }
             _ => Err(Reading::Foreign),
         }
     }

@@ -15,6 +15,7 @@ mod kernel;
 mod maps;
 mod observe;
 mod programs;
+mod watch;
 
 #[cfg(target_arch = "bpf")]
 #[panic_handler]

@@ -34,6 +34,7 @@ static mut LEARNT_PORTS: PortFlags = [0; _];
 #[map]
 pub static TARGETS: HashMap<Endpoint, u32> = HashMap::with_max_entries(MAX_TARGETS, 0);
 
+/// The loader makes it larger for a watch of everything.
 #[map]
 pub static FLOWS: LruHashMap<Endpoint, Flow> = LruHashMap::with_max_entries(1 << 15, 0);
 
@@ -52,13 +53,7 @@ pub fn flags_at(index: u16) -> u8 {
     }
 }
 
-#[inline(always)]
-pub fn follows_handshakes() -> bool {
-    // SAFETY: there is a byte for every port, and any value of it is valid.
-    unsafe {
-        read_volatile(&raw const GIVEN_PORTS[port::SWITCHES as usize]) & port::HANDSHAKES != 0
-    }
-}
+
 
 #[inline(always)]
 pub fn flag_port(port: u16, flag: u8) {

@@ -12,8 +12,11 @@ use crate::glance::{is_ip, is_vlan};
 use crate::headers::{Ends, Reading, SYN_OR_RST, TCP, UDP};
 use crate::kernel::{Address, Skb, blur, layout};
 use crate::maps::{EVENTS, NAMESPACES, SAMPLING, copied, count};
+use crate::watch::{self, Sighting};
 
 const VLAN_TAG_LEN: u32 = 4;
+/// A quiet source's flows are sampled only once that of the busy ones has not been enough.
+const SPARED_HALVINGS: u32 = 4;
 
 /// Reports `skb` at `point` if it is followed. `netns` is zero where only the packet can say.
 /// `describe` adds what this program alone knows.
@@ -53,7 +56,7 @@ pub fn observe_like(
     }
     blur(&mut ends);
     let entry = Entry::of(skb);
-    if !filter::may_be_followed(&ends, entry) {
+    if !watch::takes(&ends) && !filter::may_be_followed(&ends, entry) {
         return None;
     }
 
@@ -72,7 +75,12 @@ pub fn observe_like(
     if like != point::RECEIVE && place & namespace::PROXYING != 0 {
         start_if_opened_here(skb, &ends, point);
     }
-    let followed = filter::followed(&ends, entry, place & namespace::WATCHED != 0, point)?;
+    let followed = if watch::takes(&ends) {
+        let is_made_here = like != point::RECEIVE && ends.inner_offset == 0 && place != 0 && skb.0.read::<u32>(layout!(skb_iif)) == 0;
+        watch::followed(&Sighting { ends: &ends, entry, netns, place, point, is_made_here })?
+    } else {
+        filter::followed(&ends, entry, place & namespace::WATCHED != 0, point)?
+    };
     let [request_in, reply_in] = &mut followed.flow.received_in;
     let received_in = if followed.is_reply {
         reply_in
@@ -89,7 +97,7 @@ pub fn observe_like(
         }
         _ => {}
     }
-    if !is_telling(&ends, &followed, like, place, entry) {
+    if !watch::takes(&ends) && !is_telling(&ends, &followed, like, place, entry) {
         return give_up(reason::BULK_OF_TCP, point);
     }
     if !is_in_the_sample(&ends, &followed) {
@@ -107,7 +115,8 @@ pub fn observe_like(
     event.time_ns = unsafe { bpf_ktime_get_ns() };
     (event.point, event.netns) = (point, netns);
     event.is_reply = followed.is_reply.into();
-    event.is_dns = (followed.flow.flags & Flow::DNS) as u8;
+    event.is_dns = followed.is_dns.into();
+    event.is_under_way = followed.is_under_way.into();
     event.inner_offset = ends.inner_offset;
     event.device = skb.device();
     event.input_device = skb.0.read(layout!(skb_iif));
@@ -179,10 +188,12 @@ fn netns_of(skb: Skb) -> u32 {
 #[inline(always)]
 fn is_in_the_sample(ends: &Ends, followed: &Followed) -> bool {
     let (flow, halvings) = (&followed.flow, SAMPLING.get(0).copied().unwrap_or(0));
+    let is_spared = flow.flags & (Flow::NEEDS_NO_PORT | Flow::OF_A_CROWD) == Flow::NEEDS_NO_PORT;
+    let halvings = if is_spared { halvings.saturating_sub(SPARED_HALVINGS) } else { halvings };
     if halvings == 0 || flow.flags & Flow::PROBE != 0 {
         return true;
     }
-    if flow.flags & Flow::DNS == 0 || ends.source.protocol != UDP {
+    if !followed.is_dns || ends.source.protocol != UDP {
         return is_sampled(flow.ticket as u16, halvings);
     }
     // With no id to go by, a reply must not go missing from a query that was kept.

@@ -20,4 +20,5 @@ pub use manual::{manual, manual_entry};
 pub use markdown::markdown;
 pub use page::printable;
 pub use pcapng::pcapng;
-pub use text::{finding_line, render};
+pub use text::{announcement, live_table, render};
+pub use view::one_line;

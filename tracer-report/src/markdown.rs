@@ -8,7 +8,7 @@ use tracer_diagnose::report::Report;
 use crate::page::printable;
 use crate::text::plain_journey;
 use crate::view::{
-    Body, Column, FindingView, Grid, Journey, Limits, Part, Status, TableLine, View,
+    Body, Column, Destinations, HEADINGS, FindingView, Grid, Journey, Limits, Part, Status, TableLine, View,
 };
 
 /// With their journeys, about this many findings fit in one comment on GitHub.
@@ -29,6 +29,7 @@ pub fn markdown(report: &Report, verbose: bool) -> String {
     });
     blocks.extend(bullets("Steps", steps));
     blocks.extend(checks(&view.table));
+    blocks.extend(destinations(&view.destinations));
     let (mut in_full, mut further) = (0, Vec::new());
     for one in &view.findings {
         if one.is_prominent && in_full < MAX_IN_FULL {
@@ -112,6 +113,13 @@ fn checks(lines: &[TableLine]) -> Option<String> {
     });
     let heading = "| | What | Verdict | Why |\n| --- | --- | --- | --- |";
     (!lines.is_empty()).then(|| heading.to_owned() + &rows.collect::<String>())
+}
+
+fn destinations(table: &Destinations) -> Vec<String> {
+    let rows = table.rows.iter().map(|row| format!("\n| {} | {} |", cell(&row.cells[0]), row.cells[1..].join(" | ")));
+    let heading = format!("| {} |\n| --- |{}", HEADINGS.join(" | "), " --: |".repeat(HEADINGS.len() - 1));
+    let whole = (!table.rows.is_empty()).then(|| heading + &rows.collect::<String>());
+    whole.into_iter().chain(table.left_out.clone()).collect()
 }
 
 /// A table is split at its bars before code is looked for.

@@ -1,6 +1,9 @@
 //! The command line: a file per command.
 
 mod agent;
+mod board;
+mod functions;
+mod watch;
 mod dns;
 mod doctor;
 mod explain;
@@ -22,6 +25,7 @@ use output::Output;
 const EXAMPLES: &str = "Examples:
   sudo nettrace service https://cart.shop/items --pod deploy/front
   sudo nettrace dns
+  sudo nettrace watch --pod deploy/front
   sudo nettrace dns --redact --html report.html";
 const EXIT_STATUS: &str = "Exit status: 0 healthy, 1 broken, 2 could not run, 3 inconclusive.";
 
@@ -39,6 +43,7 @@ struct Arguments {
 enum Command {
     Dns(dns::Dns),
     Service(service::Service),
+    Watch(watch::Watch),
     Doctor(doctor::Doctor),
     Replay(replay::Replay),
     Fleet(fleet::Fleet),
@@ -87,6 +92,7 @@ fn execute(command: Command, output: &Output) -> Result<ExitCode> {
     match command {
         Command::Dns(command) => runtime()?.block_on(command.run(output)),
         Command::Service(command) => runtime()?.block_on(command.run(output)),
+        Command::Watch(command) => runtime()?.block_on(command.run(output)),
         Command::Doctor(command) => runtime()?.block_on(command.run(output)),
         Command::Fleet(command) => runtime()?.block_on(command.run(output)),
         Command::Agent(command) => runtime()?.block_on(command.run()),

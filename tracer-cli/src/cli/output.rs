@@ -6,13 +6,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tracer_diagnose::finding::Finding;
+
 use tracer_diagnose::report::{Report, SCHEMA, Status};
 use tracer_model::capture::create_private;
 use tracer_report::redact::Redactor;
-use tracer_report::{finding_line, html, json_line, markdown, pcapng, printable, render};
+use tracer_report::{announcement, html, json_line, markdown, pcapng, printable, render};
 
 use super::replay::check_redacted;
+use crate::fleet::Announcement;
 use crate::live::Session;
 
 #[derive(clap::Args)]
@@ -77,22 +78,14 @@ impl Output {
         check_redacted(report, &saved?).map(|()| status)
     }
 
-    /// Returns whether anyone is still reading.
-    pub fn finding(&self, finding: &Finding) -> bool {
-        let announce = || {
-            let redacted = self.redact.then(|| Redactor::shared().finding(finding));
-            let finding = redacted.as_ref().unwrap_or(finding);
-            if self.json {
-                write(&json_line(&json!({ "finding": finding }))?)?;
-            } else if self.markdown {
-                // The document is to be pasted whole.
-                anstream::stderr().write_all(finding_line(finding).as_bytes())?;
-            } else {
-                write(&finding_line(finding))?;
-            }
-            anyhow::Ok(())
-        };
-        announce().is_ok()
+    pub fn announce(&self, met: &Announcement) -> Result<()> {
+        let line = || announcement(&met.line, met.is_decisive);
+        Ok(match self {
+            Self { json: true, .. } => write(&json_line(&json!({ "finding": met.finding }))?),
+            // The document is to be pasted whole.
+            Self { markdown: true, .. } => anstream::stderr().write_all(line().as_bytes()),
+            _ => write(&line()),
+        }?)
     }
 
     pub fn dry_run(&self, probes: &[String], closing: &str) -> Result<ExitCode> {

@@ -8,6 +8,7 @@ use tracer_diagnose::report::Report;
 use tracer_model::capture::{Input, Recording, Run};
 use tracer_report::redact;
 
+use super::board::Board;
 use super::output::{Output, say_on_stderr};
 
 /// Analyse saved captures, joining those from several nodes; needs no root
@@ -50,7 +51,7 @@ impl Replay {
                 "give --write once for each capture, or name an empty directory"
             );
         }
-        let report = replay(&inputs, |finding| output.finding(finding))?;
+        let report = replay(&inputs, |finding| Board::new(output).finding(finding))?;
         let saved = inputs.iter().zip(&copies).try_for_each(|(input, copy)| {
             redact::copy(input, copy).with_context(|| format!("cannot copy {}", input.name))
         });

@@ -1,15 +1,18 @@
-//! The options that `dns` and `service` share, and the question that they make.
+//! The options that `dns`, `service` and `watch` share, and the question that they make.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::ArgGroup;
 use tracer_model::record::{Effort, Method, Origin, Question, Topic};
 use tracer_node::kernel::Depth;
 
+use super::board::Board;
+use super::functions::Functions;
 use super::output::{Output, say_on_stderr};
-use crate::live::{Limits, NodeRun, Settings, until, watch};
+use crate::live::{Limits, News, NodeRun, Settings, until, watch};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// As long as a resolver waits.
@@ -19,7 +22,7 @@ const DEFAULT_MAX_SIZE: u64 = 256 << 20;
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Where to start (by default, pods picked on this node)")]
+#[command(next_help_heading = "Where to start (by default, pods picked on this node, or in a watch all of them)")]
 #[group(multiple = false)]
 struct StartOptions {
     /// From this pod: [NAMESPACE/]NAME, the start of its name, or deploy/NAME and its kin
@@ -37,9 +40,8 @@ struct StartOptions {
 }
 
 #[derive(clap::Args)]
+#[command(group = ArgGroup::new("while_watching").multiple(true).args(["duration", "buffer", "max_size"]).requires("watch"))]
 pub struct TraceOptions {
-    #[command(flatten)]
-    start: StartOptions,
 
     /// Probe every endpoint and port, not just the first 8
     #[arg(long, conflicts_with = "watch", help_heading = "Probing")]
@@ -50,31 +52,41 @@ pub struct TraceOptions {
     /// The time between repeats [default: 10ms]
     #[arg(long, value_name = "TIME", value_parser = duration, requires = "count", help_heading = "Probing")]
     interval: Option<Duration>,
-    /// How long a request may go unanswered [default: 2s; 5s for a look-up, a GET or a watch]
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Probing")]
-    timeout: Option<Duration>,
     /// List the probes, and send none
     #[arg(long, conflicts_with_all = ["watch", "write"], help_heading = "Probing")]
     pub dry_run: bool,
-    /// Never add a temporary nftables table; the deciding rule is then inferred
-    #[arg(long, help_heading = "Probing")]
-    read_only: bool,
-
     /// Send nothing and follow real traffic, until interrupted
     #[arg(long, help_heading = "Watching")]
     pub watch: bool,
+    #[command(flatten)]
+    node: NodeOptions,
+}
+
+/// What a probe and a watch both take.
+#[derive(clap::Args)]
+pub struct NodeOptions {
+    #[command(flatten)]
+    start: StartOptions,
+    /// How long a request may go unanswered [default: 2s; 5s for a look-up, a GET or a watch]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Tracing")]
+    timeout: Option<Duration>,
+    /// Never add a temporary nftables table; the deciding rule is then inferred
+    #[arg(long, help_heading = "Tracing")]
+    read_only: bool,
+    #[command(flatten)]
+    functions: Functions,
     /// Stop watching after this long, such as 30s
-    #[arg(long, value_name = "TIME", value_parser = duration, requires = "watch", help_heading = "Watching")]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Watching")]
     duration: Option<Duration>,
     /// Keep rule tracing and function probes on while watching, as a probe always does
     #[arg(long, help_heading = "Watching")]
     deep: bool,
 
     /// Room for events on their way out of the kernel [default: 8MiB]
-    #[arg(long, value_name = "SIZE", value_parser = buffer_size, requires = "watch", help_heading = "Watching")]
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = "Watching")]
     buffer: Option<u32>,
     /// Keep the capture under this size, in FILE and the older FILE.1 [default: 256MiB]
-    #[arg(long, value_name = "SIZE", value_parser = capture_size, requires_all = ["watch", "write"], help_heading = "Watching")]
+    #[arg(long, value_name = "SIZE", value_parser = capture_size, requires = "write", help_heading = "Watching")]
     max_size: Option<u64>,
 
     /// Also save the capture, for `nettrace replay`
@@ -111,6 +123,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 /// The options that say how to ask, on a node and in a fleet alike.
+#[derive(Default)]
 pub struct Manner {
     pub watch: bool,
     pub all_endpoints: bool,
@@ -144,6 +157,24 @@ impl Manner {
 
 impl TraceOptions {
     pub fn question(&self, topic: Topic) -> Question {
+        let manner = Manner { watch: self.watch, all_endpoints: self.all_endpoints, count: self.count, interval: self.interval, timeout: None };
+        self.node.question(topic, manner)
+    }
+
+    pub async fn answer(&self, run: NodeRun, output: &Output) -> Result<ExitCode> {
+        if self.dry_run {
+            let closing = "A failure stops it early, after a few control probes.";
+            return output.dry_run(&run.dry_run()?, closing);
+        }
+        match self.watch {
+            true => self.node.watch(run, output).await,
+            false => output.conclude(run.check(&self.node.settings(false)).await?),
+        }
+    }
+}
+
+impl NodeOptions {
+    pub fn question(&self, topic: Topic, manner: Manner) -> Question {
         let origin = match &self.start {
             StartOptions {
                 pod: Some(name), ..
@@ -155,52 +186,45 @@ impl TraceOptions {
             StartOptions { host: true, .. } => Origin::Host,
             _ => Origin::Anywhere,
         };
-        let manner = Manner {
-            watch: self.watch,
-            all_endpoints: self.all_endpoints,
-            count: self.count,
-            interval: self.interval,
-            timeout: self.timeout,
-        };
-        manner.question(topic, origin)
+        Manner { timeout: self.timeout, ..manner }.question(topic, origin)
     }
 
-    pub async fn answer(&self, run: NodeRun, output: &Output) -> Result<ExitCode> {
-        if self.dry_run {
-            let closing = "A failure stops it early, after a few control probes.";
-            return output.dry_run(&run.dry_run()?, closing);
-        }
-        if !self.watch {
-            return output.conclude(run.check(&self.settings()).await?);
-        }
+    pub async fn watch(&self, run: NodeRun, output: &Output) -> Result<ExitCode> {
         let ready = format!(
             "watching {}, {}",
             run.what_is_watched()?,
             until(self.duration)
         );
-        let (mut session, scope) = run.prepare_watch(&self.settings(), Vec::new())?;
-        let on_ready = || say_on_stderr(&ready);
-        watch(&mut session, scope, self.duration, on_ready, |finding| {
-            output.finding(finding)
-        })
-        .await?;
+        let (mut session, scope) = run.prepare_watch(&self.settings(true), Vec::new())?;
+        let (mut board, mut on_functions) = (Board::new(output), session.on_functions.clone());
+        let tell = move |news: News| {
+            match news {
+                News::Ready => {
+                    on_functions.take().inspect(|sentence| say_on_stderr(&sentence.to_string()));
+                    say_on_stderr(&ready);
+                }
+                News::Met(finding) => return board.finding(finding),
+                News::Table(rows) => board.show(rows),
+            }
+            true
+        };
+        watch(&mut session, scope, self.duration, tell).await?;
         output.conclude(session)
     }
 
-    fn settings(&self) -> Settings {
+    fn settings(&self, is_a_watch: bool) -> Settings {
         let defaults = Settings::default();
         Settings {
             limits: Limits {
                 buffer_bytes: self.buffer.unwrap_or(defaults.limits.buffer_bytes),
-                capture_bytes: self
-                    .watch
+                capture_bytes: is_a_watch
                     .then(|| self.max_size.unwrap_or(DEFAULT_MAX_SIZE)),
             },
-            depth: match self.watch && !self.deep {
+            depth: match is_a_watch && !self.deep {
                 true => Depth::Tracepoints,
                 false => Depth::Full,
             },
-            read_only: self.read_only,
+            read_only: self.read_only, functions: self.functions.globs(),
             write: self.write.clone(),
             redact: self.redact,
             ..defaults

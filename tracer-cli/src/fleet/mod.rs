@@ -7,6 +7,7 @@
 mod absence;
 pub mod agent;
 mod api;
+mod bulletin;
 mod install;
 mod intent;
 mod manifest;
@@ -17,6 +18,7 @@ mod transport;
 
 pub use api::{Access, Cluster, Selection};
 pub use install::{Removal, uninstall};
+pub use bulletin::{Announcement, Bulletin};
 pub use manifest::{Choices, DEFAULT_IMAGE, DEFAULT_METRICS_PORT, Installation, Placement};
 pub use protocol::Tracing;
 pub use run::{FleetRun, Plan, Request, dry_run};

@@ -12,6 +12,7 @@ use tracer_model::record::{Question, Target};
 use tracer_model::text::HostName;
 
 use super::agent::Recall;
+use super::bulletin::Bulletin;
 use crate::live::checking::{Allowance, Errand, Inspect, Inspection, Outcome};
 
 pub const COMMAND: [&str; 3] = ["nettrace", "agent", "serve"];
@@ -55,11 +56,14 @@ pub enum Task {
     Recall(Recall),
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tracing {
     /// Tracepoints alone, until a drop needs more.
     pub is_light: bool,
     pub read_only: bool,
+    /// The globs of `--functions`.
+    pub functions: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -76,6 +80,7 @@ pub enum Message {
     Data(u64),
     /// The watch is attached.
     Armed,
+    Bulletin(Bulletin),
     MonitoringSince(SystemTime),
     Inspected(Box<Inspection>),
     /// This many more of a sweep's probes have ended.

@@ -32,4 +32,4 @@ pub use node_run::NodeRun;
 pub use session::{Limits, Session, Settings};
 pub use source::focus_on;
 pub use target::{Host, ServiceTarget};
-pub use watch::{until, watch};
+pub use watch::{News, until, watch, what_is_followed};

@@ -8,7 +8,8 @@ use tracer_diagnose::analysis::needs_every_service;
 use tracer_diagnose::evidence::flows::has_stuck_flows;
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::netfilter::Interest;
-use tracer_model::record::{Answer, ProbeKind, Query, Question, Role, Scope, Target, Topic};
+use tracer_model::node::NetnsId;
+use tracer_model::record::{Answer, Filter, Party, ProbeKind, Query, Question, Role, Scope, Target, Topic};
 use tracer_model::text::{DnsName, Text};
 use tracer_node::probe::ProbePlan;
 use tracer_node::survey::{Focus, Survey};
@@ -19,6 +20,10 @@ use super::service::ServiceCheck;
 use super::session::{Session, Settings};
 use super::source::{focus_on, named, sources};
 use super::target::{Host, Resolved, ServiceTarget};
+use super::watch::what_is_followed;
+
+/// With the longest filter that can be typed, the kernel has room for no more.
+const MAX_OWN_ADDRESSES: usize = 10;
 
 /// A question, and as much of the node as it needs.
 pub struct NodeRun {
@@ -176,7 +181,7 @@ impl NodeRun {
             Topic::Service { ports, .. } => {
                 ServiceCheck::new(ports, question, query_string, survey, focus)?.dry_run(node)
             }
-            Topic::Node | Topic::Cluster => Vec::new(),
+            Topic::Traffic { .. } | Topic::Node | Topic::Cluster => Vec::new(),
         })
     }
 
@@ -203,7 +208,7 @@ impl NodeRun {
                 check.run(&mut session).await.map(|()| session)
             }
             // The programs are attached only to learn which of them this kernel takes.
-            Topic::Node | Topic::Cluster => {
+            Topic::Traffic { .. } | Topic::Node | Topic::Cluster => {
                 let mut session = self.start(settings)?;
                 session.report_rule_tracing_on_offer();
                 Ok(session)
@@ -213,11 +218,9 @@ impl NodeRun {
 
     pub fn what_is_watched(&self) -> Result<String> {
         let source = named(&self.question.origin, &self.survey, &self.focus)?;
-        let from = source.map(|source| format!(" from {}", source.name));
-        let topic = match &self.question.topic {
-            Topic::Dns { name: Some(name) } => format!("DNS for {name}"),
-            topic => Text::from(topic).to_string(),
-        };
+        let joint = if self.question.is_about_all_traffic() { "of" } else { "from" };
+        let from = source.map(|source| format!(" {joint} {}", source.name));
+        let topic = what_is_followed(&self.question.topic);
         Ok(format!(
             "{topic}{} on {}",
             from.unwrap_or_default(),
@@ -239,16 +242,35 @@ impl NodeRun {
                 self.with_local_endpoints(ports),
                 dialled.as_ref().and_then(|it| it.name()).cloned(),
             ),
+            Topic::Traffic { .. } => ([Target::ANY_DNS, [Protocol::Tcp, Protocol::Udp].map(Target::every)].concat(), None),
             Topic::Node | Topic::Cluster => (Vec::new(), None),
         };
         targets.retain(|target| !own.contains(target));
         let scope = Scope {
             targets: [targets, own].concat(),
+            filter: self.filter(source.as_ref().map(|source| source.netns.id)),
             origins: source.map(|source| vec![source.netns.id]),
             name,
             ..Scope::default()
         };
-        Ok((self.start(settings)?, scope))
+        let session = Session::start(self.question, self.survey, self.focus, settings, &scope)?;
+        Ok((session, scope))
+    }
+
+    /// A pod's traffic is what its sockets send, and what is sent to its addresses.
+    fn filter(&self, origin: Option<NetnsId>) -> Option<Filter> {
+        let Topic::Traffic { filter } = &self.question.topic else {
+            return None;
+        };
+        let Some(here) = origin.and_then(|id| self.survey.node.namespace(id)) else {
+            return filter.clone();
+        };
+        // IPVS gives the node every Service's address.
+        let is_its_own = |address: &IpAddr| self.survey.node.service_ports_at(*address).all(|port| !port.is_cluster_ip);
+        let addresses = here.routable_addresses().filter(is_its_own).take(MAX_OWN_ADDRESSES);
+        let tests = addresses.map(|address| Filter::Network(Party::Either, address.into()));
+        let its_own = Filter::Any([Filter::Origin].into_iter().chain(tests).collect());
+        Some(Filter::All([its_own].into_iter().chain(filter.clone()).collect()))
     }
 
     /// Other nodes' requests arrive translated.
@@ -269,8 +291,7 @@ impl NodeRun {
     }
 
     pub(super) fn start(self, settings: &Settings) -> Result<Session> {
-        Session::start(self.question, self.survey, self.focus, settings)
-    }
+        Session::start(self.question, self.survey, self.focus, settings, &Scope::default()) }
 }
 
 /// Only UDP's flows outlast their backend, so only those are read from conntrack.

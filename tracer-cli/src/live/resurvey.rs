@@ -8,7 +8,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::Instant;
 use tracer_model::net::Protocol;
 use tracer_model::node::Node;
-use tracer_model::record::{Scope, Target};
+use tracer_model::record::Scope;
 use tracer_model::text::{Quote, text};
 use tracer_node::cilium::have_backends_changed;
 use tracer_node::platform::Connection;
@@ -58,7 +58,7 @@ impl Resurvey {
     }
 
     pub async fn poll(&mut self, session: &mut Session, scope: &Scope) -> Option<Survey> {
-        let is_of_every_service = scope.targets.contains(&Target::EVERY_HANDSHAKE);
+        let is_of_every_service = scope.is_broad();
         self.notice_links();
         if let Some((started, task)) = self.running.take_if(|(_, task)| task.is_finished()) {
             let (now, took) = (Instant::now(), started.elapsed().saturating_sub(TICK));

@@ -14,7 +14,7 @@ use tracer_model::node::NetnsId;
 use tracer_model::record::{
     Content, Headers, Missed, Note, Question, Record, RuleTrace, Scope, Visibility,
 };
-use tracer_model::text::{Quote, text};
+use tracer_model::text::{Quote, Text, text};
 use tracer_node::host::Netns;
 use tracer_node::kernel::{Depth, Tracer, now_ns};
 use tracer_node::survey::{Focus, Survey};
@@ -47,6 +47,8 @@ pub struct Settings {
     pub limits: Limits,
     pub depth: Depth,
     pub read_only: bool,
+    /// The globs of `--functions`.
+    pub functions: Vec<String>,
     pub write: Option<PathBuf>,
     /// Applies to what is written.
     pub redact: bool,
@@ -60,7 +62,7 @@ impl Default for Settings {
         Self {
             limits: Limits::default(),
             depth: Depth::Full,
-            read_only: false,
+            read_only: false, functions: Vec::new(),
             write: None,
             redact: false,
             max_probes: usize::MAX,
@@ -75,6 +77,9 @@ pub struct Session {
     pub(super) timeout: Duration,
     pub(super) budget: ProbeBudget,
     pub redacted_capture: Option<PathBuf>,
+    /// What came of `--functions`.
+    pub on_functions: Option<Text>,
+    functions: Vec<String>,
     pub(super) focus: Focus,
     pub(super) tracer: Option<Tracer>,
     pub(super) rules: RuleTracer,
@@ -104,9 +109,8 @@ impl Session {
         question: Question,
         survey: Survey,
         focus: Focus,
-        settings: &Settings,
-    ) -> Result<Self> {
-        let (tracer, visibility) = match Tracer::start(settings.depth, settings.limits.buffer_bytes)
+        settings: &Settings, to_watch: &Scope) -> Result<Self> {
+        let (tracer, visibility) = match Tracer::start(settings.depth, settings.limits.buffer_bytes, to_watch, &survey.node)
         {
             Ok(tracer) => {
                 let visibility = tracer.visibility.clone();
@@ -127,6 +131,8 @@ impl Session {
                 )
             }
         };
+        let on_functions = tracer.as_ref().filter(|_| !settings.functions.is_empty());
+        let on_functions = on_functions.map(|tracer| tracer.probe_functions(&settings.functions)).transpose()?;
         let may_trace_rules = tracer.is_some() && settings.depth == Depth::Full;
         let prepare = if settings.redact { redact::writer } else { Ok };
         let mut session = Self {
@@ -159,12 +165,13 @@ impl Session {
                 .map(|path| Rotation::new(path, prepare, settings.limits.capture_bytes))
                 .transpose()?,
             redacted_capture: settings.write.clone().filter(|_| settings.redact),
-            write_error: None,
+            write_error: None, on_functions: on_functions.clone(), functions: settings.functions.clone(),
             visibility,
         };
         session.record(Record::Question(question));
         session.record_visibility();
         session.record(Record::Node(session.survey.node.clone()));
+        on_functions.into_iter().for_each(|sentence| session.note(sentence));
         session.follow(Scope::default())?;
         Ok(session)
     }
@@ -217,7 +224,11 @@ impl Session {
         }
         if self.tracer.as_ref().is_some_and(Tracer::is_outdated) {
             self.drain();
-            self.tracer = Some(Tracer::start(self.depth, self.buffer_bytes)?);
+            let tracer = Tracer::start(self.depth, self.buffer_bytes, &self.scope, &self.survey.node)?;
+            if !self.functions.is_empty() {
+                tracer.probe_functions(&self.functions)?;
+            }
+            self.tracer = Some(tracer);
             self.record_loss(Missed {
                 events: 1,
                 ..Missed::default()
@@ -254,11 +265,14 @@ impl Session {
         self.has_overflowed |= missed.events > 0;
         missed.events += overruns;
         self.record_loss(missed);
-        for event in events {
-            self.latest_event_ns = event.time_ns;
-            if self.is_asked_for(&event.headers) {
-                self.record(Record::Event(event));
+        for record in events {
+            if let Record::Event(event) = &record {
+                self.latest_event_ns = event.time_ns;
+                if !self.is_asked_for(&event.headers) {
+                    continue;
+                }
             }
+            self.record(record);
         }
         self.messages.extend(messages);
         if is_complete || self.messages.len() > MAX_WAITING_MESSAGES {

@@ -1,13 +1,16 @@
-//! `--watch`: follows real traffic and sends nothing.
+//! A watch follows real traffic and sends nothing.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracer_diagnose::finding::Finding;
 use tracer_diagnose::journey::Exchange;
 use tracer_model::node::Node;
-use tracer_model::record::{Record, Scope, Target};
+use tracer_model::record::{Record, Scope, Target, Topic};
+use tracer_model::net::Protocol;
+use tracer_model::text::Text;
+use tracer_diagnose::report::DestinationReport;
 use tracer_node::kernel::now_ns;
 
 use super::deep_tracing::DeepTracing;
@@ -20,15 +23,19 @@ pub(super) const TICK: Duration = Duration::from_millis(100);
 /// Lets events gather, since waking up for each would cost more than reading it.
 const BATCH: Duration = Duration::from_millis(2);
 
-/// Calls `on_ready` once attached, and `on_finding` when a fault is first met. The watch ends
-/// early if that returns false.
-pub async fn watch(
-    session: &mut Session,
-    scope: Scope,
-    duration: Option<Duration>,
-    on_ready: impl FnOnce(),
-    mut on_finding: impl FnMut(&Finding) -> bool,
-) -> Result<()> {
+const TABLE_EVERY: Duration = Duration::from_millis(500);
+
+pub enum News<'a> {
+    /// It is attached.
+    Ready,
+    /// A fault has been met for the first time, or has hurt somebody new.
+    Met(&'a Finding),
+    /// Only a watch of everything has one.
+    Table(Vec<DestinationReport>),
+}
+
+/// The watch ends early if `tell` returns false for a fault.
+pub async fn watch(session: &mut Session, scope: Scope, duration: Option<Duration>, mut tell: impl FnMut(News) -> bool) -> Result<()> {
     let interrupt = Interrupt::on_signals()?;
     let mut resurvey = Resurvey::new().context("cannot listen for new pods")?;
     trace_rules(session, &scope);
@@ -39,13 +46,15 @@ pub async fn watch(
     })?;
     // The first and the last clock record bound the time in which nothing went unseen.
     session.record(Record::Clock { time_ns: now_ns() });
-    on_ready();
+    tell(News::Ready);
+    let (has_a_table, mut table_told) = (scope.targets.contains(&Target::every(Protocol::Udp)), Instant::now());
+    let mut traced_ports = Vec::new();
 
     let mut end = std::pin::pin!(sleep(duration.unwrap_or(Duration::MAX)));
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut deep_tracing = DeepTracing::new(session.depth);
-    let mut sampling = Sampling::new(std::time::Instant::now());
+    let mut sampling = Sampling::new(Instant::now());
     let mut is_behind = false;
     loop {
         let events = async {
@@ -78,8 +87,14 @@ pub async fn watch(
             }
             trace_rules(session, &scope);
         }
-        if deep_tracing.poll(session).await {
+        let has_other_ports = scope.is_broad() && traced_ports != session.analysis.ports_to_trace();
+        if deep_tracing.poll(session).await || has_other_ports {
+            traced_ports = session.analysis.ports_to_trace().to_vec();
             trace_rules(session, &scope);
+        }
+        if has_a_table && table_told.elapsed() >= TABLE_EVERY {
+            table_told = Instant::now();
+            tell(News::Table(session.analysis.destinations()));
         }
         adjust_sampling(session, &mut sampling)?;
         let time_ns = if is_behind {
@@ -90,7 +105,7 @@ pub async fn watch(
         if !session
             .record(Record::Clock { time_ns })
             .iter()
-            .all(&mut on_finding)
+            .all(|finding| tell(News::Met(finding)))
         {
             break;
         }
@@ -101,7 +116,7 @@ pub async fn watch(
     session
         .record(Record::Clock { time_ns })
         .iter()
-        .all(&mut on_finding);
+        .all(|finding| tell(News::Met(finding)));
     // What ended in the last moments is judged now, and deserves a fresh look at the node too.
     let node = &session.survey.node;
     let is_in_question = |one: &Exchange| {
@@ -114,6 +129,16 @@ pub async fn watch(
     Ok(())
 }
 
+/// For the line that says that a watch has begun.
+pub fn what_is_followed(topic: &Topic) -> String {
+    match topic {
+        Topic::Dns { name: Some(name) } => format!("DNS for {name}"),
+        Topic::Traffic { filter: None } => "every connection and UDP exchange".to_owned(),
+        Topic::Traffic { filter: Some(filter) } => format!("traffic with {}", Text::from(filter)),
+        topic => Text::from(topic).to_string(),
+    }
+}
+
 /// How long a watch goes on, for the line that says it has begun.
 pub fn until(duration: Option<Duration>) -> String {
     duration.map_or("until Ctrl-C".to_owned(), |time| {
@@ -123,7 +148,7 @@ pub fn until(duration: Option<Duration>) -> String {
 
 fn adjust_sampling(session: &mut Session, sampling: &mut Sampling) -> Result<()> {
     let is_full = std::mem::take(&mut session.has_overflowed) || session.analysis.is_crowded();
-    let halvings = sampling.adjust(is_full, std::time::Instant::now());
+    let halvings = sampling.adjust(is_full, Instant::now());
     if let Some((halvings, tracer)) = halvings.zip(session.tracer.as_mut()) {
         tracer.set_sampling(halvings)?;
         session.record(Record::Sampling {
@@ -163,7 +188,8 @@ fn trace_rules(session: &mut Session, scope: &Scope) {
     {
         ports.extend(service.endpoints.iter().map(|endpoint| endpoint.port()));
     }
-    ports.retain(|port| *port != Target::EVERY_HANDSHAKE.port);
+    ports.extend(session.analysis.ports_to_trace().iter().filter(|_| scope.is_broad()));
+    ports.retain(|port| *port != 0);
     ports.sort_unstable();
     ports.dedup();
     session.rules.cover(

@@ -27,7 +27,7 @@ pub fn of_doctor(report: &mut Report) {
 }
 
 pub fn of_watch(report: &mut Report, question: &Question, succeeded: u64, failed: u64) {
-    report.status = status(report, succeeded > 0);
+    report.status = status(report, succeeded > 0 && !report.is_partial);
     let (subject, node, all) = (
         &question.topic,
         &report.node,
@@ -39,7 +39,16 @@ pub fn of_watch(report: &mut Report, question: &Question, succeeded: u64, failed
             text!("The name is unknown on {node}, though DNS works")
         }
         Status::Broken if failed == 0 => text!("{subject} is broken on {node}"),
+        // One that fails once it is under way has been counted as working, or was never counted.
+        Status::Broken if question.is_about_all_traffic() => text!(
+            "{subject} is failing on {node}: {}, and {} seen to open",
+            count(failed, "failure"),
+            count(report.destinations.iter().map(|it| it.attempts).sum::<u64>(), "exchange")
+        ),
         Status::Broken => text!("{subject} is failing on {node}: {failed} of {all}"),
+        Status::Inconclusive if failed == 0 && report.is_partial => {
+            text!("{subject}: none of {all} failed on {node}, but there were more than could be followed")
+        }
         Status::Inconclusive if failed == 0 => {
             text!("{subject}: no complete exchange was seen on {node}")
         }
@@ -235,7 +244,7 @@ pub fn of_join(report: &mut Report, question: &Question, first: &Report, is_whol
         named(Status::Inconclusive),
     );
     // A node that a watch saw no traffic on says nothing against the others.
-    let has_evidence = unsure.is_empty() || (question.is_a_watch() && !healthy.is_empty());
+    let has_evidence = unsure.is_empty() || (question.is_a_watch() && !healthy.is_empty() && !report.is_partial);
     let (status, subject) = (status(report, has_evidence), &question.topic);
     let is_doctor = question.is_about_the_node();
     let share = |nodes: &[&HostName]| match (nodes.len(), report.nodes.len()) {

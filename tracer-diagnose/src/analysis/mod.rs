@@ -12,6 +12,7 @@ mod probed;
 mod steps;
 mod strays;
 mod tally;
+mod traffic;
 mod watched;
 
 use std::sync::Arc;
@@ -85,7 +86,13 @@ impl Analysis {
             Record::Unknown { is_essential } => {
                 self.unknown = (self.unknown.0 + 1, self.unknown.1 || is_essential)
             }
-            Record::Scope(scope) => self.assembler.scope = scope,
+            Record::Scope(scope) => {
+                if scope.is_broad() {
+                    self.tally.traffic.get_or_insert_default();
+                }
+                self.assembler.scope = scope;
+            }
+            Record::Socket(news) => self.assembler.add_socket_news(news),
             Record::Probe(probe) => self.assembler.add_probe(probe),
             Record::Response {
                 probe,
@@ -105,7 +112,7 @@ impl Analysis {
                     self.assembler.add_loss(time_ns);
                 }
                 if let Some(observer) = &mut self.tally.observer {
-                    observer.lost(missed.events);
+                    observer.lost(missed.events.saturating_add(missed.turned_away));
                 }
             }
             Record::Sampling { one_in, time_ns } => {
@@ -264,8 +271,7 @@ impl Analysis {
         let Missed {
             events,
             unread,
-            skipped,
-        } = self.missed;
+            skipped, turned_away } = self.missed;
         let doubt = "which weakens any verdict that rests on a packet not being seen";
         let notes = [
             (events > 0).then(|| text!("nettrace lost {}, {doubt}.", count(events, "event"))),
@@ -273,6 +279,13 @@ impl Analysis {
                 text!(
                     "{} could not be followed, with headers in a page fragment or nested too deep, {doubt}.",
                     count(unread, "dropped packet")
+                )
+            }),
+            (turned_away > 0).then(|| {
+                text!(
+                    "{} not followed, being part of a flood from one pod or from outside. Quieter \
+                     sources kept their share; a filter makes room.",
+                    count(turned_away, "flow")
                 )
             }),
             (self.sampled_one_in > 1).then(|| {

@@ -44,7 +44,7 @@ impl Strays {
         is_stray
     }
 
-    fn is_raw(&mut self, exchange: &Exchange) -> bool {
+    pub fn is_raw(&mut self, exchange: &Exchange) -> bool {
         let Some(headers) = exchange.request().map(|request| &request.first().headers) else {
             return false;
         };

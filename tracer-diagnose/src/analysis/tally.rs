@@ -10,6 +10,7 @@ use tracer_model::record::{Answer, LossKind, Point, Scope};
 use tracer_model::text::text;
 
 use super::strays::Strays;
+use super::traffic::Traffic;
 use super::{Observer, Sample};
 use crate::evidence::{Case, History};
 use crate::finding::{Confidence, Finding, Trait};
@@ -21,6 +22,7 @@ const HEALTHY_EXAMPLES: u64 = 2;
 /// Against one snapshot, this many failures are each diagnosed. A flood of them is not.
 const DIAGNOSED_IN_FULL: usize = 64;
 const MAX_REMEMBERED: usize = 4096;
+const MAX_PORTS_TO_TRACE: usize = 16;
 
 /// The node at three moments.
 pub struct Views<'a> {
@@ -47,9 +49,13 @@ pub(super) struct Tally {
     pub fragmented: u64,
     pub strays: Strays,
     pub history: History,
+    /// Only in a watch of every connection.
+    pub traffic: Option<Traffic>,
     /// How many queries were answered NXDOMAIN.
     pub denied: u64,
     pub wants_depth: bool,
+    /// Of the servers whose packets a rule has lately begun to drop.
+    pub ports_to_trace: Vec<u16>,
     pub observer: Option<Box<dyn Observer>>,
     remembered: HashMap<Likeness, Arc<Finding>>,
     diagnosed: usize,
@@ -58,6 +64,7 @@ pub(super) struct Tally {
 impl Tally {
     pub fn forget_diagnoses(&mut self) {
         (self.remembered, self.diagnosed) = Default::default();
+        self.traffic.iter_mut().for_each(Traffic::forget_names);
     }
 
     /// Returns the finding if it is news.
@@ -78,12 +85,19 @@ impl Tally {
         if self.strays.take(&case, is_served, scope) {
             return None;
         }
+        if self.traffic.as_mut().is_some_and(|it| it.excuses(&case, is_served, scope)) {
+            return None;
+        }
         let finding = self.diagnose(&case, views);
         let finding = (case
             .in_the_light_of(&self.history, finding.as_deref())
             .map(Arc::new))
         .or(finding);
         self.history.learn(&case);
+        if let Some(traffic) = self.traffic.as_mut().filter(|_| exchange.is_midstream && finding.is_none()) {
+            traffic.count_a_scare(&case);
+            return None;
+        }
         let is_unfounded = |finding: &Arc<Finding>| match is_success {
             true => finding.cause.is(Trait::Inconclusive),
             false => !is_trustworthy(&case, views),
@@ -92,15 +106,21 @@ impl Tally {
             self.unjudged += 1;
             return None;
         }
+        let finding = finding.or_else(|| self.traffic.as_mut()?.recurring_loss(&case).map(Arc::new));
         if let Some(observer) = &mut self.observer {
             observer.judged(&case, finding.as_deref(), [views.baseline, views.current]);
         }
+        let affected = match &mut self.traffic {
+            Some(traffic) => traffic.count(&case, finding.is_some())?,
+            None if exchange.is_midstream => Vec::new(),
+            None => {
+                self.examples.count_for_backend(exchange.backend(), is_served);
+                Vec::new()
+            }
+        };
+        let as_met = |finding: &Finding| Finding { count: 1, affected: affected.clone(), ..finding.clone() };
         if let Some(sample) = sample {
-            sample.offer(&case, finding.as_deref());
-        }
-        if !exchange.is_midstream {
-            self.examples
-                .count_for_backend(exchange.backend(), is_served);
+            sample.offer(&case, finding.as_deref().map(as_met).as_ref());
         }
         let Some(finding) = finding else {
             self.succeeded += u64::from(!exchange.is_midstream);
@@ -111,21 +131,19 @@ impl Tally {
             return None;
         };
         self.failed += 1;
-        if self.findings.count_again(&finding) {
-            return None;
+        if let Some(has_hurt_another) = self.findings.count_again(&finding, &affected) {
+            return has_hurt_another.then(|| as_met(&finding));
         }
         let is_pinned = finding.rule.is_some() && finding.confidence == Confidence::Proven;
         let is_about_rules = finding.cause.is_any(&[Trait::ByARule, Trait::Unexplained]);
-        self.wants_depth |= !is_pinned && is_about_rules && case.decision().is_some();
+        if is_about_rules && case.decision().is_some() {
+            self.wants_depth |= !is_pinned;
+            self.ports_to_trace.extend([exchange.server.port(), exchange.backend().port()]);
+            self.ports_to_trace.drain(..self.ports_to_trace.len().saturating_sub(MAX_PORTS_TO_TRACE));
+        }
         let example = Some(self.examples.exchanges.len());
-        let new = self
-            .findings
-            .add(Finding {
-                exchange: example,
-                count: 1,
-                ..Finding::clone(&finding)
-            })?
-            .clone();
+        let new = self.findings.add(Finding { exchange: example, ..as_met(&finding) })?;
+        let new = Finding { affected, ..new.clone() };
         self.examples.exchanges.push(ExchangeReport::new(&case));
         Some(new)
     }
@@ -201,7 +219,7 @@ fn is_trustworthy(case: &Case, views: &Views) -> bool {
     };
     let last = packet.last();
     // A copy, or a reply that came late, can be dropped while the exchange is fine.
-    let is_plainly_dropped = packet.loss().is_some_and(|loss| {
+    let is_plainly_dropped = case.fate.outcome == Outcome::Reset || packet.loss().is_some_and(|loss| {
         loss.kind() == LossKind::Netfilter
             || (last.direction == Direction::Request && loss.kind() != LossKind::OtherHost)
     });

@@ -28,6 +28,7 @@ register! {
     no_listener,
     listener_wrong_address,
     accept_queue_full,
+    connection_reset,
     udp_buffer_full,
     firewall_drop,
     network_policy_drop,

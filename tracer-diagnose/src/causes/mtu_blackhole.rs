@@ -3,7 +3,7 @@
 use tracer_model::errno::EMSGSIZE;
 use tracer_model::net::ip_header_len;
 use tracer_model::node::Link;
-use tracer_model::record::{Loss, LossKind, Role};
+use tracer_model::record::{Loss, LossKind, Mishap, Role};
 use tracer_model::text::{count, text};
 
 use crate::evidence::Case;
@@ -59,8 +59,14 @@ fn stall(case: &Case) -> Option<Finding> {
             None | Some("NOT_SPECIFIED" | "PKT_TOO_BIG")
         )
     };
-    if !is_long
-        || (has_passed_as_an_echo && stall.largest_passed == 0)
+    // A watch sees no earlier packet pass, and a peer that has gone loses long ones too.
+    let is_too_long_for_its_link = case.loss().is_some() && case.link().is_some_and(|link| {
+        let mtus = [Some(link), link.peer.and_then(|peer| case.node.link(link.pod.unwrap_or(case.node.host.id), peer))];
+        mtus.into_iter().flatten().any(|end| end.mtu < size)
+    });
+    let are_others_heard = matches!(exchange.mishap(), Some(Mishap::Resent { is_peer_heard: true, .. })) && case.loss().is_none();
+    let is_borne_out = !exchange.is_midstream || is_too_long_for_its_link || are_others_heard;
+    if !is_long || !is_borne_out || (has_passed_as_an_echo && stall.largest_passed == 0)
         || !case.loss().is_none_or(is_for_its_size)
     {
         return None;
@@ -71,6 +77,7 @@ fn stall(case: &Case) -> Option<Finding> {
         case.client_name()
     );
     let passed = match stall.largest_passed {
+        0 if exchange.is_midstream => text!("Earlier packets of the connection arrived"),
         0 => text!("Only packets with no data arrived"),
         longest => text!("The longest that arrived had {longest} bytes"),
     };

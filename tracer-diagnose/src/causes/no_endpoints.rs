@@ -102,7 +102,7 @@ pub(crate) fn in_a_watch(node: &Node, topic: &Topic) -> Option<Finding> {
             (ports.iter()).find_map(|(protocol, address)| by_its_state(node, *protocol, *address))
         }
         Topic::Dns { .. } => self::node(node),
-        Topic::Node | Topic::Cluster => None,
+        Topic::Traffic { .. } | Topic::Node | Topic::Cluster => None,
     };
     Some(finding?.evidence([text!(
         "A call that fails at the socket sends no packet, so the watch cannot count those."

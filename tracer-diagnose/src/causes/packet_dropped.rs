@@ -17,8 +17,8 @@ pub static CAUSE: Cause = Cause {
         symptom: "Anything that no other cause explains.",
         evidence: "The last place where the packet was seen, its direction, and the kernel's drop \
             reason and function. It is proven only if the kernel reported a drop.",
-        fix: "Start from that place. -v shows every hop, and --write saves the capture for a bug \
-            report.",
+        fix: "Start from that place. -v shows every hop, --functions adds the kernel's own functions to \
+            them, and --write saves the capture for a bug report.",
     },
     rank: Rank::LastSighting,
     traits: &[Trait::Symptom, Trait::Unexplained],
@@ -127,9 +127,31 @@ pub(crate) fn last_seen(case: &Case) -> Finding {
             Confidence::Likely,
         ),
     };
-    case.finding(&CAUSE, summary).at_most(confidence).evidence(surroundings(case)).fix(
-        "No known cause fits. Start from that place; -v shows every hop, and --write saves it all for a bug report.",
-    )
+    case.finding(&CAUSE, summary).at_most(confidence).evidence(surroundings(case)).evidence(last_call(case)).fix(text!(
+        "No known cause fits. Start from that place; -v shows every hop{}, and --write saves it all for a bug report.",
+        exchange.calls.is_empty().then(|| text!(", `--functions '{}'` the kernel's functions on the way", functions_to_probe(case)))
+    ))
+}
+
+fn last_call(case: &Case) -> Option<Text> {
+    match &case.exchange.calls_with(case.fate.packet?).last()?.point {
+        Point::Function { name } => Some(text!("Of the functions that were probed, {name} had it last.")),
+        _ => None,
+    }
+}
+
+/// Those of the layer that had it last. Each of these stays within the limit on their number.
+fn functions_to_probe(case: &Case) -> &'static str {
+    let function = case.loss().and_then(|loss| loss.function.as_deref()).unwrap_or_default();
+    let is_on_a_bridge = case.loss().is_none() && case.link().is_some_and(|link| link.master.is_some());
+    let layers = ["br_*", "udp*", "xfrm_*", "neigh_*", "nf_*hook*", "tcp_v?_*"];
+    let own = layers.into_iter().find(|glob| glob.split(['*', '?']).next().is_some_and(|start| function.starts_with(start)));
+    match (own, case.exchange.client.is_ipv6()) {
+        (Some(own), _) => own,
+        _ if is_on_a_bridge => layers[0],
+        (None, true) => "ip6_*",
+        (None, false) => "ip_*",
+    }
 }
 
 fn reply_left(case: &Case) -> Finding {

@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::net::{IpAddr, SocketAddr};
 
-use tracer_model::net::Direction;
-use tracer_model::netfilter::Rule;
+use tracer_model::net::{Direction, Hook};
+use tracer_model::netfilter::{ConntrackState, Rule};
 use tracer_model::node::{Link, Namespace, Node};
 use tracer_model::record::{
     Content, Dialogue, Event, IcmpError, Loss, LossKind, Response, Role, Stage,
@@ -134,10 +134,17 @@ impl<'a> Case<'a> {
 
     /// A rule has started to drop an open connection. Dropping invalid segments is routine.
     pub(crate) fn was_cut_by_a_rule(&self) -> bool {
-        self.last().is_some_and(|event| event.conntrack.is_some())
-            && self
-                .dropping_rule()
-                .is_some_and(|rule| !rule.matches_invalid)
+        let (Some(packet), Some(decision)) = (self.fate.packet, self.decision()) else {
+            return false;
+        };
+        let is_before_conntrack = matches!(decision.hook, Some(Hook::Ingress | Hook::Egress)) || !self.is_on_the_node();
+        let is_of_a_live_connection = match &packet.last().conntrack {
+            // A late ACK of a connection that conntrack has forgotten passes for a new one.
+            Some(entry) => entry.state != ConntrackState::New || packet.is_substantial(),
+            None => is_before_conntrack && packet.is_substantial(),
+        };
+        let suspects = || decision.rule.iter().chain(&decision.suspects);
+        is_of_a_live_connection && suspects().any(|rule| !rule.matches_invalid)
     }
 
     /// One of netfilter's own hooks on the node dropped the packet.

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use tracer_model::net::{Protocol, is_link_local};
+use tracer_model::net::{Protocol, Tuple, is_link_local};
 use tracer_model::node::{Attachment, Link, Namespace, NetnsId, Node};
-use tracer_model::record::{Question, Scope};
+use tracer_model::record::{Parties, Question, Scope};
 use tracer_model::text::{HostName, Id, InterfaceName, Text, text};
 
 use crate::journey::{Crossing, Visit};
@@ -127,8 +127,9 @@ impl NodeSummary {
     ) -> Result<WatchProof, Text> {
         let name = &self.name;
         let covers_it = |watch: &&WatchSpan| {
-            watch.scope.origins.is_none()
-                && watch
+            let Tuple { source, destination } = sent.tuple;
+            let parties = Parties { protocol: visit.protocol, client: source, dialled: destination, backend: destination, is_from_an_origin: false };
+            watch.scope.origins.is_none() && watch.scope.takes(&parties) && watch
                     .scope
                     .has_target(visit.protocol, sent.tuple.destination)
         };

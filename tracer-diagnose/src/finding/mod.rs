@@ -2,6 +2,7 @@
 
 pub(crate) mod accept_rule;
 pub(crate) mod advice;
+mod affected;
 mod cause;
 mod placing;
 pub(crate) mod ruling;
@@ -10,6 +11,7 @@ pub(crate) mod vacancy;
 
 use std::net::{IpAddr, SocketAddr};
 
+pub use affected::Affected;
 pub use cause::{Cause, Checks, Isolation, Manual, Rank, Section, Trait};
 use ipnet::IpNet;
 use schemars::JsonSchema;
@@ -45,6 +47,9 @@ pub struct Finding {
     pub fix: Fix,
     /// How many exchanges showed it.
     pub count: u64,
+    /// In `watch`, who met it on the way to what. Up to 64 are listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub affected: Vec<Affected>,
     /// The nodes whose clients met it, when several took part.
     pub clients_on: Vec<HostName>,
     /// The index of an exchange that shows it.

@@ -38,7 +38,7 @@ impl Finding {
             policies: Vec::new(),
             evidence: Vec::new(),
             fix: Fix::default(),
-            count: 0,
+            count: 0, affected: Vec::new(),
             clients_on: Vec::new(),
             exchange: None,
             subject: Subject::Place,

@@ -12,14 +12,17 @@ use tracer_common::filter::is_sampled;
 use tracer_model::net::{Direction, Protocol, Tuple};
 use tracer_model::node::NetnsId;
 use tracer_model::record::{
-    Content, Event, Headers, LossKind, Point, Probe, ProbeId, Response, RuleStep, Scope,
+    Content, Event, Headers, LossKind, Mishap, Point, Probe, ProbeId, Response, RuleStep, Scope, SocketNews,
 };
 
+use super::belonging::{self, has_dns_id, is_a_servers_reset, is_made_here, is_midstream};
+use super::calls::EarlyCalls;
+use super::parking::Parking;
 use super::exchange::Exchange;
 use super::onward::Onward;
 use super::packet::Packet;
 
-type FlowKey = (Protocol, SocketAddr);
+pub(super) type FlowKey = (Protocol, SocketAddr);
 
 #[derive(Default)]
 pub struct Assembler {
@@ -34,6 +37,8 @@ pub struct Assembler {
     lossy_until_ns: u64,
     /// One exchange in two to this power is being reported.
     halvings: u32,
+    parking: Parking,
+    early_calls: EarlyCalls,
 }
 
 impl Assembler {
@@ -90,32 +95,23 @@ impl Assembler {
             Some(key) if !is_made_here(&event) || event.direction == Direction::Reply => *key,
             _ => (protocol, client),
         };
-        let open = self.flows.get_mut(&key).and_then(|open| {
-            let fitting = open.iter_mut().filter(|exchange| belongs(&event, exchange));
-            fitting.max_by_key(|exchange| {
-                let is_its_reply =
-                    event.direction == Direction::Reply && has_asked(exchange, &event);
-                (
-                    has_dns_id(exchange, &event.headers),
-                    is_its_reply,
-                    claim_on_an_error(exchange, &event),
-                )
-            })
+        let (masqueraded, tunnel) = (event.translation().map(|(_, reply)| reply.destination), event.tunnel);
+        // Trouble can first show in the server's pod, which knows the client by another address.
+        let as_the_server_knows_it = masqueraded.map(|client| (protocol, client)).filter(|other| {
+            is_midstream(&event) && !self.flows.contains_key(&key) && self.flows.contains_key(other)
         });
-        let (masqueraded, tunnel) = (
-            event.translation().map(|(_, reply)| reply.destination),
-            event.tunnel,
-        );
+        let key = as_the_server_knows_it.unwrap_or(key);
+        if matches!(event.point, Point::Function { .. }) {
+            return self.early_calls.place(key, event, self.flows.get_mut(&key));
+        }
+        self.wake(key);
+        let open = (self.flows.get_mut(&key)).and_then(|open| belonging::among(open, &event, self.scope.is_broad()));
         match open {
             // Closing a probe's socket is not part of its story.
             Some(exchange) if exchange.response.is_some() => return,
             Some(exchange) => exchange.add(event),
             None => match self.begin_watched(key, event) {
-                Some(exchange) => self
-                    .flows
-                    .entry(key)
-                    .or_insert_with(|| Vec::with_capacity(1))
-                    .push(exchange),
+                Some(exchange) => self.insert(key, exchange),
                 None => return,
             },
         }
@@ -125,6 +121,58 @@ impl Assembler {
         if let Some(tunnel) = tunnel {
             self.tunnels.insert(tunnel, key);
         }
+    }
+
+    pub fn add_socket_news(&mut self, news: SocketNews) {
+        let own = (Protocol::Tcp, news.client);
+        let key = *self.aliases.get(&own).filter(|_| news.is_the_servers).unwrap_or(&own);
+        self.wake(key);
+        let is_midstream = news.mishap != Mishap::GaveUp;
+        let mut open = self.flows.get_mut(&key).into_iter().flatten();
+        if let Some(exchange) = open.rfind(|one| one.is_midstream == is_midstream) {
+            exchange.hear(news);
+        } else if is_midstream {
+            let mut exchange = begin(self.host, key.0, key.1, news.server, None, news.time_ns);
+            exchange.is_midstream = true;
+            exchange.hear(news);
+            self.insert(key, exchange);
+        }
+    }
+
+    fn insert(&mut self, key: FlowKey, mut exchange: Exchange) {
+        exchange.calls = self.early_calls.take(key);
+        self.flows.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(exchange);
+    }
+
+    fn wake(&mut self, key: FlowKey) {
+        for exchange in self.parking.take(key) {
+            self.flows.entry(key).or_default().push(exchange);
+        }
+    }
+
+    /// Packs away the exchanges that only wait, if there are many, until the time that `due` gives.
+    pub fn park(&mut self, due: impl Fn(&Exchange) -> u64) {
+        let Self { flows, parking, .. } = self;
+        if flows.values().map(Vec::len).sum::<usize>() > Parking::WORTHWHILE_FROM {
+            flows.retain(|key, open| {
+                open.retain(|exchange| !parking.offer(*key, exchange, &due));
+                !open.is_empty()
+            });
+        }
+    }
+
+    /// Opens a batch of the parked exchanges that are due. Returns whether there may be more.
+    pub fn wake_those_due(&mut self, now_ns: u64) -> bool {
+        let (due, has_more) = self.parking.take_due(now_ns);
+        for (key, exchange) in due {
+            self.flows.entry(key).or_default().push(exchange);
+        }
+        has_more
+    }
+
+    /// The memory that the parked exchanges take, as a number of open ones.
+    pub fn parked_weight(&self) -> usize {
+        self.parking.weight()
     }
 
     /// Whether a packet with these headers would be of an open exchange's flow.
@@ -155,6 +203,7 @@ impl Assembler {
 
     fn mark_lossy(&mut self, time_ns: u64, is_affected: impl Fn(&Exchange) -> bool) {
         self.lossy_until_ns = self.lossy_until_ns.max(time_ns);
+        self.parking.mark_lossy();
         let open = self
             .flows
             .values_mut()
@@ -174,45 +223,45 @@ impl Assembler {
             closed.extend(open.extract_if(.., |exchange| is_over(exchange)));
             !open.is_empty()
         });
-        self.aliases.retain(|_, key| self.flows.contains_key(key));
+        self.aliases.retain(|_, key| self.flows.contains_key(key) || self.parking.has(key));
         self.tunnels.retain(|_, key| self.flows.contains_key(key));
         closed.sort_by_key(|exchange| (exchange.started_ns, exchange.client, exchange.protocol));
         closed
     }
 
     fn begin_watched(&self, (protocol, client): FlowKey, event: Event) -> Option<Exchange> {
-        let is_midstream = is_midstream(&event);
+        let is_broad = self.scope.is_broad();
+        let is_a_late_reset = is_broad && is_a_servers_reset(&event);
+        let is_midstream = is_midstream(&event) || is_a_late_reset;
         let server = event
             .translation()
             .map_or(event.far_end(), |(original, _)| original.destination);
         let origin =
             (is_made_here(&event) && event.direction == Direction::Request).then_some(event.netns);
         // A datagram can be read, or thrown away with its socket, long after its exchange ended.
+        let was_on_its_way = is_broad && (is_made_here(&event) || (is_midstream && event.device != 0));
         let is_leftover = event.point == Point::Socket
-            || event
-                .loss()
-                .is_some_and(|loss| loss.kind() != LossKind::Netfilter);
+            || event.loss().is_some_and(|loss| match loss.kind() {
+                LossKind::Netfilter => false,
+                LossKind::Harmless | LossKind::OtherHost => true,
+                _ => !was_on_its_way,
+            });
         // First seen inside its server's pod, a request no longer shows whom it was sent to.
         let is_wanted = event.direction == Direction::Request
             && (origin.is_some() || event.netns == self.host)
             && self.scope.has_target(protocol, server)
-            && self
-                .scope
-                .origins
-                .as_ref()
-                .is_none_or(|only| origin.is_some_and(|id| only.contains(&id)));
+            && (is_broad || (self.scope.origins.as_ref()).is_none_or(|only| origin.is_some_and(|id| only.contains(&id))));
 
         let exchange = begin(self.host, protocol, client, server, origin, event.time_ns);
         let is_lossy = event.time_ns <= self.lossy_until_ns;
         let is_onward = origin.is_some_and(|id| self.scope.proxies.contains(&id))
             && event.headers.content.has_flag(Content::SYN);
+        let is_an_afterthought = event.is_under_way && event.loss().is_none();
         let packet = Packet::new(event);
-        let may_begin = if is_midstream {
-            !self.scope.targets.is_empty()
-        } else {
+        let may_begin = if is_midstream { !self.scope.targets.is_empty() && !is_an_afterthought } else {
             is_wanted || is_onward
         };
-        (may_begin && !is_leftover && !packet.is_refusal()).then(|| Exchange {
+        (may_begin && !is_leftover && (is_a_late_reset || !packet.is_refusal())).then(|| Exchange {
             packets: vec![packet],
             is_midstream,
             is_lossy,
@@ -285,7 +334,7 @@ fn begin(
         is_lossy: false,
         is_waiting: false,
         routed_copy: None,
-        onward: None,
+        onward: None, news: None, calls: Vec::new(),
         started_ns,
         ended_ns: 0,
     }
@@ -303,86 +352,4 @@ fn is_hanging_up(packet: &Packet) -> bool {
 fn is_closing(packet: &Packet) -> bool {
     packet.direction() == Direction::Request
         && packet.content().has_flag(Content::RST | Content::FIN)
-}
-
-/// The packet has not come in on any device of this namespace, and is not being wrapped.
-fn is_made_here(event: &Event) -> bool {
-    event.input_device == 0 && event.tunnel.is_none() && event.point != Point::Receive
-}
-
-fn is_midstream(event: &Event) -> bool {
-    let content = &event.headers.content;
-    matches!(content, Content::Segment { .. }) && !content.has_flag(Content::SYN | Content::RST)
-}
-
-fn belongs(event: &Event, exchange: &Exchange) -> bool {
-    let is_refusal = event.headers.content.has_flag(Content::RST)
-        || matches!(event.headers.content, Content::Error { .. });
-    // One socket may ask several servers at once. Only the first hop still shows which.
-    let is_for_another_server = event.direction == Direction::Request
-        && event.point == Point::Transmit
-        && Some(event.netns) == exchange.origin
-        && is_made_here(event)
-        && event
-            .translation()
-            .map_or(event.headers.tuple.destination, |(original, _)| {
-                original.destination
-            })
-            != exchange.server;
-    let is_of_its_kind = || {
-        exchange.is_midstream == is_midstream(event)
-            && has_dns_id(exchange, &event.headers)
-            && !is_for_another_server
-    };
-    exchange.probe.is_some()
-        || exchange.onward.is_some()
-        || ((is_refusal || is_of_its_kind()) && !is_with_a_stranger(event, exchange))
-}
-
-/// A scanner sends to many ports and hosts from one port of its own.
-fn is_with_a_stranger(event: &Event, exchange: &Exchange) -> bool {
-    let far_end = event.far_end();
-    let dialled = event
-        .translation()
-        .map(|(original, _)| original.destination);
-    if exchange.is_midstream || far_end == exchange.server || dialled == Some(exchange.server) {
-        return false;
-    }
-    // A reply may come from the wrong address, and is then the very thing to find.
-    let is_a_reply = event.direction == Direction::Reply
-        && !event.headers.content.has_flag(Content::RST)
-        && !matches!(event.headers.content, Content::Error { .. });
-    let is_known =
-        |known: SocketAddr| known == far_end || (is_a_reply && known.port() == far_end.port());
-    let mut requests = exchange.going(Direction::Request);
-    !is_known(exchange.server)
-        && !requests.any(|request| is_known(request.last().far_end()))
-        && !(exchange.packets.iter()).any(|packet| packet.matches(event.direction, &event.headers))
-}
-
-fn has_dns_id(exchange: &Exchange, headers: &Headers) -> bool {
-    let as_sent = || exchange.probe.as_ref()?.kind.query()?.id;
-    let as_seen = || Some(exchange.packets.first()?.content().dns()?.id);
-    let own = as_sent().or_else(as_seen);
-    own.zip(headers.content.dns())
-        .is_none_or(|(own, other)| own == other.id)
-}
-
-fn has_asked(exchange: &Exchange, reply: &Event) -> bool {
-    [exchange.server, exchange.backend()].contains(&reply.headers.tuple.source)
-}
-
-/// An ICMP error shows no DNS id. Of the queries that share a socket, it stays with the one that
-/// last saw it, and a new one goes to a query that still waits.
-fn claim_on_an_error(exchange: &Exchange, event: &Event) -> Option<(Option<u64>, bool)> {
-    matches!(event.headers.content, Content::Error { .. }).then(|| {
-        let is_it = |packet: &&Packet| {
-            packet.matches(event.direction, &event.headers) && !packet.would_restart(event)
-        };
-        let last_seen_ns = (exchange.packets.iter().rfind(is_it)).map(|it| it.last().time_ns);
-        let is_waiting = exchange.response.is_none()
-            && exchange.request().is_some_and(|sent| sent.loss().is_none())
-            && exchange.going(Direction::Reply).next().is_none();
-        (last_seen_ns, is_waiting)
-    })
 }

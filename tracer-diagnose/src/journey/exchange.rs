@@ -6,13 +6,16 @@ use std::time::Duration;
 use tracer_model::net::{DNS_PORT, Direction, Protocol, Tuple};
 use tracer_model::node::{Namespace, NetnsId, Node};
 use tracer_model::record::{
-    Answer, Dialogue, Event, LossKind, Point, Probe, Query, Response, Role,
+    Answer, Dialogue, Event, LossKind, Point, Probe, Query, Response, Role, SocketNews,
 };
 use tracer_model::text::{DnsName, HostName};
 
 use super::onward::{Onward, tie_onward_connections};
 use super::packet::Packet;
 use super::routed_copies;
+
+/// A rule can drop a busy flow's packets by the thousand.
+const MAX_PACKETS_MIDSTREAM: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Exchange {
@@ -30,7 +33,7 @@ pub struct Exchange {
     pub parent: Option<usize>,
     pub response: Option<Response>,
     pub packets: Vec<Packet>,
-    /// Segments of a connection that was open already.
+    /// Packets of a connection or a flow that was under way already.
     pub is_midstream: bool,
     /// Events were lost while it ran, so what is missing from it proves nothing.
     pub is_lossy: bool,
@@ -40,6 +43,10 @@ pub struct Exchange {
     pub routed_copy: Option<Box<Tuple>>,
     /// Set for a connection that was opened beside a proxy, and may be the proxy's own.
     pub onward: Option<Onward>,
+    /// The most telling that one of its sockets has had.
+    pub news: Option<Box<SocketNews>>,
+    /// Those that `--functions` saw, for any of its flow's packets.
+    pub calls: Vec<Event>,
     pub started_ns: u64,
     /// When a probe's socket got its response; otherwise zero.
     pub ended_ns: u64,
@@ -73,7 +80,11 @@ impl Exchange {
             }
             _ => request.last(),
         });
-        seen.map_or(self.server, |event| event.headers.tuple.destination)
+        let replying = || {
+            let reply = self.packets.first().filter(|_| self.is_midstream)?.first();
+            Some(reply.translation().map_or(reply.far_end(), |(_, reply)| reply.source))
+        };
+        (seen.map(|event| event.headers.tuple.destination).or_else(replying)).unwrap_or(self.server)
     }
 
     /// The pod, or the node, that has the backend's address.
@@ -185,16 +196,15 @@ impl Exchange {
     pub fn source_name(&self, node: &Node) -> HostName {
         let of_probe = self.probe.as_ref().map(|probe| probe.source.clone());
         let of_origin = || Some(node.namespace(self.origin?)?.name.clone());
-        of_probe
-            .or_else(of_origin)
+        let of_address = || Some(node.pod_at(self.client.ip()).filter(|_| !self.client.ip().is_loopback())?.name.clone());
+        of_probe.or_else(of_origin).or_else(of_address)
             .unwrap_or_else(|| self.client.ip().to_string().into())
     }
 
     pub fn last_event_ns(&self) -> u64 {
         self.packets
             .iter()
-            .map(|packet| packet.last().time_ns)
-            .max()
+            .map(|packet| packet.last().time_ns).chain(self.news.as_ref().map(|news| news.time_ns)).max()
             .unwrap_or(self.started_ns)
     }
 
@@ -236,8 +246,13 @@ impl Exchange {
 
     pub(super) fn add(&mut self, event: Event) {
         self.is_waiting = false;
+        let is_full = self.is_midstream && self.packets.len() >= MAX_PACKETS_MIDSTREAM;
+        if self.is_midstream {
+            self.learn_its_ends(&event);
+        }
         match self.packet_of(&event) {
             Some(packet) => packet.push(event),
+            None if is_full => {}
             None => self.packets.push(Packet::new(event)),
         }
     }

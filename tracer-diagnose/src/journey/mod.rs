@@ -1,7 +1,11 @@
 //! Events become packets, packets become exchanges, and each exchange has a fate. All pure.
 
 mod assembler;
+mod belonging;
+mod calls;
 mod copies;
+mod midstream;
+mod parking;
 mod exchange;
 mod fate;
 mod onward;

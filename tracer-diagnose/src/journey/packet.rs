@@ -27,6 +27,10 @@ impl Packet {
         &self.events
     }
 
+    pub(super) fn events_mut(&mut self) -> &mut [Event] {
+        &mut self.events
+    }
+
     pub fn first(&self) -> &Event {
         &self.events[0]
     }
@@ -90,7 +94,9 @@ impl Packet {
     pub(super) fn would_restart(&self, event: &Event) -> bool {
         let place =
             |event: &'_ Event| (event.netns, event.device, event.tunnel, event.headers.tuple);
-        self.first().point == event.point && place(self.first()) == place(event)
+        // One that was seen only as it was dropped has nothing to go on to.
+        (self.first().point == event.point && place(self.first()) == place(event))
+            || (self.events.len() == 1 && self.loss().is_some() && event.loss().is_none())
     }
 
     pub(super) fn may_go_on_to(&self, event: &Event) -> bool {

@@ -30,6 +30,9 @@ struct Span<'a> {
 impl Exchange {
     /// `None` unless somebody waited on it in vain.
     pub fn stall(&self, node: &Node) -> Option<Stall<'_>> {
+        if self.is_midstream {
+            return self.stall_midstream(node);
+        }
         let was_waited_for = match self.onward {
             Some(onward) => onward.was_waited_for,
             None => self.dialogue()?.is_cut_short(),

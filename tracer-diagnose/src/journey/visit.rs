@@ -15,9 +15,8 @@ use super::unseen_steps::ipsec_peer;
 /// What NAT leaves alone in a request. Two requests can share one, so addresses settle a match.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum RequestId {
-    Syn {
-        sequence: u32,
-    },
+    /// A SYN, or a segment that is being sent again.
+    Segment { sequence: u32 },
     Query {
         id: u16,
     },
@@ -70,11 +69,11 @@ impl Exchange {
     pub fn id(&self) -> Option<RequestId> {
         let headers = &self.request()?.first().headers;
         match &headers.content {
-            Content::Segment { sequence, .. } if !self.is_midstream => Some(RequestId::Syn {
+            Content::Segment { sequence, payload, .. } if !self.is_midstream || *payload > 0 => Some(RequestId::Segment {
                 sequence: *sequence,
             }),
             Content::Datagram { dns: Some(dns) } => Some(RequestId::Query { id: dns.id }),
-            Content::Datagram { dns: None } => Some(RequestId::Datagram {
+            Content::Datagram { dns: None } if !self.is_midstream => Some(RequestId::Datagram {
                 id: headers.id,
                 length: headers.length,
             }),
@@ -108,7 +107,7 @@ impl Exchange {
             first_seen_ns: self.packets.first()?.first().time_ns,
             outcome: self.fate(node).outcome,
             is_lossy: self.is_lossy,
-            has_connected: self
+            has_connected: !self.is_midstream && self
                 .going(Direction::Request)
                 .any(|request| request.content().has_flag(Content::ACK) && !request.is_refusal()),
             request_in,

@@ -29,7 +29,7 @@ pub fn explain_across(own: &Finding, path: &[Sighting], owners: &AddressOwners) 
         return own.clone();
     };
     let may_lie_beyond = match client.visit.outcome {
-        Outcome::Left | Outcome::Refused => own.confidence != Confidence::Proven,
+        Outcome::Left | Outcome::Refused | Outcome::Stalled => own.confidence != Confidence::Proven,
         Outcome::Misaddressed | Outcome::Answered => own.cause.is(Trait::Symptom),
         _ => false,
     };

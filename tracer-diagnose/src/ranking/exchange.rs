@@ -1,8 +1,8 @@
 //! Names the cause of one exchange's failure.
 
-use tracer_model::net::Tuple;
-use tracer_model::record::Response;
-use tracer_model::text::text;
+use tracer_model::net::{Protocol, Tuple};
+use tracer_model::record::{Mishap, Response};
+use tracer_model::text::{Text, text};
 
 use super::{by_rank, dependencies, first};
 use crate::causes::packet_dropped;
@@ -14,6 +14,7 @@ impl Case<'_> {
     /// Why the exchange failed, or `None` if it did not.
     pub fn diagnose(&self) -> Option<Finding> {
         let finding = explain(self)?;
+        let finding = finding.evidence(self.when_it_struck());
         let rests_on_absence = !self.fate.outcome.is_final();
         if self.exchange.is_lossy && rests_on_absence {
             let doubt = text!(
@@ -27,6 +28,17 @@ impl Case<'_> {
         Some(finding.likely_unless(was_seen))
     }
 
+    fn when_it_struck(&self) -> Option<Text> {
+        let exchange = Some(self.exchange).filter(|it| it.is_midstream && self.fate.outcome != Outcome::Reset)?;
+        Some(match (exchange.protocol, exchange.mishap()) {
+            (Protocol::Tcp, Some(Mishap::Resent { times: times @ 2.., .. })) => {
+                text!("The connection was open already, and its sender has timed out {times} times in a row.")
+            }
+            (Protocol::Tcp, _) => text!("The connection was open already."),
+            _ => text!("The flow was under way already."),
+        })
+    }
+
     /// What earlier queries make of a watched one, whose own finding is `so_far`.
     pub fn in_the_light_of(&self, history: &History, so_far: Option<&Finding>) -> Option<Finding> {
         let is_vague = |one: &Finding| one.cause.is_any(&[Trait::Symptom, Trait::Unexplained]);
@@ -37,11 +49,17 @@ impl Case<'_> {
 }
 
 fn explain(case: &Case) -> Option<Finding> {
-    if case.exchange.is_midstream {
+    let is_stalled = case.exchange.stall(case.node).is_some();
+    let is_midstream = case.exchange.is_midstream;
+    if is_midstream && !is_stalled && case.exchange.protocol == Protocol::Tcp {
         return first(|checks| checks.open_connection?(case));
     }
-    if case.exchange.stall(case.node).is_some() {
-        let finding = first(|checks| checks.stall?(case));
+    if is_midstream && !is_stalled && case.loss().is_none() {
+        return None;
+    }
+    if is_stalled {
+        let as_any_drop = || case.loss().filter(|_| is_midstream).and_then(|_| first(|checks| checks.failure?(case)));
+        let finding = first(|checks| checks.stall?(case)).or_else(as_any_drop);
         return Some(finding.unwrap_or_else(|| packet_dropped::last_seen(case)));
     }
     let finding = match case.fate.outcome.is_success() {

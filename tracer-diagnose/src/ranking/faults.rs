@@ -1,6 +1,6 @@
 //! Groups findings by fault, and puts root causes first.
 
-use crate::finding::{Confidence, Finding, Subject, Trait};
+use crate::finding::{Affected, Confidence, Finding, Subject, Trait};
 
 /// A long watch of a sick node must not grow without bound.
 const MAX_FAULTS: usize = 200;
@@ -16,19 +16,22 @@ impl Findings {
         };
         let known = &mut self.0[index];
         let count = known.count + finding.count;
+        known.add_affected(&finding.affected);
         if known.confidence <= finding.confidence {
             known.count = count;
             return None;
         }
-        *known = Finding { count, ..finding };
+        *known = Finding { count, affected: std::mem::take(&mut known.affected), ..finding };
         Some(known)
     }
 
-    /// Counts one more of a finding that is known already, and as surely. Returns whether it was.
-    pub fn count_again(&mut self, finding: &Finding) -> bool {
+    /// Counts one more of a finding that is known already, and as surely. Returns whether it has
+    /// then hurt somebody new, or `None` if it is not known.
+    pub fn count_again(&mut self, finding: &Finding, affected: &[Affected]) -> Option<bool> {
         let known = self.position(finding).map(|index| &mut self.0[index]);
-        let known = known.filter(|known| known.confidence <= finding.confidence);
-        known.map(|known| known.count += 1).is_some()
+        let known = known.filter(|known| known.confidence <= finding.confidence)?;
+        known.count += 1;
+        Some(known.add_affected(affected))
     }
 
     pub fn ranked(self) -> Vec<Finding> {

@@ -54,6 +54,7 @@ pub enum Coverage {
         backends: Vec<SocketAddr>,
     },
     AsItIsNow,
+    BeyondAWatch,
     RulesAgainstTheApi,
     /// What a fleet's client did besides asking the nodes.
     ByTheClient(Text),
@@ -165,6 +166,9 @@ impl Phrase for Coverage {
             Self::AsItIsNow => {
                 text!("anything that no client has tried: without --recent, probes are sent")
             }
+            Self::BeyondAWatch => text!(
+                "what no client tried; what applications said; UDP that is lost beyond the node once under way"
+            ),
             Self::RulesAgainstTheApi => {
                 text!("its Service rules against the API, which `nettrace fleet doctor` does")
             }

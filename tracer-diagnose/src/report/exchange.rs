@@ -60,6 +60,10 @@ pub struct PacketReport {
 impl ExchangeReport {
     pub fn new(case: &Case) -> Self {
         let exchange = case.exchange;
+        let is_repeated = |packet: &Packet| {
+            let is_alike = |shown: &Packet| shown.direction() == packet.direction() && shown.loss() == packet.loss();
+            exchange.is_midstream && case.fate.packet.is_some_and(is_alike)
+        };
         let report_on = |packet: &Packet| {
             let decisive = case
                 .fate
@@ -72,7 +76,7 @@ impl ExchangeReport {
                 source: first.headers.tuple.source,
                 destination: first.headers.tuple.destination,
                 decisive,
-                minor: !decisive && !packet.is_substantial() && !exchange.is_midstream,
+                minor: !decisive && ((!packet.is_substantial() && !exchange.is_midstream) || is_repeated(packet)),
                 hops: hops(case, packet, decisive),
             }
         };

@@ -55,6 +55,7 @@ impl Hop {
         match self.kind {
             HopKind::Nat if self.by_a_program => "eBPF".to_owned(),
             HopKind::Nat => "conntrack".to_owned(),
+            HopKind::Function => "kernel".to_owned(),
             HopKind::Route => "routing".to_owned(),
             HopKind::Rule => self.hook.map(|hook| hook.to_string()).unwrap_or_default(),
             _ => self.interface.as_deref().unwrap_or_default().to_owned(),
@@ -84,4 +85,6 @@ pub enum HopKind {
     Bridge,
     Socket,
     Drop,
+    /// A kernel function that `--functions` named.
+    Function,
 }

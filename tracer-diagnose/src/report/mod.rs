@@ -2,6 +2,7 @@
 
 mod check;
 mod coverage;
+mod destination;
 mod exchange;
 mod hops;
 mod incident;
@@ -13,6 +14,7 @@ use std::net::SocketAddr;
 
 pub use check::{Cell, Check, CheckKind, CheckStatus};
 pub use coverage::Coverage;
+pub use destination::DestinationReport;
 pub use exchange::{ExchangeReport, PacketReport};
 pub use hops::{Hop, HopKind};
 pub use incident::{IncidentReport, timestamp};
@@ -45,6 +47,9 @@ pub struct Report {
     /// From `--recent`: what is failing first, and then the latest.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub incidents: Vec<IncidentReport>,
+    /// From `watch`: those with the most failures first, and then the busiest.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub destinations: Vec<DestinationReport>,
     pub findings: Vec<Finding>,
     #[serde(serialize_with = "as_sentences")]
     #[schemars(with = "Vec<String>")]
@@ -63,6 +68,9 @@ pub struct Report {
     pub visibility: Visibility,
     pub exchanges: Vec<ExchangeReport>,
     pub lost_events: u64,
+    /// A watch of everything had to leave some of it out.
+    #[serde(skip)]
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema, Redact)]

@@ -43,8 +43,12 @@ pub fn hops(case: &Case, packet: &Packet, is_decisive: bool) -> Vec<Hop> {
     let mut rest = packet.events();
     let mut passages = case.passages_of(packet);
     passages.retain(|one| one.is_borne_out() && !one.is_plain(case.node));
+    let mut calls = case.exchange.calls_with(packet).peekable();
     for run in packet.events().chunk_by(is_same_walk) {
         let event = &run[0];
+        while let Some(call) = calls.next_if(|call| call.time_ns < event.time_ns) {
+            narrator.event(call);
+        }
         rest = &rest[run.len()..];
         let witness = narrator.later_witness(event, rest).unwrap_or(event);
         let now = Tuple {
@@ -68,6 +72,7 @@ pub fn hops(case: &Case, packet: &Packet, is_decisive: bool) -> Vec<Hop> {
     if let Some(passage) = passages.iter().find(|one| one.witness.is_none()) {
         narrator.route(packet.last(), passage);
     }
+    calls.for_each(|call| narrator.event(call));
     narrator.restoration_at_the_socket(before);
     narrator.hops
 }
@@ -266,6 +271,10 @@ impl Narrator<'_> {
             Point::Receive => return self.receive(event),
             Point::Drop(_) => return self.drop(event),
             Point::Rule(_) | Point::Nat => return,
+            Point::Function { name } => {
+                self.add(event, HopKind::Function, text!("{name}()"), false);
+                return;
+            }
             Point::Socket => (HopKind::Socket, text!("handed to the socket"), None),
             Point::HookEntered { family, hook } => (
                 HopKind::Hook,
@@ -352,7 +361,7 @@ impl Narrator<'_> {
             None if is_from_outside => (text!("arrived"), false),
             None => (text!("received{}", tracking(event)), !is_last),
         };
-        let fault = is_last && self.is_decisive && self.case.fate.outcome == Outcome::Vanished;
+        let fault = is_last && self.is_decisive && matches!(self.case.fate.outcome, Outcome::Vanished | Outcome::Reset);
         let is_first = std::ptr::eq(event, self.packet.first());
         let edge = event.netns == self.case.node.host.id && is_from_outside && is_first;
         let hop = self.add(event, HopKind::Receive, text, minor);

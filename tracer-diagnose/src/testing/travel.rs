@@ -375,7 +375,7 @@ impl Request<'_> {
             headers: self.packet.headers.clone(),
             tunnel: self.packet.tunnel,
             tunnel_protocol: None,
-            conntrack,
+            conntrack, is_under_way: false,
         };
         if !self.node.run.is_untraced {
             self.node

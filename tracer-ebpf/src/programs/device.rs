@@ -5,13 +5,13 @@ use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use tracer_common::event::point;
 
 use super::{plain_argument, typed_argument};
-use crate::glance::{may_matter, may_matter_on_arrival};
+use crate::glance::{may_matter_on_arrival, may_matter_on_leaving};
 use crate::kernel::{Address, Skb};
 use crate::observe::observe;
 
 #[btf_tracepoint]
 fn nt_transmit(context: BtfTracePointContext) -> i32 {
-    if may_matter(typed_argument(&context, 0)) {
+    if may_matter_on_leaving(typed_argument(&context, 0)) {
         observe(Skb(plain_argument(&context, 0)), point::TRANSMIT, 0, |_| {});
     }
     0
@@ -20,7 +20,7 @@ fn nt_transmit(context: BtfTracePointContext) -> i32 {
 #[raw_tracepoint]
 fn nt_raw_transmit(context: RawTracePointContext) -> i32 {
     let skb = Skb(Address(context.arg(0)));
-    if may_matter(skb) {
+    if may_matter_on_leaving(skb) {
         observe(skb, point::TRANSMIT, 0, |_| {});
     }
     0

@@ -6,6 +6,7 @@ use tracer_common::layout::ABSENT;
 use crate::glance::may_matter;
 use crate::kernel::{Address, Skb, layout};
 use crate::observe::observe;
+use crate::watch;
 
 #[raw_tracepoint]
 fn nt_drop(context: RawTracePointContext) -> i32 {
@@ -18,7 +19,7 @@ fn nt_drop(context: RawTracePointContext) -> i32 {
     };
     let skb = Skb(Address(context.arg(0)));
     // The glance cannot tell that it is reading past the headers into a page fragment's place.
-    if may_matter(skb) || skb.0.load::<u32>(layout!(skb_paged_len)) != 0 {
+    if watch::is_on() || may_matter(skb) || skb.0.load::<u32>(layout!(skb_paged_len)) != 0 {
         observe(skb, point::DROP, 0, |event| {
             (event.code, event.detail) = (reason, location);
             Address(location).copy_function_name_to(&mut event.table);

@@ -1,7 +1,9 @@
 //! The entry points, a file per family. The loader's table says where each attaches.
 
 mod bridge;
+mod connection;
 mod conntrack;
+mod function;
 mod device;
 mod drop;
 mod netfilter;

@@ -69,6 +69,9 @@ fn nt_relay(_: ProbeContext) -> u32 {
             (event.hook, event.family) = (note.hook.into(), note.family);
             note.table.copy_string_to(&mut event.table);
             note.chain.copy_string_to(&mut event.chain);
+            if note.point == point::FUNCTION {
+                Address(note.detail).copy_function_name_to(&mut event.table);
+            }
         });
     }
     0

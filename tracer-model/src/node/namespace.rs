@@ -18,6 +18,8 @@ pub struct Namespace {
     pub id: NetnsId,
     /// `namespace/name` for a pod where that is known, and the hostname for the node.
     pub name: HostName,
+    /// The start of a pod's name that it shares with its siblings.
+    pub workload: Option<HostName>,
     pub pod_uid: Option<Id>,
     /// The runtime, if the pod's programs use a network stack other than this kernel's.
     pub sandbox: Option<Term>,

@@ -11,7 +11,7 @@ use crate::node::NetnsId;
 use crate::text::{ChainName, Phrase, Redact, TableName, Term, Text, text};
 
 /// One packet at one point.
-#[derive(Clone, Debug, Redact)]
+#[derive(Clone, Debug, PartialEq, Redact)]
 pub struct Event {
     pub time_ns: u64,
     pub netns: NetnsId,
@@ -28,6 +28,8 @@ pub struct Event {
     pub tunnel_protocol: Option<u8>,
     /// Inside a tunnel, this is the outer packet's.
     pub conntrack: Option<Box<Tracking>>,
+    /// It is a datagram of a flow that had been seen before. Only a watch of everything says so.
+    pub is_under_way: bool,
 }
 
 impl Event {
@@ -109,6 +111,8 @@ pub enum Point {
     Nat,
     BridgeForward,
     BridgeFlood,
+    /// One that `--functions` named was called with it.
+    Function { name: Term },
 }
 
 /// A rule that matched and gave a verdict.

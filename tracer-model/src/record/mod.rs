@@ -5,6 +5,7 @@ mod dialogue;
 mod dns;
 mod drop_note;
 mod event;
+mod filter;
 mod headers;
 mod incident;
 mod look_up;
@@ -12,6 +13,7 @@ mod note;
 mod probe;
 mod question;
 mod scope;
+mod socket_news;
 
 use std::sync::Arc;
 
@@ -24,6 +26,8 @@ pub use dialogue::{Certificate, Dialogue, Ending, Page, Stage};
 pub use dns::{DnsSummary, response_code_name};
 pub use drop_note::DropNote;
 pub use event::{Event, Loss, LossKind, Point, RuleStep, Tracking};
+pub use filter::{Filter, Parties, Party};
+pub use socket_news::{Mishap, SocketNews};
 pub use headers::{Content, Headers, IcmpError};
 pub use incident::{Destination, Incident, IncidentState};
 pub use look_up::LookUp;
@@ -58,6 +62,7 @@ pub enum Record {
     /// It comes before its queries.
     LookUp(Box<LookUp>),
     Event(Event),
+    Socket(SocketNews),
     /// A trace message from nftables, which carries no time.
     Rule {
         netns: NetnsId,
@@ -97,6 +102,8 @@ pub struct Missed {
     pub unread: u64,
     /// Events of the exchanges that sampling left out.
     pub skipped: u64,
+    /// Flows that were not followed at all, because their source opened too many.
+    pub turned_away: u64,
 }
 
 impl Missed {
@@ -109,6 +116,7 @@ impl Missed {
         self.events = self.events.saturating_add(more.events);
         self.unread = self.unread.saturating_add(more.unread);
         self.skipped = self.skipped.saturating_add(more.skipped);
+        self.turned_away = self.turned_away.saturating_add(more.turned_away);
     }
 }
 

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::dialogue::Page;
+use super::filter::Filter;
 use crate::net::Protocol;
 use crate::text::{DnsName, FilePath, HostName, Id, Phrase, Redact, ServiceName, Text, text};
 
@@ -33,6 +34,8 @@ pub enum Topic {
         /// `ports` holds only what the API expects them to be.
         dialled: Option<Box<Dialled>>,
     },
+    /// Every connection and exchange, as `watch` follows them.
+    Traffic { filter: Option<Filter> },
     /// The node's own settings, as `doctor` checks them.
     Node,
     /// DNS, the paths between nodes and every Service, as `fleet check` tests them.
@@ -97,6 +100,10 @@ impl Question {
             Topic::Service { dialled, .. } => dialled.as_deref(),
             _ => None,
         }
+    }
+
+    pub fn is_about_all_traffic(&self) -> bool {
+        matches!(self.topic, Topic::Traffic { .. })
     }
 
     pub fn is_about_the_node(&self) -> bool {
@@ -176,6 +183,8 @@ impl Phrase for Topic {
     fn add_to(&self, text: &mut Text) {
         let (name, ports) = match self {
             Self::Dns { .. } => return "DNS".add_to(text),
+            Self::Traffic { filter: None } => return "Traffic".add_to(text),
+            Self::Traffic { filter: Some(filter) } => return text!("Traffic with {filter}").add_to(text),
             Self::Node => return "The node".add_to(text),
             Self::Cluster => return "The cluster".add_to(text),
             Self::Service {

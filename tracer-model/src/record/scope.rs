@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
+use super::filter::{Filter, Parties};
 use crate::net::Protocol;
 use crate::node::{NetnsId, Node};
 use crate::text::{DnsName, Redact};
@@ -19,6 +20,8 @@ pub struct Scope {
     pub suffixes: Option<BTreeSet<DnsName>>,
     /// Namespaces with a proxy, from which every new connection is followed in full.
     pub proxies: Vec<NetnsId>,
+    /// Narrows the targets down. It then says what becomes of `origins`, too.
+    pub filter: Option<Filter>,
 }
 
 impl Scope {
@@ -62,8 +65,16 @@ impl Scope {
     }
 
     pub fn has_target(&self, protocol: Protocol, server: SocketAddr) -> bool {
-        self.names(protocol, server)
-            || (protocol == Protocol::Tcp && self.targets.contains(&Target::EVERY_HANDSHAKE))
+        self.names(protocol, server) || self.targets.contains(&Target::every(protocol))
+    }
+
+    /// It follows every TCP connection, and perhaps every UDP flow.
+    pub fn is_broad(&self) -> bool {
+        self.targets.contains(&Target::every(Protocol::Tcp))
+    }
+
+    pub fn takes(&self, parties: &Parties) -> bool {
+        self.filter.as_ref().is_none_or(|filter| filter.takes(parties))
     }
 
     /// Whether a target has that very port.
@@ -86,12 +97,10 @@ pub struct Target {
 impl Target {
     pub const ANY_DNS: [Self; 2] = [Self::any_dns(Protocol::Udp), Self::any_dns(Protocol::Tcp)];
 
-    /// The start of each TCP connection, whatever it is to.
-    pub const EVERY_HANDSHAKE: Self = Self {
-        protocol: Protocol::Tcp,
-        address: None,
-        port: 0,
-    };
+    /// All of that protocol, whatever it is to.
+    pub const fn every(protocol: Protocol) -> Self {
+        Self { protocol, address: None, port: 0 }
+    }
 
     const fn any_dns(protocol: Protocol) -> Self {
         Self {

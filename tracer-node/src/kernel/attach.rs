@@ -7,6 +7,8 @@ use aya::maps::ProgramArray;
 use aya::programs::{BtfTracePoint, FEntry, FExit, KProbe, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf};
 
+use super::functions::Functions;
+
 /// With the one for drops, enough for the path and NAT on any kernel. Typed, and then raw.
 const DEVICE_TRACEPOINTS: [(&str, &str, &str); 2] = [
     ("nt_transmit", "nt_raw_transmit", "net_dev_queue"),
@@ -15,6 +17,9 @@ const DEVICE_TRACEPOINTS: [(&str, &str, &str); 2] = [
 const DROPS: &str = "nt_drop";
 /// What every kprobe's program ends in. It attaches nowhere, so it stays loaded.
 const RELAY: &str = "nt_relay";
+/// By the packet's place among the function's arguments. They stay, whatever the depth.
+const CHOSEN: [&str; 5] = ["nt_function_0", "nt_function_1", "nt_function_2", "nt_function_3", "nt_function_4"];
+const SOCKET_TRACEPOINTS: [(&str, &str); 2] = [("nt_closed", "inet_sock_set_state"), ("nt_resent", "tcp_retransmit_skb")];
 const HOOKS: &str = "nf_hook_slow";
 
 /// Each is skipped where its module is not loaded, since no packet can then reach it.
@@ -65,6 +70,28 @@ pub fn tracepoints(ebpf: &mut Ebpf, types: Option<&Btf>) -> Result<Vec<&'static 
     Ok(attached)
 }
 
+/// For a watch of everything. Returns the programs, if both attached.
+pub fn socket_tracepoints(ebpf: &mut Ebpf) -> Option<[&'static str; 2]> {
+    let is_attached = |&(name, tracepoint): &(&str, &str)| attempt(name, || raw_tracepoint(ebpf, name, tracepoint));
+    SOCKET_TRACEPOINTS.iter().all(is_attached).then(|| SOCKET_TRACEPOINTS.map(|(name, _)| name))
+}
+
+/// Returns how many attached. The kernel refuses some, and has inlined others.
+pub fn chosen_functions(ebpf: &mut Ebpf, functions: &Functions) -> Result<usize> {
+    ensure!(has_function_probes(), "this kernel has no function probes");
+    relay(ebpf)?;
+    let attach = |(function, place): &(&String, &u32)| {
+        attempt(function, || {
+            let program: &mut KProbe = program(ebpf, CHOSEN[**place as usize])?;
+            if program.fd().is_err() {
+                program.load()?;
+            }
+            Ok(program.attach(function, 0)?)
+        })
+    };
+    Ok(functions.iter().filter(attach).count())
+}
+
 pub fn has_function_probes() -> bool {
     std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists()
 }
@@ -98,7 +125,7 @@ pub fn deep_programs(
 pub fn detach_all_but(ebpf: &mut Ebpf, kept: &[&str]) {
     let loaded = ebpf
         .programs_mut()
-        .filter(|(name, program)| !kept.contains(name) && *name != RELAY && program.fd().is_ok());
+        .filter(|(name, program)| !kept.contains(name) && !CHOSEN.contains(name) && *name != RELAY && program.fd().is_ok());
     let loaded: Vec<_> = loaded.map(|(_, program)| Mutex::new(program)).collect();
     std::thread::scope(|scope| {
         for program in &loaded {

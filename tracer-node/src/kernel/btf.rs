@@ -142,7 +142,20 @@ impl<'base> Btf<'base> {
 
     /// The index of the function's first argument that points to the named struct.
     pub fn argument_index(&self, function: &str, structure: &str) -> Option<u32> {
-        let prototype = self.resolve(self.find(kind::FUNCTION, function)?.size_or_type)?;
+        self.place_among_the_arguments(self.find(kind::FUNCTION, function)?, structure)
+    }
+
+    /// The same for each function whose name is wanted. Of a module, only its own.
+    pub fn functions_taking(&self, structure: &str, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (&str, u32)> {
+        let types = self.starts.iter().filter_map(|start| self.at(*start));
+        types.filter(|found| found.kind() == kind::FUNCTION).filter_map(move |function| {
+            let name = self.text(function.name).filter(|name| is_wanted(name))?;
+            Some((name, self.place_among_the_arguments(function, structure)?))
+        })
+    }
+
+    fn place_among_the_arguments(&self, function: Type<'_>, structure: &str) -> Option<u32> {
+        let prototype = self.resolve(function.size_or_type)?;
         let pointee = |parameter| self.resolve(self.resolve(word(parameter, 1)?)?.size_or_type);
         let mut parameters = prototype.items.chunks_exact(8);
         let index = parameters.position(|parameter| {

@@ -6,9 +6,10 @@ use tracer_common::event::{
     point, {self as raw},
 };
 use tracer_common::filter::Endpoint;
+use tracer_common::watch::SocketEvent;
 use tracer_model::net::{Direction, Family, Hook, MARKED_HOPS, Tuple};
 use tracer_model::netfilter::ConntrackState;
-use tracer_model::record::{Event, Headers, Loss, Point, RuleStep, Tracking};
+use tracer_model::record::{Event, Headers, Loss, Mishap, Point, SocketNews, RuleStep, Tracking};
 use tracer_model::text::Term;
 
 use super::drop_reasons::DropReasons;
@@ -44,7 +45,7 @@ impl Decoder {
             },
             tunnel_protocol: Headers::outer_protocol(bytes).filter(|_| raw.inner_offset != 0),
             conntrack: tracking(&raw.conntrack).map(Box::new),
-            point: self.point(raw)?,
+            is_under_way: raw.is_under_way != 0, point: self.point(raw)?,
         })
     }
 
@@ -79,7 +80,7 @@ impl Decoder {
             point::CONNTRACK_CONFIRM => Point::ConntrackConfirm,
             point::NAT => Point::Nat,
             point::BRIDGE_FORWARD => Point::BridgeForward,
-            point::BRIDGE_FLOOD => Point::BridgeFlood,
+            point::BRIDGE_FLOOD => Point::BridgeFlood, point::FUNCTION => Point::Function { name: self.function(raw)?.into() },
             _ => return None,
         })
     }
@@ -110,6 +111,29 @@ impl Decoder {
         }
         loss
     }
+}
+
+pub fn socket_news(raw: &SocketEvent) -> Option<SocketNews> {
+    let mishap = match raw.kind {
+        SocketEvent::GAVE_UP => Mishap::GaveUp,
+        SocketEvent::RESENT => Mishap::Resent {
+            times: raw.timeouts,
+            unacknowledged: raw.unacknowledged,
+            is_peer_heard: raw.held_by_the_peer > 0,
+        },
+        SocketEvent::RESET => Mishap::Reset {
+            was_waiting: raw.unacknowledged > 0 || raw.sent_after > 0 || raw.segments_received == 0,
+        },
+        _ => return None,
+    };
+    Some(SocketNews {
+        time_ns: raw.time_ns,
+        netns: raw.netns,
+        client: address(&raw.client),
+        server: address(&raw.server),
+        is_the_servers: raw.is_the_servers != 0,
+        mishap,
+    })
 }
 
 /// Only a request is marked. With that left out, its reply starts no exchange.

@@ -90,9 +90,8 @@ impl Following {
                 TunnelKind::Geneve => self.flag_port(tunnel.port, port::GENEVE)?,
             }
         }
-        // kube-proxy's rules change a port only through conntrack, where the programs see it.
-        let is_plain = node.ebpf_datapath.is_none()
-            && (node.services().mode).is_some_and(|mode| mode != ProxyMode::Ipvs);
+        
+        let keeps_ports = is_plain(node);
         // A Service's backends come and go during a watch.
         let wanted: HashSet<[u32; 5]> = (scope.targets.iter())
             .map(|one| cast(key_of(one).0))
@@ -104,7 +103,7 @@ impl Following {
         scope
             .targets
             .iter()
-            .try_for_each(|target| self.add_target(target, is_plain))
+            .try_for_each(|target| self.add_target(target, keeps_ports))
     }
 
     /// Follows every packet of one probe.
@@ -127,8 +126,9 @@ impl Following {
     }
 
     fn add_target(&mut self, target: &Target, is_plain: bool) -> Result<()> {
-        if *target == Target::EVERY_HANDSHAKE {
-            return self.flag_port(port::SWITCHES, port::HANDSHAKES);
+        // The programs were told of those as they were loaded.
+        if *target == Target::every(target.protocol) {
+            return Ok(());
         }
         let key = key_of(target);
         let keeps_its_port = if is_plain { Flow::KEEPS_ITS_PORT } else { 0 };
@@ -156,6 +156,19 @@ impl Following {
     }
 }
 
+/// kube-proxy's rules change a packet only through conntrack, where the programs see it.
+pub(super) fn is_plain(node: &Node) -> bool {
+    node.ebpf_datapath.is_none() && (node.services().mode).is_some_and(|mode| mode != ProxyMode::Ipvs)
+}
+
+/// With its IP version.
+pub(super) fn words_of(address: IpAddr) -> (u8, [u32; 4]) {
+    match address {
+        IpAddr::V4(address) => (4, [u32::from_ne_bytes(address.octets()), 0, 0, 0]),
+        IpAddr::V6(address) => (6, cast(address.octets())),
+    }
+}
+
 fn ensure_room(node: &Node, scope: &Scope) -> Result<()> {
     let namespaces = node.namespaces().count();
     ensure!(
@@ -179,11 +192,7 @@ fn dns_flag(is_dns: bool) -> u32 {
 }
 
 fn endpoint(protocol: Protocol, address: Option<IpAddr>, port: u16) -> Shared<Endpoint> {
-    let (version, words) = match address {
-        None => (0, [0; 4]),
-        Some(IpAddr::V4(address)) => (4, [u32::from_ne_bytes(address.octets()), 0, 0, 0]),
-        Some(IpAddr::V6(address)) => (6, cast(address.octets())),
-    };
+    let (version, words) = address.map(words_of).unwrap_or_default();
     let protocol = protocol.number(address.unwrap_or([0; 4].into()));
     Shared(Endpoint {
         address: words,

@@ -5,19 +5,19 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytemuck::Zeroable;
-use tracer_common::layout::{ABSENT, Layout};
+use tracer_common::layout::{ABSENT, Layout, SocketLayout};
 
 use super::btf::Btf;
 use super::drop_reasons::DropReasons;
 use crate::platform::{shortage, unless_short};
 
-const TYPES: &str = "/sys/kernel/btf";
+pub const TYPES: &str = "/sys/kernel/btf";
 
-/// Where `pt_regs` keeps the first five arguments.
+/// Where `pt_regs` keeps the first five arguments, and the instruction pointer.
 #[cfg(target_arch = "x86_64")]
-const REGISTERS: [u32; 5] = [112, 104, 96, 88, 72];
+const REGISTERS: ([u32; 5], u32) = ([112, 104, 96, 88, 72], 128);
 #[cfg(target_arch = "aarch64")]
-const REGISTERS: [u32; 5] = [0, 8, 16, 24, 32];
+const REGISTERS: ([u32; 5], u32) = ([0, 8, 16, 24, 32], 256);
 
 pub struct Kernel {
     pub layout: Layout,
@@ -29,6 +29,7 @@ pub struct Kernel {
     pub cast_function: Option<u32>,
     pub knows_conntrack: bool,
     pub knows_rules: bool,
+    pub knows_sockets: bool,
     pub knows_legacy_tables: bool,
 }
 
@@ -36,7 +37,7 @@ impl Kernel {
     pub fn read() -> Result<Self> {
         let vmlinux = read_vmlinux()?;
         let mut layout = Layout {
-            registers: REGISTERS,
+            registers: REGISTERS.0, instruction: REGISTERS.1,
             ..Layout::zeroed()
         };
         packets(&vmlinux, &mut layout).context(
@@ -73,9 +74,9 @@ impl Kernel {
         if !knows_conntrack || layout.skb_nfct == ABSENT {
             layout.ct_status = ABSENT;
         }
-        Ok(Self {
-            layout,
-            drop_reasons,
+        let socket = sockets(&vmlinux);
+        layout.socket = socket.unwrap_or(layout.socket);
+        Ok(Self { knows_sockets: socket.is_some(), layout, drop_reasons,
             has_ring_buffers: helpers
                 .values()
                 .any(|name| name == "BPF_FUNC_ringbuf_output"),
@@ -94,7 +95,7 @@ impl Kernel {
     }
 }
 
-fn read_vmlinux() -> Result<Btf<'static>> {
+pub fn read_vmlinux() -> Result<Btf<'static>> {
     let path = format!("{TYPES}/vmlinux");
     match fs::read(&path) {
         Ok(bytes) => Btf::parse(bytes.into(), None)
@@ -111,7 +112,7 @@ fn read_vmlinux() -> Result<Btf<'static>> {
     }
 }
 
-fn read_module<'base>(name: &str, vmlinux: &'base Btf<'base>) -> Result<Option<Btf<'base>>> {
+pub fn read_module<'base>(name: &str, vmlinux: &'base Btf<'base>) -> Result<Option<Btf<'base>>> {
     let bytes = unless_short(fs::read(format!("{TYPES}/{name}")))?;
     Ok(bytes.and_then(|bytes| Btf::parse(bytes.into(), Some(vmlinux)).ok()))
 }
@@ -145,6 +146,29 @@ fn packets(btf: &Btf, layout: &mut Layout) -> Option<()> {
         layout.state_net = state.offset("net")?;
     }
     Some(())
+}
+
+fn sockets(btf: &Btf) -> Option<SocketLayout> {
+    let (socket, tcp) = (btf.structure("sock")?, btf.structure("tcp_sock")?);
+    let (common, connection) = (btf.structure("sock_common")?, btf.structure("inet_connection_sock")?);
+    Some(SocketLayout {
+        family: common.offset("skc_family")?,
+        state: common.offset("skc_state")?,
+        protocol: socket.offset("sk_protocol")?,
+        error: socket.offset("sk_err")?,
+        backlog: socket.offset("sk_max_ack_backlog")?,
+        ports: [connection.offset("icsk_inet.inet_sport")?, common.offset("skc_dport")?],
+        ipv4: [connection.offset("icsk_inet.inet_saddr")?, common.offset("skc_daddr")?],
+        // A kernel without IPv6 has no socket of that family to read them from.
+        ipv6: ["skc_v6_rcv_saddr", "skc_v6_daddr"].map(|field| common.offset(field).unwrap_or_default()),
+        timeouts: connection.offset("icsk_retransmits")?,
+        first_unacknowledged: tcp.offset("snd_una")?,
+        next_to_send: tcp.offset("snd_nxt")?,
+        held_by_the_peer: tcp.offset("sacked_out")?,
+        segments_received: tcp.offset("data_segs_in")?,
+        sent_at: tcp.offset("lsndtime")?,
+        received_at: connection.offset("icsk_ack.lrcvtime")?,
+    })
 }
 
 fn conntrack(btf: &Btf, layout: &mut Layout) -> Option<()> {

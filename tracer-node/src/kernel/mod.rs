@@ -1,7 +1,9 @@
 //! Loads the eBPF programs, tells them what to follow, and reads their events.
 
 mod attach;
+mod breadth;
 mod btf;
+mod functions;
 mod counts;
 mod decode;
 mod drop_reasons;

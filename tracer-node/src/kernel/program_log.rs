@@ -63,7 +63,7 @@ fn place(point: u8) -> Option<&'static str> {
         point::NAT => "NAT",
         point::BRIDGE_FORWARD => "a bridge's forwarding",
         point::BRIDGE_FLOOD => "a bridge's flooding",
-        point::QUEUE => "a netfilter queue",
+        point::QUEUE => "a netfilter queue", point::FUNCTION => "a chosen function",
         _ => return None,
     })
 }
@@ -71,7 +71,7 @@ fn place(point: u8) -> Option<&'static str> {
 #[test]
 fn every_reason_has_words_at_every_point() {
     for reason in 1..=reason::LAST {
-        for point in point::TRANSMIT..=point::QUEUE {
+        for point in point::TRANSMIT..=point::FUNCTION {
             assert!(in_words(&format!("{reason} {point}")).is_some());
         }
     }

@@ -8,24 +8,28 @@ use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use nix::sys::resource::{Resource, setrlimit};
 use tokio::io::unix::AsyncFd;
-use tracer_model::record::{Event, Missed, RuleTrace, Visibility};
-use tracer_model::text::{Term, Text, text};
+use tracer_model::record::{Missed, Record, RuleTrace, Scope, Visibility};
+use tracer_model::text::{Term, Text, count, text};
+use tracer_model::node::Node;
+use tracer_common::watch::Watch;
 
 use super::attach::FunctionProbes;
 use super::counts::Counts;
-use super::decode::{Decoder, is_a_probes};
+use super::decode::{Decoder, is_a_probes, socket_news};
 use super::filter::{Following, Shared, take_map};
 use super::layout::Kernel;
 use super::program_log::ProgramLog;
 use super::support::release_freed_memory;
 use super::symbols::Symbols;
-use super::{attach, object, refusal};
+use super::{attach, breadth, functions, object, refusal};
 use crate::platform::{raise_to_the_hard_limit, require_spare_files};
 
 /// Under a flood the ring never empties, and signals and deadlines must still get their turn.
 const MAX_EVENTS_PER_READ: usize = 4096;
 /// For every map, program and link, with room to spare.
 const FILES_NEEDED: usize = 64;
+/// At the most that one source may open, a flow is remembered for three seconds.
+const MAX_FLOWS_OF_A_BROAD_WATCH: u32 = 1 << 17;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
@@ -71,7 +75,9 @@ impl Programs {
 
 impl Tracer {
     /// An error is one sentence with the cause and what to do.
-    pub fn start(depth: Depth, ring_bytes: u32) -> Result<Self> {
+    /// Of `scope`, only whether it has every connection and its filter are taken here, for good.
+    pub fn start(depth: Depth, ring_bytes: u32, scope: &Scope, node: &Node) -> Result<Self> {
+        let watch = breadth::of(scope, node)?;
         // aya takes a feature that it could not test to be missing.
         require_spare_files(FILES_NEEDED)?;
         let mut kernel = Kernel::read()?;
@@ -84,23 +90,30 @@ impl Tracer {
                 libc::RLIM_INFINITY,
             );
         }
-        let mut loaded = Self::load(&kernel, depth, ring_bytes);
+        let mut loaded = Self::load(&kernel, depth, ring_bytes, watch);
         // A kernel that has the cast may still refuse it, as it does with the JIT compiler off.
         if let Err(error) = &loaded
             && kernel.give_up_casts()
         {
             log::debug!("the kernel refused the programs with casts: {error:?}");
-            loaded = Self::load(&kernel, depth, ring_bytes);
+            loaded = Self::load(&kernel, depth, ring_bytes, watch);
         }
         loaded.map_err(|error| anyhow!(refusal::explain(&error, &kernel)))
     }
 
-    fn load(kernel: &Kernel, depth: Depth, ring_bytes: u32) -> Result<Self> {
-        let had_types = has_conntrack_types();
+    fn load(kernel: &Kernel, depth: Depth, ring_bytes: u32, watch: Watch) -> Result<Self> { let had_types = has_conntrack_types();
         let is_debugging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_debugging { u8::MAX } else { 0 };
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
+        let is_broad = watch.connections != 0;
+        let mut loader = EbpfLoader::new();
+        if is_broad {
+            loader.map_max_entries("FLOWS", MAX_FLOWS_OF_A_BROAD_WATCH);
+        }
+        if watch.datagrams != 0 {
+            loader.map_max_entries("PAIRS", MAX_FLOWS_OF_A_BROAD_WATCH);
+        }
+        let watch = Shared(watch);
+        let mut ebpf = loader.btf(None).override_global("WATCH", &watch, true)
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("LAYOUT", &Shared(kernel.layout), true)
             .override_global(aya_log::LEVEL, &log_level, true)
@@ -110,7 +123,12 @@ impl Tracer {
             )))?;
 
         let types = Btf::from_sys_fs().ok();
-        let essential = attach::tracepoints(&mut ebpf, types.as_ref())?;
+        let mut essential = attach::tracepoints(&mut ebpf, types.as_ref())?;
+        let of_sockets = (is_broad && kernel.knows_sockets).then(|| attach::socket_tracepoints(&mut ebpf)).flatten();
+        essential.extend(of_sockets.into_iter().flatten());
+        let blind_to_sockets = (is_broad && of_sockets.is_none()).then(|| {
+            text!("TCP's sockets cannot be traced, so resets and loss beyond the node are missed once a connection is open.")
+        });
         let known = FunctionProbes {
             hooks: true,
             rules: kernel.knows_rules,
@@ -132,7 +150,7 @@ impl Tracer {
                 tracepoints: true,
                 function_probes,
                 rule_trace,
-                gaps: gaps(kernel, function_probes, deep.err()),
+                gaps: [gaps(kernel, function_probes, deep.err()), Vec::from_iter(blind_to_sockets)].concat(),
             },
             events,
             counts: Counts::take(&mut ebpf, &essential)?,
@@ -153,6 +171,21 @@ impl Tracer {
         })
     }
 
+    /// Probes the functions that `globs` match, and returns a sentence on how that went. An error
+    /// is the operator's to mend, and nothing has then been attached.
+    pub fn probe_functions(&self, globs: &[String]) -> Result<Text> {
+        let functions = match attach::has_function_probes() {
+            true => functions::matching(globs)?,
+            false => Default::default(),
+        };
+        let mut ebpf = self.programs.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
+        let matched = count(functions.len(), "matching function");
+        Ok(match attach::chosen_functions(&mut ebpf, &functions) {
+            Ok(attached) => text!("--functions attached to {attached} of {matched}."),
+            Err(error) => text!("--functions attached to none: {}.", Term::from(error.root_cause().to_string())),
+        })
+    }
+
     /// Conntrack has come since the programs were given their offsets, and they need its.
     pub fn is_outdated(&self) -> bool {
         !self.had_conntrack && has_conntrack_types()
@@ -166,7 +199,7 @@ impl Tracer {
     }
 
     /// The waiting events, oldest first, and whether they are all that there were.
-    pub fn read(&mut self, ignores_probes: bool) -> (Vec<Event>, bool) {
+    pub fn read(&mut self, ignores_probes: bool) -> (Vec<Record>, bool) {
         if let Some(logger) = &mut self.logger {
             logger.flush();
         }
@@ -175,10 +208,12 @@ impl Tracer {
             let Some(item) = self.events.get_mut().next() else {
                 return (events, true);
             };
-            let raw = bytemuck::try_from_bytes(&item)
-                .ok()
-                .filter(|raw| !(ignores_probes && is_a_probes(raw)));
-            events.extend(raw.and_then(|raw| self.decoder.event(raw)));
+            if let Ok(raw) = bytemuck::try_from_bytes(&item) {
+                events.extend(socket_news(raw).map(Record::Socket));
+                continue;
+            }
+            let raw = bytemuck::try_from_bytes(&item).ok().filter(|raw| !(ignores_probes && is_a_probes(raw)));
+            events.extend(raw.and_then(|raw| self.decoder.event(raw)).map(Record::Event));
         }
         (events, false)
     }

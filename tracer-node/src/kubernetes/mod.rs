@@ -21,12 +21,14 @@ mod pods;
 mod program;
 mod rancher;
 mod sandboxes;
+mod workload;
 mod yaml;
 
 use std::time::SystemTime;
 
 use tracer_model::node::{Kubernetes, NetnsId, Socket};
 
+pub use workload::workload_of;
 pub use self::cni_cache::read_host_ports;
 #[cfg(feature = "fuzzing")]
 pub use self::dns_server::corefile::zones;

@@ -159,6 +159,9 @@ impl Survey {
             node.assigned_pod_ranges.clone_from(&focus.pod_ranges);
         }
         crate::cilium::add_to(&mut node, &root, &focus.flows);
+        for pod in &mut node.pods {
+            pod.workload = crate::kubernetes::workload_of(&pod.name);
+        }
         add_missing_features(&mut node);
         add_conntrack(&mut node, focus);
         Ok(Self {

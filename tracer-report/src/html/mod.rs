@@ -3,6 +3,7 @@
 //! `maud` escapes markup. Text from the node also goes through [`printable`], as in a terminal.
 
 mod checks;
+mod destinations;
 mod diagram;
 mod finding;
 mod grid;
@@ -46,6 +47,7 @@ fn of_a_question(view: &View) -> Markup {
     html! {
         (steps(view))
         @if let Some(first) = view.findings.first() { section.card { (finding::finding(first)) } }
+        (destinations::table(&view.destinations))
         (grid::grid(view))
         @if let Some(journey) = view.lead_journey() {
             section.card #journey { h2 { "Journey" } (diagram(journey, view.findings.first())) }

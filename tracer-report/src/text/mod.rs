@@ -1,5 +1,6 @@
 //! The verdict first, then the journey, then the fix.
 
+mod destinations;
 mod finding;
 mod grid;
 mod journey;
@@ -7,11 +8,10 @@ mod nodes;
 mod table;
 
 use anstream::adapter::strip_str;
-use tracer_diagnose::finding::Finding;
-use tracer_diagnose::report::Report;
+use tracer_diagnose::report::{DestinationReport, Report};
 
-use crate::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, UNSURE};
-use crate::view::{Journey, Status, StepStatus, View, one_line};
+use crate::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, UNSURE, WIDTH};
+use crate::view::{Destinations, Journey, Status, StepStatus, View};
 
 const MAX_FURTHER_FINDINGS: usize = 5;
 
@@ -32,6 +32,7 @@ pub fn render(report: &Report, verbose: bool) -> String {
     if view.has_a_table() {
         table::table(&mut page, &view.table);
     }
+    destinations::destinations(&mut page, &view.destinations, WIDTH);
     nodes::nodes(&mut page, &view);
     let journeys = match verbose {
         true if view.has_a_table() => view.other_journeys(MAX_FURTHER_FINDINGS).0,
@@ -48,14 +49,17 @@ pub fn render(report: &Report, verbose: bool) -> String {
 }
 
 /// What a watch prints when it first meets a fault.
-pub fn finding_line(finding: &Finding) -> String {
+pub fn announcement(line: &str, is_decisive: bool) -> String {
     let mut page = Page::default();
-    let (mark, style) = if finding.is_decisive() {
-        ("✗ ", BAD)
-    } else {
-        ("? ", UNSURE)
-    };
-    page.paragraph(mark, style, &one_line(finding), PLAIN);
+    let (mark, style) = if is_decisive { ("✗ ", BAD) } else { ("? ", UNSURE) };
+    page.paragraph(mark, style, line, PLAIN);
+    page.finish()
+}
+
+/// What `watch` keeps on a terminal while it runs.
+pub fn live_table(all: &[DestinationReport], rows: usize, width: usize) -> String {
+    let mut page = Page::default();
+    destinations::destinations(&mut page, &Destinations::of(all, rows), width);
     page.finish()
 }
 

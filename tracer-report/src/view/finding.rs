@@ -2,7 +2,7 @@
 
 use tracer_diagnose::finding::Finding;
 use tracer_diagnose::report::Report;
-use tracer_model::text::{count, list};
+use tracer_model::text::{Text, count, list};
 
 use super::{optional, strings};
 
@@ -86,10 +86,8 @@ impl FindingView {
 }
 
 pub fn one_line(finding: &Finding) -> String {
-    format!(
-        "{} ({}): {}",
-        finding.cause, finding.confidence, finding.summary
-    )
+    let affected = (!finding.affected.is_empty()).then(|| format!("{}: ", list(&finding.affected)));
+    format!("{}{} ({}): {}", affected.unwrap_or_default(), finding.cause, finding.confidence, finding.summary)
 }
 
 fn parts(finding: &Finding) -> Vec<Part> {
@@ -112,6 +110,7 @@ fn parts(finding: &Finding) -> Vec<Part> {
     let risk = optional(&fix.risk).map(Body::Caution);
     let run = Part::new(Remedy, "Run", Body::Commands(strings(&fix.commands)));
     let parts = [
+        Some(Part::new(Proof, "Hurts", Body::Lines { lines: hurt(finding), aside: None })),
         rule.map(|rule| Part::new(Proof, "Rule", rule).headed("Deciding rule")),
         Some(Part::new(Proof, "Evidence", evidence)),
         Some(Part::new(
@@ -129,6 +128,15 @@ fn parts(finding: &Finding) -> Vec<Part> {
     ];
     let parts = parts.into_iter().flatten();
     parts.filter(|part| !part.body.is_empty()).collect()
+}
+
+fn hurt(finding: &Finding) -> Vec<String> {
+    const MAX_LINES: usize = 6;
+    let mut all = Vec::from_iter(&finding.affected);
+    all.sort_by_key(|one| std::cmp::Reverse(one.count));
+    let more = all.len().checked_sub(MAX_LINES).filter(|more| *more > 0);
+    let lines = all.into_iter().take(MAX_LINES).map(|one| format!("{}, {}", Text::from(one), count(one.count, "failure")));
+    lines.chain(more.map(|more| format!("and {more} more, which --json has"))).collect()
 }
 
 impl Part {

@@ -5,6 +5,7 @@
 mod check_grid;
 
 mod context;
+mod destinations;
 mod finding;
 mod grid;
 mod journey;
@@ -17,6 +18,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 pub use check_grid::{CheckCell, CheckGrid};
 pub use context::Context;
+pub use destinations::{Destinations, HEADINGS};
 pub use finding::{Body, FindingView, Part, Topic, one_line};
 pub use grid::{Column, Grid, Limits, Score};
 pub use journey::{HopView, Journey, PacketView, Repeats};
@@ -26,6 +28,8 @@ pub use table::{CheckStatus, TableLine, in_words};
 use tracer_diagnose::report::Report;
 pub use tracer_diagnose::report::{HopKind, Status};
 use tracer_model::text::count;
+
+const MAX_DESTINATIONS: usize = 12;
 
 pub struct View {
     pub is_verbose: bool,
@@ -41,6 +45,8 @@ pub struct View {
     /// Empty but for `fleet check` and `--recent`.
     pub table: Vec<TableLine>,
     pub check_grid: CheckGrid,
+    /// Empty but for `watch`.
+    pub destinations: Destinations,
     pub findings: Vec<FindingView>,
     /// One for each exchange.
     pub journeys: Vec<Journey>,
@@ -77,7 +83,7 @@ impl View {
             is_redacted: report.is_redacted(),
             steps: StepView::all(report),
             table: TableLine::all(report, verbose),
-            check_grid: CheckGrid::of(report),
+            check_grid: CheckGrid::of(report), destinations: Destinations::of(&report.destinations, if verbose { usize::MAX } else { MAX_DESTINATIONS }),
             findings,
             journeys: report.exchanges.iter().map(Journey::of).collect(),
             example: example(report),

@@ -15,6 +15,10 @@ pub fn is_prominent(report: &Report, rank: usize, verbose: bool) -> bool {
         return true;
     }
     let (finding, earlier) = (&report.findings[rank], &report.findings[..rank]);
+    // A watch of everything meets faults that have nothing to do with each other.
+    if !finding.affected.is_empty() {
+        return rank < MAX_FAULTS_IN_FULL && (finding.is_decisive() || !earlier[0].is_decisive());
+    }
     let is_new_cause = earlier.iter().all(|one| one.cause != finding.cause);
     // On one node, an unproven cause may be no more than a consequence of the first.
     let stands_alone = !report.nodes.is_empty() || finding.confidence == Confidence::Proven;

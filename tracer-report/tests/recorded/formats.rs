@@ -69,7 +69,7 @@ fn in_format_1(record: &Record) -> Value {
                 }
                 Topic::Dns { name } => ("dns", json!(name)),
                 Topic::Service { .. } => ("service", json!(Text::from(&question.topic))),
-                Topic::Node | Topic::Cluster => ("doctor", Value::Null),
+                Topic::Traffic { .. } | Topic::Node | Topic::Cluster => ("doctor", Value::Null),
             };
             let old = &mut value["question"];
             (old["subject"], old["target"]) = (json!(subject), target);

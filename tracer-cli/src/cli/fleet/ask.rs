@@ -1,4 +1,4 @@
-//! What `fleet check`, `dns`, `service` and `doctor` share.
+//! What `fleet check`, `dns`, `service`, `watch` and `doctor` share.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -13,6 +13,8 @@ use super::{ClusterOptions, NodeOptions};
 use crate::cli::output::Output;
 use crate::fleet::{Choices, Cluster, DEFAULT_IMAGE, FleetRun, Installation, Plan, Request};
 use crate::interrupt::Interrupt;
+
+const MAX_WAITING_BULLETINS: usize = 4096;
 
 #[derive(clap::Args)]
 pub struct AskOptions {
@@ -91,7 +93,9 @@ impl AskOptions {
             false => Installation::lasting(namespace),
         };
         let ask = async {
-            let captures = run.gather(&cluster, &agents, &interrupt).await?;
+            let (sender, bulletins) = tokio::sync::mpsc::channel(MAX_WAITING_BULLETINS);
+            let (captures, ()) = tokio::join!(run.gather(&cluster, &agents, &interrupt, sender), super::watch::show(bulletins, output));
+            let captures = captures?;
             let saved = run.save(&captures);
             output.report_and_check(&join(&captures)?, saved)
         };

@@ -8,6 +8,7 @@ use tracer_model::record::{Origin, Topic};
 
 use super::ask::{AskOptions, RecentOptions};
 use super::{ClusterOptions, object_name};
+use crate::cli::functions::Functions;
 use crate::cli::output::Output;
 use crate::cli::trace::Manner;
 use crate::fleet::{Request, Tracing, dry_run};
@@ -39,6 +40,8 @@ pub struct Check {
     /// Never add a temporary nftables table; the deciding rule is then inferred
     #[arg(long, help_heading = "Probing")]
     read_only: bool,
+    #[command(flatten)]
+    functions: Functions,
     #[command(flatten)]
     recent: RecentOptions,
     #[command(flatten)]
@@ -72,7 +75,7 @@ impl Check {
             question: manner.question(Topic::Cluster, Origin::Anywhere),
             tracing: Tracing {
                 is_light: false,
-                read_only: self.read_only,
+                read_only: self.read_only, functions: self.functions.globs(),
             },
             max_probes: self.max_probes as usize,
             namespaces: self.namespaces,

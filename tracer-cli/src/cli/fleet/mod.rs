@@ -4,6 +4,7 @@ mod ask;
 mod check;
 mod install;
 mod question;
+mod watch;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -20,6 +21,7 @@ use crate::fleet::{Access, Cluster, Request, Selection};
 const EXAMPLES: &str = "Examples:
   nettrace fleet install --image registry.example.com/nettrace:1
   nettrace fleet check
+  nettrace fleet watch --duration 1m
   nettrace fleet dns
   nettrace fleet service default/web --pod default/client";
 
@@ -57,6 +59,7 @@ enum Command {
     Check(check::Check),
     Dns(question::Dns),
     Service(question::Service),
+    Watch(watch::Watch),
     /// Check every node without sending a packet
     Doctor(ask::AskOptions),
 }
@@ -110,6 +113,7 @@ impl Fleet {
             Command::Check(command) => command.run(cluster, output).await,
             Command::Dns(command) => command.run(cluster, output).await,
             Command::Service(command) => command.run(cluster, output).await,
+            Command::Watch(command) => command.run(cluster, output).await,
             Command::Doctor(options) => {
                 let request = Request::plain(Topic::Node, Method::default());
                 options.ask(request, cluster, output).await

@@ -4,12 +4,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tracer_model::record::{Origin, Topic};
+use clap::ArgGroup;
+use tracer_model::record::{Origin, Question, Topic};
 use tracer_node::probe::check_name;
 
 use super::ask::{AskOptions, RecentOptions};
 use super::check::DEFAULT_RATE;
 use super::{ClusterOptions, object_name};
+use crate::cli::functions::Functions;
 use crate::cli::output::Output;
 use crate::cli::trace::{Manner, duration};
 use crate::fleet::{Request, Tracing};
@@ -45,17 +47,45 @@ pub struct Service {
 }
 
 #[derive(clap::Args)]
-#[group(conflicts_with = "recent")]
-#[command(next_help_heading = "Probing")]
-struct TraceOptions {
+#[command(next_help_heading = "Where to start")]
+pub struct StartOptions {
     /// From [NAMESPACE/]NAME, the start of a name, deploy/NAME and its kin, or a label selector
-    /// [default: pods picked on each node]
+    /// [default: pods picked on each node, or in a watch all of them]
     #[arg(long, value_name = "POD", value_parser = pod_name)]
     #[arg(conflicts_with_all = ["host", "selector", "node"])]
     pod: Option<String>,
     /// From the nodes themselves
     #[arg(long)]
     host: bool,
+    }
+
+/// What a probe and a watch both take.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tracing")]
+pub struct TracingOptions {
+    /// How long a request may go unanswered [default: 2s; 5s for a look-up, a GET or a watch]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// Never add a temporary nftables table; the deciding rule is then inferred
+    #[arg(long)]
+    read_only: bool,
+    #[command(flatten)]
+    functions: Functions,
+    /// Stop watching after this long, such as 30s
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Watching")]
+    duration: Option<Duration>,
+    /// Keep rule tracing and function probes on while watching, as a probe always does
+    #[arg(long, help_heading = "Watching")]
+    deep: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Probing")]
+#[command(group = ArgGroup::new("while_watching").arg("duration").requires("watch"))]
+#[command(group = ArgGroup::new("not_recalled").multiple(true).conflicts_with("recent").args([
+    "pod", "host", "all_endpoints", "count", "interval", "max_probes", "watch", "timeout", "read_only", "functions", "duration", "deep",
+]))]
+struct TraceOptions {
     /// Probe every endpoint and port, not just the first 8
     #[arg(long, conflicts_with = "watch")]
     all_endpoints: bool,
@@ -74,23 +104,13 @@ struct TraceOptions {
         conflicts_with = "watch"
     )]
     max_probes: usize,
-    /// How long a request may go unanswered [default: 2s; 5s for a look-up, a GET or a watch]
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    timeout: Option<Duration>,
-    /// Never add a temporary nftables table; the deciding rule is then inferred
-    #[arg(long)]
-    read_only: bool,
-
     /// Send nothing and follow real traffic, until interrupted
     #[arg(long, help_heading = "Watching")]
     watch: bool,
-    /// Stop watching after this long, such as 30s
-    #[arg(long, value_name = "TIME", value_parser = duration, requires = "watch")]
-    #[arg(help_heading = "Watching")]
-    duration: Option<Duration>,
-    /// Keep rule tracing and function probes on while watching, as a probe always does
-    #[arg(long, help_heading = "Watching")]
-    deep: bool,
+    #[command(flatten)]
+    start: StartOptions,
+    #[command(flatten)]
+    tracing: TracingOptions,
 }
 
 impl Dns {
@@ -123,32 +143,41 @@ impl Service {
     }
 }
 
-impl TraceOptions {
-    fn request(self, topic: Topic, target: Option<ServiceTarget>) -> Request {
-        let origin = match self.pod {
+impl StartOptions {
+    pub fn origin(self) -> Origin {
+        match self.pod {
             Some(pod) => Origin::Pod(pod.into()),
             None if self.host => Origin::Host,
             None => Origin::Anywhere,
-        };
+        }
+    }
+}
+
+impl TracingOptions {
+    pub fn request(self, question: Question) -> Request {
+        Request {
+            tracing: Tracing {
+                is_light: question.is_a_watch() && !self.deep,
+                read_only: self.read_only,
+                functions: self.functions.globs(),
+            },
+            question,
+            duration: self.duration,
+            probes_per_second: DEFAULT_RATE,
+            ..Request::default()
+        }
+    }
+}
+
+impl TraceOptions {
+    fn request(self, topic: Topic, target: Option<ServiceTarget>) -> Request {
         let manner = Manner {
             watch: self.watch,
             all_endpoints: self.all_endpoints,
             count: self.count,
             interval: self.interval,
-            timeout: self.timeout,
-        };
-        Request {
-            question: manner.question(topic, origin),
-            target,
-            tracing: Tracing {
-                is_light: self.watch && !self.deep,
-                read_only: self.read_only,
-            },
-            max_probes: self.max_probes,
-            duration: self.duration,
-            probes_per_second: DEFAULT_RATE,
-            ..Request::default()
-        }
+            timeout: self.tracing.timeout };
+        Request { target, max_probes: self.max_probes, ..self.tracing.request(manner.question(topic, self.start.origin())) }
     }
 }
 

@@ -14,7 +14,8 @@ use super::uplink::Uplink;
 use crate::fleet::protocol::{Message, Order, Task};
 use crate::interrupt::Interrupt;
 use crate::live::checking::{retrace, sweep};
-use crate::live::{NodeRun, Settings, watch};
+use crate::live::{News, NodeRun, Settings, watch};
+use crate::fleet::bulletin::{Announcement, Bulletin};
 
 /// How many of a sweep's probes the client hears of at a time.
 const PROGRESS_STEP: usize = 16;
@@ -54,18 +55,26 @@ async fn capture(order: Order, focus: Focus, lease: &Lease, uplink: &Uplink) -> 
             true => Depth::Tracepoints,
             false => Depth::Full,
         },
-        read_only: order.tracing.read_only,
+        read_only: order.tracing.read_only, functions: order.tracing.functions,
         write: Some(pipe.path()),
         max_probes: order.max_probes,
         ..Settings::default()
     };
-    let is_a_watch = order.question.is_a_watch();
+    let (is_a_watch, has_bulletins) = (order.question.is_a_watch(), order.question.is_about_all_traffic());
     let mut run = NodeRun::new(order.question, focus)?;
     run.query_string = order.query_string;
     let mut session = if is_a_watch {
         let (mut session, scope) = run.prepare_watch(&settings, order.backends)?;
-        let on_ready = || uplink.send(Message::Armed);
-        watch(&mut session, scope, None, on_ready, |_| true).await?;
+        let tell = |news: News| {
+            match news {
+                News::Ready => uplink.send(Message::Armed),
+                _ if !has_bulletins => {}
+                News::Met(finding) => uplink.send(Message::Bulletin(Bulletin::Met(Announcement::of(finding)))),
+                News::Table(rows) => uplink.send(Message::Bulletin(Bulletin::table(rows))),
+            }
+            true
+        };
+        watch(&mut session, scope, None, tell).await?;
         // A watch that ended early would seem to have missed the later probes.
         ensure!(lease.is_told_to_stop(), "it was stopped on the node");
         session

@@ -15,6 +15,7 @@ use tracer_model::text::{Quote, text};
 
 use super::spool::{Incoming, Slot};
 use crate::fleet::absence::Absence;
+use crate::fleet::bulletin::Bulletin;
 use crate::fleet::protocol::{Control, GREETING, HEARTBEAT, Message, Order, VERSION, line};
 use crate::fleet::transport::{AgentStreams, Transport};
 use crate::live::checking::{Inspection, Outcome};
@@ -58,6 +59,7 @@ pub struct Conversation {
     pub stopper: Stopper,
     /// Counts a sweep's probes as they end.
     pub probes: Arc<AtomicUsize>,
+    pub on_bulletin: Box<dyn Fn(Bulletin) + Send>,
     slot: Slot,
     reply: Reply,
     _heartbeat: JoinSet<io::Result<()>>,
@@ -119,7 +121,7 @@ impl Conversation {
         Ok(Self {
             agent,
             stopper: Stopper(controls),
-            probes: Arc::default(),
+            probes: Arc::default(), on_bulletin: Box::new(drop),
             slot,
             reply: Reply::default(),
             _heartbeat: heartbeat,
@@ -148,6 +150,7 @@ impl Conversation {
                 Message::MonitoringSince(time) => self.reply.monitoring_since = Some(time),
                 Message::Inspected(inspection) => self.reply.inspection = Some(inspection),
                 Message::Probed(more) => drop(self.probes.fetch_add(more, Ordering::Relaxed)),
+                Message::Bulletin(bulletin) => (self.on_bulletin)(bulletin),
                 Message::Tried(outcomes) => self.reply.tried = outcomes,
                 Message::Failed(why) => return Err(Absence::Failed(text!("{}", Quote::from(why)))),
                 Message::Data(_) | Message::Armed | Message::Done => return Err(garbled()),

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use tokio::sync::mpsc::Sender;
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep, timeout};
 use tracer_model::record::Method;
@@ -16,6 +17,7 @@ use tracer_model::text::HostName;
 use super::conversation::{Conversation, Reply, Stopper};
 use super::spool::Spool;
 use crate::fleet::absence::Absence;
+use crate::fleet::bulletin::Bulletin;
 use crate::fleet::progress::{Progress, say};
 use crate::fleet::protocol::{Order, Task};
 use crate::fleet::transport::Transport;
@@ -55,6 +57,8 @@ pub struct Dispatcher<'a, T> {
     /// Goes into the names of captures, since a node may give several of one kind.
     pub round: Cell<usize>,
     probes: Arc<AtomicUsize>,
+    /// Where the watches' bulletins go, with the node of each. They are dropped if it is full.
+    pub bulletins: Option<Sender<(HostName, Bulletin)>>,
 }
 
 /// Agents that are attached and streaming. Dropping it hangs up on them.
@@ -80,7 +84,7 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
             limits,
             failures: Cell::new(Some(0)),
             round: Cell::new(0),
-            probes: Arc::default(),
+            probes: Arc::default(), bulletins: None,
         }
     }
 
@@ -246,6 +250,10 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
         self.failures.set(failures.map(|so_far| so_far + 1));
         let mut conversation = outcome?;
         conversation.probes = Arc::clone(&self.probes);
+        if let Some(bulletins) = self.bulletins.clone() {
+            let node = assignment.order.node.clone();
+            conversation.on_bulletin = Box::new(move |bulletin| drop(bulletins.try_send((node.clone(), bulletin))));
+        }
         Ok(conversation)
     }
 }

@@ -56,7 +56,7 @@ impl Plan {
         Order {
             node: node.clone(),
             pod_ranges: self.pod_ranges.clone(),
-            tracing: self.request.tracing,
+            tracing: self.request.tracing.clone(),
             task,
             ..Order::default()
         }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use tracer_model::capture::Writer;
 use tracer_model::record::{Method, Topic};
-use tracer_model::text::{Text, count};
+use tokio::sync::mpsc::Sender;
+use tracer_model::text::{HostName, count};
 use tracer_report::redact;
 
 use super::absences::require_an_answer;
@@ -21,7 +22,8 @@ use crate::fleet::manifest::Installation;
 use crate::fleet::progress::say;
 use crate::fleet::transport::Transport;
 use crate::interrupt::Interrupt;
-use crate::live::until;
+use crate::fleet::bulletin::Bulletin;
+use crate::live::{until, what_is_followed};
 
 const CLIENTS_CAPTURE: &str = "cluster.capture";
 
@@ -51,12 +53,12 @@ impl FleetRun {
         &self,
         cluster: &Cluster,
         installation: &Installation,
-        interrupt: &Interrupt,
-    ) -> Result<Vec<Capture>> {
+        interrupt: &Interrupt, bulletins: Sender<(HostName, Bulletin)>) -> Result<Vec<Capture>> {
         let Self { plan, spool, .. } = self;
         let mut agents = cluster.agents(installation, &plan.nodes).await?;
         let exec = Exec::new(cluster, &installation.namespace);
-        let dispatcher = Dispatcher::new(&exec, spool, interrupt, plan.limits);
+        let mut dispatcher = Dispatcher::new(&exec, spool, interrupt, plan.limits);
+        dispatcher.bulletins = Some(bulletins);
         let (question, namespace) = (&plan.request.question, &installation.namespace);
         let is_a_probe = matches!(question.method, Method::Probe(_));
         if is_a_probe && question.topic == Topic::Cluster {
@@ -119,10 +121,7 @@ async fn watch(
     let all = assignments(agents, plan.involved().map(|node| plan.main_order(node)));
     let mut watchers = dispatcher.arm(&all).await;
     if watchers.count() > 0 {
-        let (topic, duration) = (
-            Text::from(&plan.request.question.topic),
-            plan.request.duration,
-        );
+        let (topic, duration) = (what_is_followed(&plan.request.question.topic), plan.request.duration);
         let nodes = count(watchers.count(), "node");
         say(&format!("watching {topic} on {nodes}, {}", until(duration)));
         let end = tokio::time::timeout(duration.unwrap_or(Duration::MAX), watchers.outlast());

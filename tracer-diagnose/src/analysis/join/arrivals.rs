@@ -37,9 +37,13 @@ impl Arrivals {
             .arrivals
             .context("the capture changed while it was read")?;
         // A request still open at the end was seen all the same, though its fate is not known.
-        let mut open = analysis.assembler.close(|_| true);
-        open.iter_mut().for_each(|exchange| exchange.tidy(&node));
-        arrivals.take(open, &node, &baseline, analysis.clock_ns);
+        let mut has_more = true;
+        while has_more {
+            has_more = analysis.assembler.wake_those_due(u64::MAX);
+            let mut open = analysis.assembler.close(|_| true);
+            open.iter_mut().for_each(|exchange| exchange.tidy(&node));
+            arrivals.take(open, &node, &baseline, analysis.clock_ns);
+        }
         Ok(arrivals)
     }
 

@@ -174,18 +174,8 @@ fn client_findings(
         .iter()
         .flat_map(|path| path[1..].iter().map(id))
         .collect();
-    // For each node's findings, how many exchanges no path stands for.
-    let mut unfollowed: Vec<Vec<_>> = analyses
-        .iter()
-        .map(|analysis| {
-            analysis
-                .report
-                .findings
-                .iter()
-                .map(|finding| finding.count)
-                .collect()
-        })
-        .collect();
+    // Each node's findings, with the failures that no path stands for.
+    let mut unfollowed = Vec::from_iter(analyses.iter().map(|analysis| analysis.report.findings.clone()));
     let mut findings = Vec::new();
     for path in paths {
         let first = path[0];
@@ -212,15 +202,13 @@ fn client_findings(
         let Some((own, index)) = own.and_then(|own| Some((own, position(own, reported)?))) else {
             continue;
         };
-        unfollowed[first.capture_index][index] =
-            unfollowed[first.capture_index][index].saturating_sub(1);
+        unfollowed[first.capture_index][index].take_out(own);
         // It is the far end of another path, which reports it from its client's node.
         if continued.contains(&id(&first)) {
             continue;
         }
         let mut finding = Finding {
-            count: 1,
-            ..explain_across(own, &sightings, owners)
+            count: 1, affected: own.affected.clone(), ..explain_across(own, &sightings, owners)
         };
         // Only the client's node saw what was dialled.
         finding.service = reported[index].service.clone().or(finding.service);
@@ -246,8 +234,7 @@ fn client_findings(
             let root = journey
                 .and_then(|one| root_on_another_node(finding, summary, one.backend.ip(), owners));
             let finding = Finding {
-                count,
-                ..root.unwrap_or_else(|| finding.clone())
+                count, affected: finding.affected.clone(), ..root.unwrap_or_else(|| finding.clone())
             };
             findings.push(ClientFinding {
                 capture_index,
@@ -258,15 +245,13 @@ fn client_findings(
         let unfollowed = &mut unfollowed[capture_index];
         for LocalFailure { finding, journey } in local_failures {
             if let Some(index) = position(finding, &report.findings) {
-                unfollowed[index] = unfollowed[index].saturating_sub(1);
+                unfollowed[index].take_out(finding);
                 add(finding, 1, Some(journey));
             }
         }
-        for (finding, &count) in report.findings.iter().zip(&*unfollowed) {
-            if count > 0 || finding.count == 0 {
-                add(
-                    finding,
-                    count,
+        for (whole, finding) in report.findings.iter().zip(&*unfollowed) {
+            if finding.count > 0 || whole.count == 0 {
+                add(finding, finding.count,
                     finding
                         .exchange
                         .and_then(|index| report.exchanges.get(index)),

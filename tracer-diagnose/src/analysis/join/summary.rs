@@ -11,7 +11,7 @@ use crate::analysis::headline;
 
 use crate::finding::Finding;
 use crate::ranking::{examine_together, rank};
-use crate::report::{Coverage, NodeReport, Report, Status, Step, StepStatus};
+use crate::report::{Coverage, DestinationReport, NodeReport, Report, Status, Step, StepStatus};
 
 /// With `is_whole`, no node is absent.
 pub fn of(joined: Joined, is_whole: bool) -> Report {
@@ -71,6 +71,8 @@ pub fn of(joined: Joined, is_whole: bool) -> Report {
         };
         report.exchanges.extend(example.or_else(local));
     }
+    report.destinations = DestinationReport::merged(judged_nodes.iter().flat_map(|one| &one.report.destinations));
+    report.is_partial = judged_nodes.iter().any(|one| one.report.is_partial);
     report.steps = steps(&report, &judged_nodes);
     report.notes.extend(notes(analyses));
     coverage(&mut report, &judged_nodes);
@@ -172,7 +174,10 @@ fn merge_findings(
         let key = (cause, rule.map(|rule| (rule.chain, rule.text)), subject);
         let position = *positions.entry(key).or_insert(groups.len());
         match groups.get_mut(position) {
-            Some(group) => group.first.finding.count += count,
+            Some(group) => {
+                group.first.finding.count += count;
+                group.first.finding.add_affected(&one.finding.affected);
+            }
             None => groups.push(Group {
                 first: one,
                 clients_on: BTreeSet::new(),

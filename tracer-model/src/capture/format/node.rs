@@ -197,6 +197,8 @@ encoded_as! {
     struct Namespace {
         id: NetnsId,
         name: HostName,
+        #[serde(skip_serializing_if = "is_default")]
+        workload: Option<HostName>,
         pod_uid: Option<Id>,
         sandbox: Option<Term>,
         resolv_conf: Option<ResolvConf>,

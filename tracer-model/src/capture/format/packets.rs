@@ -1,6 +1,6 @@
 //! What was seen of a packet.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use super::is_default;
@@ -8,7 +8,7 @@ use crate::net::{Direction, Family, Hook, Protocol, Tuple};
 use crate::netfilter::Verdict;
 use crate::node::NetnsId;
 use crate::record::{
-    Content, DnsSummary, Event, Headers, IcmpError, Loss, Point, RuleStep, Tracking,
+    Content, DnsSummary, Event, Headers, IcmpError, Loss, Mishap, Point, SocketNews, RuleStep, Tracking,
 };
 use crate::text::{ChainName, DnsName, TableName, Term};
 
@@ -39,6 +39,24 @@ encoded_as! {
         tunnel_protocol: Option<u8>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         conntrack: Option<Box<Tracking>>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_under_way: bool,
+    }
+
+    struct SocketNews {
+        time_ns: u64,
+        netns: NetnsId,
+        client: SocketAddr,
+        server: SocketAddr,
+        is_the_servers: bool,
+        mishap: Mishap,
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum Mishap {
+        GaveUp,
+        Resent { times: u8, unacknowledged: u32, is_peer_heard: bool },
+        Reset { was_waiting: bool },
     }
 
     #[serde(rename_all = "snake_case")]
@@ -57,6 +75,7 @@ encoded_as! {
         Nat,
         BridgeForward,
         BridgeFlood,
+        Function { name: Term },
     }
 
     struct RuleStep {

@@ -5,11 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::IpNet;
+
 use super::{is_default, sentences};
 use crate::net::Protocol;
 use crate::node::{NetnsId, Node};
 use crate::record::{
-    Answer, ClusterFacts, Dialled, Dialogue, Effort, Event, Headers, Incident, LookUp, Method,
+    Answer, ClusterFacts, Dialled, Dialogue, Effort, Event, Filter, Party, SocketNews, Headers, Incident, LookUp, Method,
     Missed, Note, Origin, Page, PortShortage, Probe, ProbeId, ProbeKind, Query, Question, Record,
     RecordType, Response, Role, RuleStep, RuleTrace, Scope, Target, Topic, Visibility,
 };
@@ -33,6 +35,7 @@ encoded_as! {
         },
         LookUp(Box<LookUp>),
         Event(Event),
+        Socket(SocketNews),
         Rule { netns: NetnsId, headers: Headers, step: RuleStep },
         Lost {
             #[serde(flatten)]
@@ -66,8 +69,27 @@ encoded_as! {
             #[serde(default, skip_serializing_if = "is_default")]
             dialled: Option<Box<Dialled>>,
         },
+        Traffic { filter: Option<Filter> },
         Node,
         Cluster,
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum Filter {
+        Protocol(Protocol),
+        Network(Party, IpNet),
+        Port(Party, u16),
+        Origin,
+        Not(Box<Filter>),
+        All(Vec<Filter>),
+        Any(Vec<Filter>),
+    }
+
+    #[serde(rename_all = "snake_case")]
+    enum Party {
+        Client,
+        Server,
+        Either,
     }
 
     #[serde(rename_all = "snake_case")]
@@ -107,6 +129,8 @@ encoded_as! {
         events: u64,
         unread: u64,
         skipped: u64,
+        #[serde(skip_serializing_if = "is_default")]
+        turned_away: u64,
     }
 
     struct Scope {
@@ -117,6 +141,8 @@ encoded_as! {
         suffixes: Option<BTreeSet<DnsName>>,
         #[serde(default, skip_serializing_if = "is_default")]
         proxies: Vec<NetnsId>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        filter: Option<Filter>,
     }
 
     struct Target {

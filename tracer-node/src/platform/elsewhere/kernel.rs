@@ -6,7 +6,8 @@ use std::net::SocketAddr;
 use anyhow::{Result, bail};
 use tracer_model::net::Protocol;
 use tracer_model::node::Node;
-use tracer_model::record::{Event, Missed, RuleTrace, Scope, Visibility};
+use tracer_model::record::{Missed, Record, RuleTrace, Scope, Visibility};
+use tracer_model::text::Text;
 
 const NOT_LINUX: &str =
     "this runs on a Linux node; from here, use `nettrace fleet` or `nettrace replay`";
@@ -38,13 +39,15 @@ pub struct Following(Infallible);
 pub struct Programs(Infallible);
 
 impl Tracer {
-    pub fn start(_: Depth, _: u32) -> Result<Self> {
-        bail!(NOT_LINUX)
+    pub fn start(_: Depth, _: u32, _: &Scope, _: &Node) -> Result<Self> { bail!(NOT_LINUX) }
+
+    pub fn probe_functions(&self, _: &[String]) -> Result<Text> {
+        match self.following.0 {}
     }
 
     pub async fn readable(&self) {}
 
-    pub fn read(&mut self, _ignores_probes: bool) -> (Vec<Event>, bool) {
+    pub fn read(&mut self, _ignores_probes: bool) -> (Vec<Record>, bool) {
         match self.following.0 {}
     }
 

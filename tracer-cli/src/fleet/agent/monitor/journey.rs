@@ -20,7 +20,7 @@ pub fn records(
     let Attempt {
         protocol, server, ..
     } = *attempt;
-    let (topic, targets) = match attempt.is_of_dns {
+    let (topic, mut targets) = match attempt.is_of_dns {
         true => (Topic::default(), Target::ANY_DNS.to_vec()),
         false => (
             Topic::Service {
@@ -35,6 +35,8 @@ pub fn records(
             }],
         ),
     };
+    // Only a watch of every connection makes anything of a reset in one that is open.
+    targets.extend(case.exchange.is_midstream.then_some(Target::every(protocol)));
     let packets = case.exchange.packets.iter();
     let mut events = Vec::from_iter(packets.flat_map(|one| one.events()).cloned());
     events.sort_by_key(|event| event.time_ns);
@@ -48,6 +50,7 @@ pub fn records(
         ..Scope::default()
     }));
     records.extend(events.into_iter().map(Record::Event));
+    records.extend(case.exchange.news.as_deref().cloned().map(Record::Socket));
     records.push(Record::End {
         time_ns: case.exchange.last_event_ns() + TIMEOUT.as_nanos() as u64,
     });

@@ -48,6 +48,8 @@ pub struct Observation {
 
 pub enum Kind {
     Connection,
+    /// It was counted as it opened, and has failed since.
+    OpenConnection,
     Query {
         replica: String,
         answered_in: Option<Duration>,
@@ -113,7 +115,7 @@ impl Metrics {
             )?,
             failures: counters(
                 "nettrace_failures_total",
-                "Failed queries and connections, by diagnosed cause.",
+                "Failed queries and connections, open ones too, by diagnosed cause.",
                 of_faults,
             )?,
             failing: registered(&registry, IntGaugeVec::new(failing, &of_faults))?,
@@ -147,6 +149,9 @@ impl Metrics {
         let has_failed = seen.cause.is_some();
         if let Some(cause) = seen.cause {
             self.failures.with_label_values(&[cause.id, &service]).inc();
+        }
+        if matches!(seen.kind, Kind::OpenConnection) {
+            return;
         }
         let Kind::Query {
             replica,

@@ -20,11 +20,12 @@ use observer::Monitor;
 pub use recall::Recall;
 use tracer_model::record::{Destination, Method, Question, Target, Topic};
 use tracer_model::text::Text;
+use tracer_model::net::Protocol;
 use tracer_node::kernel::{Depth, require_root};
 use tracer_node::survey::Focus;
 
 use crate::fleet::progress::say;
-use crate::live::{NodeRun, Settings, watch};
+use crate::live::{News, NodeRun, Settings, watch};
 
 /// As long as a resolver waits.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,17 +46,18 @@ pub async fn monitor(listen: SocketAddr, node_name: Option<String>) -> Result<()
     server::start(listen, Arc::clone(&metrics))
         .with_context(|| format!("cannot serve metrics on {listen}; try another --metrics-port"))?;
     let run = NodeRun::new(question(Topic::default()), focus)?;
-    let (mut session, scope) = run.prepare_watch(&settings, vec![Target::EVERY_HANDSHAKE])?;
+    let (mut session, scope) = run.prepare_watch(&settings, vec![Target::every(Protocol::Tcp)])?;
     let visibility = session.analysis.visibility().clone();
     session
         .analysis
         .observe(Monitor::start(metrics, visibility)?);
-    let on_ready = || {
-        say(&format!(
-            "watching DNS and Services, with metrics on {listen}"
-        ))
+    let tell = |news: News| {
+        if matches!(news, News::Ready) {
+            say(&format!("watching DNS and Services, with metrics on {listen}"));
+        }
+        true
     };
-    watch(&mut session, scope, None, on_ready, |_| true).await
+    watch(&mut session, scope, None, tell).await
 }
 
 fn question(topic: Topic) -> Question {

@@ -80,6 +80,9 @@ impl Monitor {
     }
 
     fn kind(&self, case: &Case, attempt: &Attempt) -> Kind {
+        if case.exchange.is_midstream {
+            return Kind::OpenConnection;
+        }
         if attempt.protocol == Protocol::Tcp {
             return Kind::Connection;
         }
@@ -110,8 +113,7 @@ impl Observer for Monitor {
     }
 
     fn cares_about(&self, exchange: &Exchange, node: &Node) -> bool {
-        !exchange.is_midstream
-            && (exchange.is_dns() || self.directory.service_of(exchange, node).is_some())
+        exchange.is_dns() || self.directory.service_of(exchange, node).is_some()
     }
 
     fn judged(&mut self, case: &Case, finding: Option<&Finding>, nodes: [&Arc<Node>; 2]) {

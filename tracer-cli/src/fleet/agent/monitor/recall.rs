@@ -59,7 +59,7 @@ impl Recall {
                     || (service.is_some() && service == name)
                     || ports.iter().any(|(_, it)| it.ip() == *address)
             }
-            Topic::Node | Topic::Cluster => {
+            Topic::Traffic { .. } | Topic::Node | Topic::Cluster => {
                 let namespace = service.as_ref().and_then(|name| name.split('/').next());
                 let is_within =
                     |own| self.namespaces.is_empty() || self.namespaces.iter().any(|it| it == own);

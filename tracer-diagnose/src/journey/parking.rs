@@ -1,0 +1,180 @@
+//! Holds the requests of a flood while they wait out their time, in a fifth of the memory.
+//!
+//! Such requests take the same hops, and differ only in their client, ports, ids and times. So one
+//! shape stands for many, and each keeps just those numbers. Nothing is lost: one that is woken is
+//! the very exchange that was parked.
+
+use std::collections::HashMap;
+use std::mem::{replace, take};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use tracer_model::node::NetnsId;
+use tracer_model::record::{Content, Event};
+use tracer_model::text::{DnsName, Term};
+
+use super::assembler::FlowKey;
+use super::exchange::Exchange;
+use super::packet::Packet;
+
+const MAX_SHAPES: usize = 1024;
+const MAX_WOKEN_AT_ONCE: usize = 4096;
+const PARKED_FOR_ONE_OPEN: usize = 6;
+/// Stands for the client's address in a shape.
+const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::BROADCAST);
+
+type Question = Option<Arc<(DnsName, Term)>>;
+
+#[derive(Default)]
+pub struct Parking {
+    shapes: HashMap<(Option<NetnsId>, SocketAddr, SocketAddr, usize), Arc<Exchange>>,
+    flows: HashMap<FlowKey, Vec<Parked>>,
+    count: usize,
+}
+
+struct Parked {
+    shape: Arc<Exchange>,
+    numbers: Box<[u16]>,
+    question: Question,
+    started_ns: u64,
+    due_ns: u64,
+    is_lossy: bool,
+}
+
+impl Parking {
+    pub const WORTHWHILE_FROM: usize = 2048;
+
+    /// Returns whether it was taken. The first of its shape is not, and so stays in sight.
+    pub fn offer(&mut self, key: FlowKey, exchange: &Exchange, due: impl Fn(&Exchange) -> u64) -> bool {
+        let is_plain = exchange.is_waiting && !exchange.is_midstream && exchange.news.is_none() && exchange.calls.is_empty();
+        let Some((shape, numbers, question)) = is_plain.then(|| take_apart(exchange)).flatten() else {
+            return false;
+        };
+        if self.shapes.len() >= MAX_SHAPES {
+            self.shapes.clear();
+        }
+        let kind = (exchange.origin, exchange.server, exchange.backend(), numbers.len());
+        let is_alike = |known: &&Arc<Exchange>| known.packets.iter().map(Packet::events).eq(shape.packets.iter().map(Packet::events));
+        let Some(shape) = self.shapes.get(&kind).filter(is_alike).cloned() else {
+            self.shapes.insert(kind, shape.into());
+            return false;
+        };
+        let parked = self.flows.entry(key).or_default();
+        parked.reserve_exact(1);
+        parked.push(Parked {
+            shape,
+            numbers: numbers.into(),
+            question,
+            started_ns: exchange.started_ns,
+            due_ns: due(exchange),
+            is_lossy: exchange.is_lossy,
+        });
+        self.count += 1;
+        true
+    }
+
+    pub fn take(&mut self, key: FlowKey) -> Vec<Exchange> {
+        let parked = (self.count > 0).then(|| self.flows.remove(&key)).flatten().unwrap_or_default();
+        self.count -= parked.len();
+        parked.into_iter().map(|one| one.put_together(key.1)).collect()
+    }
+
+    /// The earliest first, and whether any that is due was left.
+    pub fn take_due(&mut self, now_ns: u64) -> (Vec<(FlowKey, Exchange)>, bool) {
+        let times = self.flows.values().flatten().map(|one| one.due_ns);
+        let mut times = Vec::from_iter(times.filter(|due_ns| *due_ns <= now_ns));
+        let has_more = times.len() > MAX_WOKEN_AT_ONCE;
+        let until_ns = if has_more { *times.select_nth_unstable(MAX_WOKEN_AT_ONCE).1 } else { now_ns };
+        let mut due = Vec::new();
+        if !times.is_empty() {
+            self.flows.retain(|key, parked| {
+                let its = parked.extract_if(.., |one| one.due_ns <= until_ns);
+                due.extend(its.map(|one| (*key, one.put_together(key.1))));
+                !parked.is_empty()
+            });
+        }
+        self.count -= due.len();
+        (due, has_more)
+    }
+
+    pub fn has(&self, key: &FlowKey) -> bool {
+        self.flows.contains_key(key)
+    }
+
+    pub fn mark_lossy(&mut self) {
+        self.flows.values_mut().flatten().for_each(|one| one.is_lossy = true);
+    }
+
+    pub fn weight(&self) -> usize {
+        self.count / PARKED_FOR_ONE_OPEN
+    }
+}
+
+fn take_apart(exchange: &Exchange) -> Option<(Exchange, Vec<u16>, Question)> {
+    let (mut shape, mut numbers) = (exchange.clone(), Vec::new());
+    let question = exchange.packets.first()?.content().dns().and_then(|dns| dns.question.clone());
+    for event in shape.packets.iter_mut().flat_map(Packet::events_mut) {
+        event.time_ns = u32::try_from(event.time_ns.checked_sub(exchange.started_ns)?).ok()?.into();
+        if let Some(asked) = question_of(event) {
+            (take(asked) == question).then_some(())?;
+        }
+        for end in client_ends(event) {
+            (end.ip() != CLIENT).then_some(())?;
+            if end.ip() == exchange.client.ip() {
+                end.set_ip(CLIENT);
+            }
+        }
+        exchange_numbers(event, |number| {
+            numbers.push(number);
+            0
+        });
+    }
+    Some((shape, numbers, question))
+}
+
+impl Parked {
+    fn put_together(self, client: SocketAddr) -> Exchange {
+        let Self { started_ns, is_lossy, .. } = self;
+        let mut exchange = Exchange { client, started_ns, is_lossy, ..Exchange::clone(&self.shape) };
+        let mut numbers = self.numbers.iter().copied();
+        for event in exchange.packets.iter_mut().flat_map(Packet::events_mut) {
+            exchange_numbers(event, |_| numbers.next().unwrap_or_default());
+            event.time_ns += started_ns;
+            client_ends(event).filter(|end| end.ip() == CLIENT).for_each(|end| end.set_ip(client.ip()));
+            question_of(event).into_iter().for_each(|asked| asked.clone_from(&self.question));
+        }
+        exchange
+    }
+}
+
+fn question_of(event: &mut Event) -> Option<&mut Question> {
+    match &mut event.headers.content {
+        Content::Datagram { dns: Some(dns) } => Some(&mut dns.question),
+        _ => None,
+    }
+}
+
+/// The places in a request that name its client, or that NAT or a tunnel gives a port at random.
+fn client_ends(event: &mut Event) -> impl Iterator<Item = &mut SocketAddr> {
+    let entry = event.conntrack.as_deref_mut().into_iter().flat_map(|entry| {
+        let (original, reply) = (entry.original.as_mut(), entry.reply.as_mut());
+        [original.map(|it| &mut it.source), reply.map(|it| &mut it.destination)]
+    });
+    let outer = event.tunnel.as_mut().map(|outer| &mut outer.source);
+    entry.chain([Some(&mut event.headers.tuple.source), outer]).flatten()
+}
+
+/// Gives `swap` each number that varies, always in one order, and puts its answer in that place.
+fn exchange_numbers(event: &mut Event, mut swap: impl FnMut(u16) -> u16) {
+    client_ends(event).for_each(|end| end.set_port(swap(end.port())));
+    event.headers.id = swap(event.headers.id);
+    if let Content::Datagram { dns: Some(dns) } = &mut event.headers.content {
+        dns.id = swap(dns.id);
+    }
+    let mut swap_wide = |wide: u32| u32::from(swap((wide >> 16) as u16)) << 16 | u32::from(swap(wide as u16));
+    event.time_ns = swap_wide(replace(&mut event.time_ns, 0) as u32).into();
+    event.headers.length = swap_wide(event.headers.length);
+    if let Content::Segment { sequence, .. } = &mut event.headers.content {
+        *sequence = swap_wide(*sequence);
+    }
+}

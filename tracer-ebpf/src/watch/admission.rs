@@ -1,0 +1,61 @@
+//! Gives each source a share of the watch, so that a flood from one cannot hide another's failures.
+//!
+//! A source is a namespace, or else all that comes from outside. A flow is turned away whole and
+//! counted, so those that are followed lose nothing. The counts race between CPUs, which only
+//! makes the limits a little loose.
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE};
+use tracer_common::filter::{Endpoint, Flow, counter};
+
+use super::tick;
+use crate::maps::{EVENTS, count};
+
+/// In about a second. A source below the first is never turned away.
+const FEW: u32 = 500;
+const MOST: u32 = 40_000;
+const SOURCES: usize = 512;
+const REFUSALS: usize = 256;
+
+#[derive(Clone, Copy)]
+struct Share {
+    second: u32,
+    used: u32,
+}
+
+static mut SHARES: [Share; SOURCES] = [Share { second: 0, used: 0 }; _];
+/// The next sighting of a refused packet must not be taken for another source's.
+static mut REFUSED: [u32; REFUSALS] = [0; _];
+
+/// Returns the flow's flags. `netns` is zero for a flow from outside.
+#[inline(always)]
+pub fn admit(client: &Endpoint, netns: u32, is_trouble: bool) -> Option<u32> {
+    let second = tick() >> 2;
+    let name = (client.address[0] ^ client.address[3] ^ second.rotate_left(16)).wrapping_mul(0x9e37_79b1) ^ u32::from(client.port);
+    let index = (netns % (SOURCES as u32 / 2 - 1) + u32::from(netns != 0)) * 2 + u32::from(is_trouble);
+    let share = &raw mut SHARES;
+    let refused = &raw mut REFUSED;
+    // SAFETY: both indexes are in bounds, and any value there is valid.
+    let (share, refused) = unsafe {
+        (
+            &mut (*share)[core::hint::black_box(index as usize) % SOURCES],
+            &mut (*refused)[name as usize % REFUSALS],
+        )
+    };
+    if *refused == name {
+        return None;
+    }
+    if share.second != second {
+        *share = Share { second, used: 0 };
+    }
+    share.used += 1;
+    if share.used <= FEW {
+        return Some(0);
+    }
+    let is_nearly_full = EVENTS.query(BPF_RB_AVAIL_DATA.into()) > EVENTS.query(BPF_RB_RING_SIZE.into()) / 4 * 3;
+    if share.used <= MOST && !is_nearly_full {
+        return Some(Flow::OF_A_CROWD);
+    }
+    *refused = name;
+    count(counter::TURNED_AWAY);
+    None
+}

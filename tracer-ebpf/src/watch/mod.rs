@@ -1,0 +1,214 @@
+//! A watch of everything, which must cost a flow that works next to nothing.
+//!
+//! User space is sent a flow's opening, which has its journey and its latency, and after that only
+//! trouble: a drop, a reset, or a segment that had to be sent again. All else ends in the glance.
+
+mod admission;
+pub mod datagrams;
+pub mod parties;
+pub mod segments;
+
+use core::mem::MaybeUninit;
+
+use tracer_common::event::point;
+use tracer_common::filter::{Endpoint, Flow, namespace};
+use tracer_common::watch::Watch;
+
+pub use admission::admit;
+use parties::Parties;
+
+use crate::conntrack::Entry;
+use crate::filter::{Followed, flow_of, follow, learn_from_nat};
+use crate::headers::{Ends, TCP, UDP};
+
+/// Filled in by the loader.
+#[unsafe(no_mangle)]
+static WATCH: MaybeUninit<Watch> = MaybeUninit::zeroed();
+
+/// One field of [`WATCH`].
+macro_rules! setting {
+    ($($field:tt)+) => {{
+        let watch = $crate::watch::WATCH.as_ptr();
+        // SAFETY: the static is initialised; the volatile read stops the compiler assuming zero.
+        unsafe { core::ptr::read_volatile(&raw const (*watch).$($field)+) }
+    }};
+}
+use setting;
+
+const DNS_PORT: u16 = 53;
+
+/// One packet, at a point in one of this node's namespaces.
+pub struct Sighting<'a> {
+    pub ends: &'a Ends,
+    pub entry: Entry,
+    pub netns: u32,
+    /// The namespace's flags, or zero if it is not known which that is.
+    pub place: u32,
+    pub point: u8,
+    pub is_made_here: bool,
+}
+
+#[inline(always)]
+pub fn is_on() -> bool {
+    setting!(connections) != 0
+}
+
+#[inline(always)]
+pub fn has_datagrams() -> bool {
+    setting!(datagrams) != 0
+}
+
+#[inline(always)]
+pub fn expects_conntrack() -> bool {
+    setting!(expects_conntrack) != 0
+}
+
+/// Any other packet is followed by its target, as in other watches.
+#[inline(always)]
+pub fn takes(ends: &Ends) -> bool {
+    is_on() && (ends.source.protocol == TCP || has_datagrams())
+}
+
+/// What to report of a packet. It comes in one byte, since a function can return no more cheaply.
+#[derive(Clone, Copy)]
+pub struct Verdict(u8);
+
+impl Verdict {
+    const IGNORE: Self = Self(0);
+    const REPORT: u8 = 1;
+    const REPLY: u8 = 2;
+    const DNS: u8 = 4;
+    const UNDER_WAY: u8 = 8;
+
+    #[inline(always)]
+    fn report(is_reply: bool) -> Self {
+        Self(Self::REPORT | (u8::from(is_reply) * Self::REPLY))
+    }
+
+    #[inline(always)]
+    fn with(self, flag: u8, is_set: bool) -> Self {
+        Self(self.0 | (u8::from(is_set) * flag))
+    }
+
+    #[inline(always)]
+    fn has(self, flag: u8) -> bool {
+        self.0 & flag != 0
+    }
+}
+
+#[inline(always)]
+pub fn followed(seen: &Sighting) -> Option<Followed> {
+    let ends = seen.ends;
+    let mut verdict = match ends.source.protocol {
+        TCP | UDP if ends.is_quoted => of_an_error(ends),
+        TCP => segments::judge(seen),
+        UDP => datagrams::judge(seen),
+        _ => return None,
+    };
+    crate::kernel::blur(&mut verdict);
+    if !verdict.has(Verdict::REPORT) {
+        return None;
+    }
+    if ends.inner_offset == 0 && !ends.is_quoted {
+        learn_from_nat(seen.entry, false, seen.point);
+    }
+    let is_reply = verdict.has(Verdict::REPLY);
+    let flow = match flow_of(client_of(ends, is_reply != ends.is_quoted)) {
+        Some(flow) => flow,
+        // A marked segment is known without one.
+        None if ends.source.protocol == TCP && seen.place != 0 && verdict.has(Verdict::UNDER_WAY) => unfiled(),
+        None => return None,
+    };
+    Some(Followed {
+        flow,
+        is_reply,
+        is_dns: verdict.has(Verdict::DNS),
+        is_under_way: verdict.has(Verdict::UNDER_WAY) && ends.source.protocol == UDP,
+    })
+}
+
+/// An error about a request travels as a reply.
+#[inline(always)]
+fn of_an_error(quoted: &Ends) -> Verdict {
+    Verdict::report(flow_of(&quoted.source).is_some())
+}
+
+#[inline(always)]
+fn client_of(ends: &Ends, is_reply: bool) -> &Endpoint {
+    if is_reply { &ends.destination } else { &ends.source }
+}
+
+#[inline(always)]
+fn unfiled() -> &'static mut Flow {
+    static mut UNFILED: Flow = Flow { flags: 0, ticket: 0, received_in: [0; 2] };
+    let flow = &raw mut UNFILED;
+    // SAFETY: only `received_in` is written, and that is not read where the namespace is known.
+    unsafe { &mut *flow }
+}
+
+/// Why a flow is to be followed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    /// A client that is followed already needs no more.
+    Opening,
+    /// One socket can open any number of these, so each has to be admitted.
+    NewDestination,
+    Trouble,
+}
+
+impl Sighting<'_> {
+    /// In its server's pod, a request no longer shows whom it was sent to.
+    #[inline(always)]
+    fn may_open(&self) -> bool {
+        (self.is_made_here || self.place & namespace::NODE != 0) && self.point != point::FUNCTION
+    }
+
+    /// Has its client followed, if the filter and the source's share allow that.
+    #[inline(never)]
+    fn open(&self, is_reply: bool, occasion: Occasion) -> bool {
+        let parties = Parties::of(self.ends, self.entry, is_reply);
+        let client = parties.client();
+        let is_known = flow_of(client).is_some();
+        let is_at_its_start = self.is_made_here && !is_reply;
+        let is_watched = self.place & namespace::WATCHED != 0 && (self.is_made_here || self.place & namespace::NODE == 0);
+        // Further on, the address that passed the filter may have been translated away.
+        if (is_at_its_start || !is_known) && !parties.pass_the_filter(is_watched) {
+            if is_known && client.protocol == TCP {
+                let _ = crate::maps::FLOWS.remove(client);
+            }
+            return false;
+        }
+        if is_known && occasion == Occasion::Opening {
+            return true;
+        }
+        let source = if self.is_made_here || occasion == Occasion::Trouble { self.netns } else { 0 };
+        let Some(flags) = admit(client, source, occasion == Occasion::Trouble) else {
+            return false;
+        };
+        follow(client, flags | Flow::NEEDS_NO_PORT | Flow::KEEPS_ITS_PORT, client.port.into(), self.point);
+        true
+    }
+
+    /// For a flow whose opening was not seen. Conntrack may have seen it; failing that, a client's
+    /// port is nearly always the higher one.
+    #[inline(always)]
+    fn seems_a_reply(&self) -> bool {
+        use tracer_common::event::Conntrack;
+        let (source, destination) = (&self.ends.source, &self.ends.destination);
+        match self.entry.info() {
+            Conntrack::ESTABLISHED if self.ends.inner_offset == 0 => false,
+            Conntrack::ESTABLISHED_REPLY if self.ends.inner_offset == 0 => true,
+            _ => match (flow_of(source).is_some(), flow_of(destination).is_some()) {
+                (is_request, is_reply) if is_request != is_reply => is_reply,
+                _ => source.port < destination.port,
+            },
+        }
+    }
+}
+
+/// About a quarter of a second is one tick.
+#[inline(always)]
+fn tick() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    (unsafe { aya_ebpf::helpers::generated::bpf_ktime_get_ns() } >> 28) as u32
+}

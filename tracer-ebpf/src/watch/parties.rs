@@ -1,0 +1,66 @@
+//! Who a flow is between, and whether the operator's filter wants it.
+
+use tracer_common::filter::Endpoint;
+use tracer_common::watch::{MAX_STEPS, Step};
+
+use super::setting;
+use crate::conntrack::{ANY_NAT, Entry};
+use crate::headers::Ends;
+
+/// In the order of [`Step::party`].
+pub struct Parties([Endpoint; 3]);
+
+impl Parties {
+    #[inline(always)]
+    pub fn between(client: Endpoint, server: Endpoint) -> Self {
+        Self([client, server, server])
+    }
+
+    #[inline(always)]
+    pub fn of(ends: &Ends, entry: Entry, is_reply: bool) -> Self {
+        let mut parties = match is_reply {
+            true => Self::between(ends.destination, ends.source),
+            false => Self::between(ends.source, ends.destination),
+        };
+        if ends.inner_offset == 0 && entry.status() & ANY_NAT != 0 {
+            let [client, dialled, backend] = &mut parties.0;
+            entry.original().read_source(client);
+            entry.original().read_destination(dialled);
+            entry.reply().read_source(backend);
+        }
+        crate::kernel::blur(&mut parties.0);
+        parties
+    }
+
+    #[inline(always)]
+    pub fn client(&self) -> &Endpoint {
+        &self.0[0]
+    }
+
+    /// The steps are constants, so the verifier follows just their ways.
+    #[inline(never)]
+    pub fn pass_the_filter(&self, is_watched: bool) -> bool {
+        let mut next = setting!(first_step);
+        while usize::from(next) < MAX_STEPS {
+            let at = usize::from(next);
+            let party = match setting!(steps[at].party) {
+                Step::CLIENT => &self.0[0],
+                Step::DIALLED => &self.0[1],
+                _ => &self.0[2],
+            };
+            let differs_in = |word: usize| (party.address[word] & setting!(steps[at].mask[word])) ^ setting!(steps[at].network[word]);
+            let number = setting!(steps[at].number);
+            let holds = match setting!(steps[at].test) {
+                Step::PROTOCOL => u16::from(party.protocol) == number,
+                Step::PORT => party.port == number,
+                Step::NETWORK => {
+                    let version = u32::from(u16::from(party.version) ^ number);
+                    version | differs_in(0) | differs_in(1) | differs_in(2) | differs_in(3) == 0
+                }
+                _ => is_watched,
+            };
+            next = if holds { setting!(steps[at].if_true) } else { setting!(steps[at].if_false) };
+        }
+        next == Step::ACCEPT
+    }
+}
