@@ -72,11 +72,10 @@ pub struct Tracer {
 }
 
 /// The name of each, and its command line.
-pub const TRACERS: [(&str, &str); 4] = [
+pub const TRACERS: [(&str, &str); 5] = [
     ("tcpdump", "tcpdump -Z root -n -w /dev/null -i any port 53"),
     ("monitor", "nettrace agent monitor --address 127.0.0.1"),
-    ("--watch", "nettrace dns --watch"),
-    ("--watch --deep", "nettrace dns --watch --deep"),
+    ("watch", "nettrace watch"), ("dns --watch", "nettrace dns --watch"), ("dns --watch --deep", "nettrace dns --watch --deep"),
 ];
 
 impl Tracer {

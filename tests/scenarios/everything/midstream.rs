@@ -26,7 +26,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::broken(FIREWALL, rule_drops_one_segment_in_many),
         Scenario::broken(FIREWALL, rule_in_the_servers_pod_cuts_it).routed(),
         Scenario::broken(FIREWALL, only_acknowledgements_are_dropped).remote_backend(),
-        Scenario::broken("route-missing", route_goes_under_it).routed(),
+        Scenario::broken("packet-dropped", route_goes_under_it).routed(),
         Scenario::inconclusive(BEYOND, stalls_beyond_the_node).overlay().resembles(MTU).in_guests_too(),
         Scenario::broken(FIREWALL, stall_is_followed_to_the_other_node).overlay(),
         Scenario::broken(MTU, long_segments_meet_a_narrow_link).routed(),
@@ -99,7 +99,8 @@ fn route_goes_under_it(lab: &mut Lab) -> Result<()> {
     let watcher = start(lab, "")?;
     lab.node.configure(&format!("route add unreachable {}", lab.remote.ip()))?;
     ensure!(!conversation.takes_a_turn(), "the connection goes on");
-    judge(lab, watcher, &["route-missing"]).map(drop)
+    let report = judge(lab, watcher, &["packet-dropped"])?;
+    report.mentions("findings.0.evidence", "route unreachable")?.finding_mentions("--functions")
 }
 
 fn stalls_beyond_the_node(lab: &mut Lab) -> Result<()> {

@@ -246,13 +246,15 @@ impl Exchange {
 
     pub(super) fn add(&mut self, event: Event) {
         self.is_waiting = false;
-        let is_full = self.is_midstream && self.packets.len() >= MAX_PACKETS_MIDSTREAM;
         if self.is_midstream {
             self.learn_its_ends(&event);
+            if self.packets.len() >= MAX_PACKETS_MIDSTREAM {
+                return;
+            }
         }
         match self.packet_of(&event) {
             Some(packet) => packet.push(event),
-            None if is_full => {}
+            
             None => self.packets.push(Packet::new(event)),
         }
     }

@@ -106,7 +106,7 @@ impl Exchange {
         let packet = best_seen(resent().filter(|packet| is_lost_on_its_way(packet)))
             .or_else(|| resent().rfind(|packet| leaves_the_node(packet.last(), node)).filter(|_| dropped().next().is_none()))
             .or_else(|| best_seen(dropped()))
-            .or_else(|| resent().next_back());
+            .or_else(|| best_seen(resent().rev()));
         Some(Stall { direction, missing_bytes, packet, largest_passed: 0 })
     }
 

@@ -62,7 +62,8 @@ impl ExchangeReport {
         let exchange = case.exchange;
         let is_repeated = |packet: &Packet| {
             let is_alike = |shown: &Packet| shown.direction() == packet.direction() && shown.loss() == packet.loss();
-            exchange.is_midstream && case.fate.packet.is_some_and(is_alike)
+            let is_an_error = matches!(packet.content(), Content::Error { .. });
+            exchange.is_midstream && (is_an_error || case.fate.packet.is_some_and(is_alike))
         };
         let report_on = |packet: &Packet| {
             let decisive = case

@@ -12,6 +12,7 @@ use tracer_common::watch::OPENING_SIGHTINGS;
 
 use super::{DNS_PORT, Occasion, Sighting, Verdict, tick};
 use crate::conntrack::ANY_NAT;
+use crate::headers::Ends;
 
 const PAUSE_TICKS: u32 = 4;
 /// Linux gives clients their ports from here up.
@@ -80,6 +81,17 @@ pub fn judge(seen: &Sighting) -> Verdict {
         *left -= 1;
     }
     Verdict::report(is_reply).with(Verdict::DNS, is_dns).with(Verdict::UNDER_WAY, !is_new && !is_dns)
+}
+
+/// It counts as an answer to the datagram that it quotes, so a closed port cannot flood the ring.
+#[inline(never)]
+pub fn takes_an_error(quoted: &Ends) -> bool {
+    let ends = [hash_of(&quoted.destination), hash_of(&quoted.source)];
+    let Some(pair) = pair_of(ends).filter(|pair| pair.is_dns == 0) else {
+        return true;
+    };
+    let left = pair.left(ends);
+    core::mem::replace(left, left.saturating_sub(1)) != 0
 }
 
 /// Returns whether this sighting is the first of its pair, or the first after a pause.

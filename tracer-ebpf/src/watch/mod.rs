@@ -100,6 +100,7 @@ impl Verdict {
 pub fn followed(seen: &Sighting) -> Option<Followed> {
     let ends = seen.ends;
     let mut verdict = match ends.source.protocol {
+        UDP if ends.is_quoted && !datagrams::takes_an_error(ends) => return None,
         TCP | UDP if ends.is_quoted => of_an_error(ends),
         TCP => segments::judge(seen),
         UDP => datagrams::judge(seen),

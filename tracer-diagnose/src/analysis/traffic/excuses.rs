@@ -54,7 +54,9 @@ impl Excuse {
         let is_closed = case.lost_to(LossKind::NoSocket)
             || (outcome == Outcome::Refused && case.icmp_error().is_none_or(|(error, _)| error == IcmpError::PortUnreachable));
         let has_died = is_closed && past.has_served;
-        let gave_up_at = exchange.news.as_ref().filter(|news| news.mishap == Mishap::GaveUp).map(|news| news.time_ns);
+        // A client that is refused closes its socket too.
+        let was_told = exchange.going(Direction::Reply).any(|reply| reply.is_refusal());
+        let gave_up_at = exchange.news.as_ref().filter(|news| news.mishap == Mishap::GaveUp && !was_told).map(|news| news.time_ns);
         let excuses = [
             (gave_up_at.is_some_and(|time_ns| time_ns.saturating_sub(exchange.started_ns) < AT_ONCE_NS), Self::GaveUp),
             (!is_a_service && !exchange.is_midstream && neighbours.is_scanning(exchange), Self::Scan),
