@@ -11,7 +11,7 @@ const CLUSTER_VARIABLE: &str = "NETTRACE_CLUSTER_BENCH";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Part {
-    /// The cost to unrelated packets, and of starting and stopping, in counted instructions
+    /// The cost to each packet, and of starting and stopping, in counted instructions
     Overhead,
     /// Time to a verdict, iperf3's throughput, and a traced query's delay
     Speed,
@@ -21,6 +21,8 @@ pub enum Part {
     Routes,
     /// A watch of 20,000 exchanges a second
     Flood,
+    /// `watch` with 20,000 new connections a second, and amid floods of a million flows
+    Watch,
     /// Joining the captures of up to 2,000 nodes
     Join,
     /// `fleet check` of 500 Services, on real Kubernetes
@@ -51,7 +53,7 @@ pub fn run(sh: &Shell, parts: &[Part], kernel: guest::Kernel, flood_seconds: u64
             .iter()
             .map(|value| value.get_name().to_owned())
             .collect();
-        words.extend((*part == Part::Flood).then(|| flood_seconds.to_string()));
+        words.extend(matches!(part, Part::Flood | Part::Watch).then(|| flood_seconds.to_string()));
         println!("\n== {}", words[0]);
         match part {
             Part::Overhead => {

@@ -15,7 +15,7 @@ mod watching;
 use super::Body;
 
 /// In the order that restarts the agents least.
-pub const ALL: [(&str, Body); 20] = [
+pub const ALL: [(&str, Body); 21] = [
     ("fleet_install", lifecycle::install),
     ("fleet_bad_input", lifecycle::bad_input),
     ("fleet_healthy", faults::healthy),
@@ -31,7 +31,7 @@ pub const ALL: [(&str, Body); 20] = [
     ),
     ("fleet_probe_limit", faults::probe_limit),
     ("fleet_watch", watching::watch),
-    ("fleet_client_killed", watching::client_killed),
+    ("fleet_watch_everything", watching::everything), ("fleet_client_killed", watching::client_killed),
     ("fleet_no_exec_rights", absences::no_exec_rights),
     ("fleet_other_version", absences::other_version),
     ("fleet_agent_killed", absences::agent_killed),
