@@ -19,6 +19,8 @@ pub struct Watch {
     /// Not zero if conntrack should know each segment that the node passes on.
     pub expects_conntrack: u8,
     pub first_step: u8,
+    /// Two to this power jiffies are about a quarter of a second.
+    pub tick_bits: u32,
     pub steps: [Step; MAX_STEPS],
 }
 

@@ -12,7 +12,7 @@ use crate::maps::{EVENTS, count};
 
 /// In about a second. A source below the first is never turned away.
 const FEW: u32 = 500;
-const MOST: u32 = 40_000;
+const MOST: u32 = 45_000;
 const SOURCES: usize = 512;
 const REFUSALS: usize = 256;
 

@@ -207,9 +207,10 @@ impl Sighting<'_> {
     }
 }
 
-/// About a quarter of a second is one tick.
+/// About a quarter of a second is one tick. Reading the clock would cost as much as the look-up.
 #[inline(always)]
 fn tick() -> u32 {
     // SAFETY: the helper has no preconditions.
-    (unsafe { aya_ebpf::helpers::generated::bpf_ktime_get_ns() } >> 28) as u32
+    let jiffies = unsafe { aya_ebpf::helpers::generated::bpf_jiffies64() };
+    (jiffies >> (setting!(tick_bits) & 31)) as u32
 }

@@ -1,9 +1,11 @@
 //! Tells the programs, before they are loaded, how much of the node's traffic a watch follows.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
+use nix::time::{ClockId, clock_getres};
 use tracer_common::watch::{MAX_STEPS, Step, Watch};
 use tracer_model::net::Protocol;
 use tracer_model::node::Node;
@@ -11,6 +13,7 @@ use tracer_model::record::{Filter, Scope, Target};
 
 use super::filter::{is_plain, words_of};
 
+const TICK: Duration = Duration::from_millis(250);
 const PARTIES: [u16; 3] = [Step::CLIENT, Step::DIALLED, Step::BACKEND];
 
 /// All zeroes unless the scope has every connection.
@@ -19,6 +22,9 @@ pub fn of(scope: &Scope, node: &Node) -> Result<Watch> {
     if !scope.is_broad() {
         return Ok(watch);
     }
+    // The coarse clock moves by a jiffy at a time.
+    let jiffy = Duration::from(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?);
+    watch.tick_bits = TICK.div_duration_f64(jiffy).log2().round() as u32;
     let mut steps = Vec::new();
     watch.first_step = (scope.filter.as_ref())
         .map_or(Step::ACCEPT, |filter| compile(filter, [Step::ACCEPT, Step::REJECT], &mut steps));
