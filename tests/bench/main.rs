@@ -55,7 +55,10 @@ fn main() -> Result<ExitCode> {
             let seconds = seconds.parse().context("the flood's length")?;
             flood::run(&mut lab(Mode::Nftables, false)?, seconds)?;
         }
-        ["watch", seconds] => watch::run(&mut lab(Mode::Nftables, false)?, seconds.parse().context("its length")?)?,
+        ["watch", seconds] => watch::run(
+            &mut lab(Mode::Nftables, false)?,
+            seconds.parse().context("its length")?,
+        )?,
         ["join"] => joining::run(&mut lab(Mode::IptablesNft, true)?)?,
         ["fleet"] => fleet::run(&mut lab(Mode::IptablesNft, false)?)?,
         _ => bail!("there is no benchmark {task:?}"),

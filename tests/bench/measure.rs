@@ -75,7 +75,9 @@ pub struct Tracer {
 pub const TRACERS: [(&str, &str); 5] = [
     ("tcpdump", "tcpdump -Z root -n -w /dev/null -i any port 53"),
     ("monitor", "nettrace agent monitor --address 127.0.0.1"),
-    ("watch", "nettrace watch"), ("dns --watch", "nettrace dns --watch"), ("dns --watch --deep", "nettrace dns --watch --deep"),
+    ("watch", "nettrace watch"),
+    ("dns --watch", "nettrace dns --watch"),
+    ("dns --watch --deep", "nettrace dns --watch --deep"),
 ];
 
 impl Tracer {

@@ -27,10 +27,22 @@ pub fn run(lab: &mut Lab, seconds: u64) -> Result<()> {
     let flooder = lab.add_pod("batch/flooder", 3)?;
     lab.dns_from(&flooder).wait_until_it_works()?;
     let socket = UdpSocket::from(bind(&flooder, lab.any(0), Type::DGRAM)?);
-    flood(lab, "a pod sends to a million addresses", |address| socket.send_to(&[0], (address, 9)))?;
-    let raw = lab.outside.enter(|| Ok(Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::from(libc::IPPROTO_RAW)))?))?;
+    flood(lab, "a pod sends to a million addresses", |address| {
+        socket.send_to(&[0], (address, 9))
+    })?;
+    let raw = lab.outside.enter(|| {
+        Ok(Socket::new(
+            Domain::IPV4,
+            Type::RAW,
+            Some(Protocol::from(libc::IPPROTO_RAW)),
+        )?)
+    })?;
     let node = SocketAddr::new(lab.node.ip(), 9);
-    flood(lab, "a million forged sources send to the node", |address| raw.send_to(&forged(address, node), &node.into()))
+    flood(
+        lab,
+        "a million forged sources send to the node",
+        |address| raw.send_to(&forged(address, node), &node.into()),
+    )
 }
 
 fn connections(lab: &mut Lab, length: Duration) -> Result<()> {
@@ -47,11 +59,17 @@ fn connections(lab: &mut Lab, length: Duration) -> Result<()> {
                 drop(listener.accept()?);
             }
             opened += BURST;
-            sleep(Duration::from_secs_f64(opened as f64 / PER_SECOND as f64).saturating_sub(start.elapsed()));
+            sleep(
+                Duration::from_secs_f64(opened as f64 / PER_SECOND as f64)
+                    .saturating_sub(start.elapsed()),
+            );
         }
         Ok(opened)
     };
-    let (watcher, cpu_before) = (Nettrace::quietly_on(&lab.node, "watch --json").watch()?, cpu_seconds_of_children()?);
+    let (watcher, cpu_before) = (
+        Nettrace::quietly_on(&lab.node, "watch --json").watch()?,
+        cpu_seconds_of_children()?,
+    );
     let read = |_| {
         sleep(length / READINGS);
         mebibytes(watcher.pid(), "VmRSS").map(|size| format!("{size:.0}"))
@@ -71,22 +89,45 @@ fn connections(lab: &mut Lab, length: Duration) -> Result<()> {
         memory?.join(", "),
         report.text("status"),
     );
-    report.strings("notes").iter().for_each(|note| println!("  {note}"));
+    report
+        .strings("notes")
+        .iter()
+        .for_each(|note| println!("  {note}"));
     report.has("findings.0", ()).map(drop)
 }
 
 /// Half way through, a quiet pod fails once.
 fn flood(lab: &Lab, name: &str, send: impl Fn(Ipv4Addr) -> std::io::Result<usize>) -> Result<()> {
-    let (watcher, start) = (Nettrace::quietly_on(&lab.node, "watch --json").watch()?, Instant::now());
+    let (watcher, start) = (
+        Nettrace::quietly_on(&lab.node, "watch --json").watch()?,
+        Instant::now(),
+    );
     for number in 0..FLOWS {
-        send(Ipv4Addr::from_bits(Ipv4Addr::new(100, 64, 0, 0).to_bits() + number))?;
-        ensure!(number != FLOWS / 2 || !fetches(&lab.client, (lab.local.ip(), DEAD_PORT).into()), "something listens there");
+        send(Ipv4Addr::from_bits(
+            Ipv4Addr::new(100, 64, 0, 0).to_bits() + number,
+        ))?;
+        ensure!(
+            number != FLOWS / 2 || !fetches(&lab.client, (lab.local.ip(), DEAD_PORT).into()),
+            "something listens there"
+        );
     }
-    let (seconds, peak) = (start.elapsed().as_secs_f64(), mebibytes(watcher.pid(), "VmHWM")?);
+    let (seconds, peak) = (
+        start.elapsed().as_secs_f64(),
+        mebibytes(watcher.pid(), "VmHWM")?,
+    );
     let report = Report::of(&watcher.finish(Some(Signal::SIGINT))?)?;
-    println!("| {name} | {seconds:.1} s | {} events lost | peak RSS {peak:.0} MiB | {:?} |", report.get("lost_events"), report.column("findings", "cause"));
-    report.strings("notes").iter().for_each(|note| println!("  {note}"));
-    report.has("findings.0.cause", "no-listener")?.finding_mentions(DEAD_PORT)
+    println!(
+        "| {name} | {seconds:.1} s | {} events lost | peak RSS {peak:.0} MiB | {:?} |",
+        report.get("lost_events"),
+        report.column("findings", "cause")
+    );
+    report
+        .strings("notes")
+        .iter()
+        .for_each(|note| println!("  {note}"));
+    report
+        .has("findings.0.cause", "no-listener")?
+        .finding_mentions(DEAD_PORT)
 }
 
 /// An empty datagram. The kernel fills in the length and the checksum.
@@ -96,5 +137,11 @@ fn forged(source: Ipv4Addr, target: SocketAddr) -> Vec<u8> {
         SocketAddr::V6(_) => [0; 4],
     };
     let udp = [40_000, target.port(), 8, 0].map(u16::to_be_bytes).concat();
-    [&[0x45, 0, 0, 0, 0, 0, 0, 0, 64, 17, 0, 0][..], &source.octets(), &destination, &udp].concat()
+    [
+        &[0x45, 0, 0, 0, 0, 0, 0, 0, 64, 17, 0, 0][..],
+        &source.octets(),
+        &destination,
+        &udp,
+    ]
+    .concat()
 }

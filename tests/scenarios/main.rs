@@ -14,8 +14,8 @@ mod endings;
 mod engines;
 mod everything;
 mod external;
-mod functions;
 mod firewall;
+mod functions;
 mod host_ports;
 mod identity;
 mod ipvs;
@@ -85,7 +85,9 @@ fn main() -> anyhow::Result<ExitCode> {
         sources::scenarios(),
         probing::scenarios(),
         watching::scenarios(),
-        everything::scenarios(), functions::scenarios(), monitor::scenarios(),
+        everything::scenarios(),
+        functions::scenarios(),
+        monitor::scenarios(),
         picking::scenarios(),
         noise::scenarios(),
         endings::scenarios(),

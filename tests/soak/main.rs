@@ -65,7 +65,9 @@ fn soak(lab: &Lab, seed: u64, length: Duration, directory: &str) -> Result<usize
         ))
     };
     let watches = [
-        watch("dns", "dns --watch")?, watch("service", &format!("service {WEB} --watch"))?, watch("everything", "watch")?,
+        watch("dns", "dns --watch")?,
+        watch("service", &format!("service {WEB} --watch"))?,
+        watch("everything", "watch")?,
     ];
     let is_over = AtomicBool::new(false);
     let goes_on = || !is_over.load(Ordering::Relaxed);

@@ -19,14 +19,23 @@ pub struct Conversation {
 
 impl Conversation {
     /// `server` listens on `address`, which `client` reaches as `dialled`.
-    pub fn open(client: &Host, dialled: SocketAddr, server: &Host, address: SocketAddr) -> Result<Self> {
+    pub fn open(
+        client: &Host,
+        dialled: SocketAddr,
+        server: &Host,
+        address: SocketAddr,
+    ) -> Result<Self> {
         let listener = bind(server, address, Type::STREAM)?;
         listener.listen(8)?;
         let listener = TcpListener::from(listener);
         let near = client.enter(|| Ok(connect(dialled)?))?;
         let (far, _) = listener.accept()?;
         far.set_read_timeout(near.read_timeout()?)?;
-        let mut conversation = Self { near, far, _listener: listener };
+        let mut conversation = Self {
+            near,
+            far,
+            _listener: listener,
+        };
         anyhow::ensure!(conversation.takes_a_turn(), "the connection does not work");
         Ok(conversation)
     }
@@ -53,5 +62,7 @@ impl Conversation {
 
 fn pass(from: &mut TcpStream, to: &mut TcpStream, bytes: usize) -> bool {
     let mut data = vec![b'.'; bytes];
-    from.write_all(&data).and_then(|()| to.read_exact(&mut data)).is_ok()
+    from.write_all(&data)
+        .and_then(|()| to.read_exact(&mut data))
+        .is_ok()
 }

@@ -50,7 +50,10 @@ impl Pod {
         let (namespace, container) = workload.split_once('/').context("no namespace")?;
         let suffix = plan.word(&format!("{workload} {} {addresses:?}", node.hostname));
         // Kubernetes leaves the vowels out.
-        let hostname = format!("{container}-{}", suffix[..5].replace(['a', 'e', 'i', 'o', 'u', 'y'], "7"));
+        let hostname = format!(
+            "{container}-{}",
+            suffix[..5].replace(['a', 'e', 'i', 'o', 'u', 'y'], "7")
+        );
         let uid = plan.uid(&hostname);
         let directory = format!("/var/lib/kubelet/pods/{uid}");
         let log = format!("/var/log/pods/{namespace}_{hostname}_{uid}/{container}/0.log");

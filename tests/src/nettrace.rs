@@ -14,8 +14,8 @@ use nix::unistd::Pid;
 
 use crate::host::Host;
 use crate::machine::eventually;
-use std::sync::{Arc, Mutex};
 use crate::sandbox::NETTRACE;
+use std::sync::{Arc, Mutex};
 
 pub const NOBODY: u32 = 65534;
 
@@ -102,7 +102,10 @@ impl Nettrace {
     pub fn watch(self) -> Result<Watcher> {
         let mut child = self.spawn()?;
         let printed = Arc::default();
-        let stdout = drain(child.stdout.take().context("no stdout")?, Arc::clone(&printed));
+        let stdout = drain(
+            child.stdout.take().context("no stdout")?,
+            Arc::clone(&printed),
+        );
         let stderr = BufReader::new(child.stderr.take().context("no stderr")?);
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || {
@@ -114,7 +117,8 @@ impl Nettrace {
         let watcher = Watcher {
             child,
             stdout,
-            stderr: receiver, printed,
+            stderr: receiver,
+            printed,
         };
         watcher
             .wait_for_a_line(|line| line.starts_with("watching"))
@@ -147,8 +151,10 @@ impl Watcher {
     /// Waits for a line on stdout that has all of `words`.
     pub fn await_a_line_with(&self, words: &[&str]) -> Result<()> {
         let has_them = |line: &str| words.iter().all(|word| line.contains(word));
-        eventually(&format!("nettrace prints {words:?}"), || text_of(&self.printed).lines().any(has_them))
-            .inspect_err(|_| println!("{}", text_of(&self.printed)))
+        eventually(&format!("nettrace prints {words:?}"), || {
+            text_of(&self.printed).lines().any(has_them)
+        })
+        .inspect_err(|_| println!("{}", text_of(&self.printed)))
     }
 
     /// Sends `signal`, if any, and waits for the end.
@@ -156,7 +162,9 @@ impl Watcher {
         self.signal(signal)?;
         let code = self.child.wait()?.code();
         let _ = self.stdout.join();
-        Ok(Run { code, stdout: text_of(&self.printed),
+        Ok(Run {
+            code,
+            stdout: text_of(&self.printed),
             stderr: self.stderr.iter().collect(),
         })
     }
@@ -203,7 +211,10 @@ fn drain(mut pipe: impl Read + Send + 'static, printed: Arc<Mutex<Vec<u8>>>) -> 
     thread::spawn(move || {
         let mut chunk = [0; 8192];
         while let Ok(length @ 1..) = pipe.read(&mut chunk) {
-            printed.lock().expect("no reader panics").extend(&chunk[..length]);
+            printed
+                .lock()
+                .expect("no reader panics")
+                .extend(&chunk[..length]);
         }
     })
 }

@@ -20,7 +20,8 @@ pub struct StatusLine {
 
 impl StatusLine {
     pub fn new() -> Self {
-        Self { is_live: is_a_live_terminal(),
+        Self {
+            is_live: is_a_live_terminal(),
             shown: String::new(),
         }
     }

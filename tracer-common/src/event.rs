@@ -19,19 +19,19 @@ pub mod point {
     pub const DROP: u8 = 3;
     pub const SOCKET: u8 = 4;
     pub const HOOK_ENTERED: u8 = 5;
-    pub const HOOK_ACCEPTED: u8 = 6;
+
     /// `code` is the verdict and `detail` the rule's handle, or zero for the chain's policy.
-    pub const RULE: u8 = 7;
-    pub const LEGACY_TABLE: u8 = 8;
-    pub const CONNTRACK_LOOKUP: u8 = 9;
-    pub const CONNTRACK_CONFIRM: u8 = 10;
+    pub const RULE: u8 = 6;
+    pub const LEGACY_TABLE: u8 = 7;
+    pub const CONNTRACK_LOOKUP: u8 = 8;
+    pub const CONNTRACK_CONFIRM: u8 = 9;
     /// `code` is 0 where the source is rewritten and 1 where the destination is.
-    pub const NAT: u8 = 11;
-    pub const BRIDGE_FORWARD: u8 = 12;
-    pub const BRIDGE_FLOOD: u8 = 13;
-    pub const QUEUE: u8 = 14;
+    pub const NAT: u8 = 10;
+
+    pub const BRIDGE_FLOOD: u8 = 11;
+    pub const QUEUE: u8 = 12;
     /// One that the operator chose. `detail` and `table` are as for a drop.
-    pub const FUNCTION: u8 = 15;
+    pub const FUNCTION: u8 = 13;
 }
 
 #[repr(C)]

@@ -59,8 +59,6 @@ pub mod port {
     pub const VXLAN: u8 = 4;
     pub const GENEVE: u8 = 8;
 
-    
-
     /// In network order, as a packet has it.
     #[inline(always)]
     pub const fn index(port: u16) -> u16 {

@@ -70,10 +70,8 @@ pub struct Layout {
     pub legacy_table_argument: u32,
     pub socket: SocketLayout,
 
-    /// Where `pt_regs` holds the instruction pointer.
-    pub instruction: u32,
-    /// Where `pt_regs` holds each argument, which makes one object serve every architecture.
-    pub registers: [u32; 5],
+    /// Zero on x86-64.
+    pub is_arm64: u32,
 }
 
 /// From the start of a `tcp_sock`.

@@ -59,7 +59,10 @@ impl Entry {
             Some(status) if status.field::<u32>(0) & ANY_NAT == 0 => false,
             Some(_) => tuple.cast().is_some_and(|tuple| has_ports(tuple, test)),
             // Reading the status first would cost as much again.
-            None => tuple.with_copy::<5, _>(|copy| has_ports(copy, test)),
+            None => tuple.with_copy::<5, _>(
+                #[inline(always)]
+                |copy| has_ports(copy, test),
+            ),
         }
     }
 
@@ -97,6 +100,11 @@ impl Tuple {
     #[inline(always)]
     pub fn source_port(self) -> u16 {
         u16::from_be(self.0.read(layout!(tuple_source_port)))
+    }
+
+    #[inline(always)]
+    pub fn destination_port(self) -> u16 {
+        u16::from_be(self.0.read(layout!(tuple_destination_port)))
     }
 
     #[inline(always)]

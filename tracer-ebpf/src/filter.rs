@@ -23,7 +23,12 @@ pub struct Followed {
 impl Followed {
     #[inline(always)]
     pub fn new(flow: &'static mut Flow, is_reply: bool) -> Self {
-        Self { is_dns: flow.flags & Flow::DNS != 0, flow, is_reply, is_under_way: false }
+        Self {
+            is_dns: flow.flags & Flow::DNS != 0,
+            flow,
+            is_reply,
+            is_under_way: false,
+        }
     }
 }
 
@@ -32,7 +37,6 @@ impl Followed {
 pub fn may_be_followed(ends: &Ends, entry: Entry) -> bool {
     let flags = port_flags(ends.source.port) | port_flags(ends.destination.port);
     flags & (port::TARGET | port::client(ends.source.protocol)) != 0
-        
         || entry.status() & ANY_NAT != 0
 }
 
@@ -45,7 +49,6 @@ pub fn is_followed(ends: &Ends) -> bool {
 /// `may_start` says whether a packet to or from a target starts a flow here, at `point`.
 #[inline(always)]
 pub fn followed(ends: &Ends, entry: Entry, may_start: bool, point: u8) -> Option<Followed> {
-    
     if ends.inner_offset == 0 && !ends.is_quoted {
         learn_from_nat(entry, may_start, point);
     }

@@ -89,7 +89,9 @@ impl Ends {
         destination: Self::NOWHERE,
         inner_offset: 0,
         first_word: None,
-        tcp_flags: 0, sequence: 0, length: 0,
+        tcp_flags: 0,
+        sequence: 0,
+        length: 0,
         is_quoted: false,
     };
 
@@ -124,9 +126,11 @@ impl Ends {
                 (TCP, _) => {
                     self.tcp_flags = bytes[13];
                     if watch::is_on() {
-                        let headers = transport.0.wrapping_sub(ip.0) as u16 + u16::from(bytes[12] >> 4) * 4;
+                        let headers =
+                            transport.0.wrapping_sub(ip.0) as u16 + u16::from(bytes[12] >> 4) * 4;
                         self.length = self.length.wrapping_sub(headers);
-                        self.sequence = u32::from_ne_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]);
+                        self.sequence =
+                            u32::from_ne_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]);
                     }
                     return Reading::Whole;
                 }

@@ -2,7 +2,7 @@
 //!
 //! A packet's buffer is cloned, copied and reused, so its address makes a poor name. The programs
 //! follow flows instead: a packet is reported if one of its ends is a followed client, and user
-//! space tells the packets of a flow apart by their headers. No kernel pointer is ever a key.
+//! space tells the packets of a flow apart by their headers.
 
 #![cfg_attr(target_arch = "bpf", no_std)]
 
@@ -15,6 +15,7 @@ mod kernel;
 mod maps;
 mod observe;
 mod programs;
+mod recent;
 mod watch;
 
 #[cfg(target_arch = "bpf")]

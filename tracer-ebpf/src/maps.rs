@@ -53,8 +53,6 @@ pub fn flags_at(index: u16) -> u8 {
     }
 }
 
-
-
 #[inline(always)]
 pub fn flag_port(port: u16, flag: u8) {
     // SAFETY: there is a byte for every port. A bit lost to a race is set by the next packet.

@@ -12,6 +12,7 @@ use crate::glance::{is_ip, is_vlan};
 use crate::headers::{Ends, Reading, SYN_OR_RST, TCP, UDP};
 use crate::kernel::{Address, Skb, blur, layout};
 use crate::maps::{EVENTS, NAMESPACES, SAMPLING, copied, count};
+use crate::recent;
 use crate::watch::{self, Sighting};
 
 const VLAN_TAG_LEN: u32 = 4;
@@ -76,8 +77,18 @@ pub fn observe_like(
         start_if_opened_here(skb, &ends, point);
     }
     let followed = if watch::takes(&ends) {
-        let is_made_here = like != point::RECEIVE && ends.inner_offset == 0 && place != 0 && skb.0.read::<u32>(layout!(skb_iif)) == 0;
-        watch::followed(&Sighting { ends: &ends, entry, netns, place, point, is_made_here })?
+        let is_made_here = like != point::RECEIVE
+            && ends.inner_offset == 0
+            && place != 0
+            && skb.0.read::<u32>(layout!(skb_iif)) == 0;
+        watch::followed(&Sighting {
+            ends: &ends,
+            entry,
+            netns,
+            place,
+            point,
+            is_made_here,
+        })?
     } else {
         filter::followed(&ends, entry, place & namespace::WATCHED != 0, point)?
     };
@@ -105,6 +116,7 @@ pub fn observe_like(
         return give_up(reason::OUTSIDE_THE_SAMPLE, point);
     }
 
+    recent::add(skb);
     let Some(mut slot) = EVENTS.reserve::<Event>(0) else {
         count(counter::LOST);
         return give_up(reason::RING_FULL, point);
@@ -189,7 +201,11 @@ fn netns_of(skb: Skb) -> u32 {
 fn is_in_the_sample(ends: &Ends, followed: &Followed) -> bool {
     let (flow, halvings) = (&followed.flow, SAMPLING.get(0).copied().unwrap_or(0));
     let is_spared = flow.flags & (Flow::NEEDS_NO_PORT | Flow::OF_A_CROWD) == Flow::NEEDS_NO_PORT;
-    let halvings = if is_spared { halvings.saturating_sub(SPARED_HALVINGS) } else { halvings };
+    let halvings = if is_spared {
+        halvings.saturating_sub(SPARED_HALVINGS)
+    } else {
+        halvings
+    };
     if halvings == 0 || flow.flags & Flow::PROBE != 0 {
         return true;
     }

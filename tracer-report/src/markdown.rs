@@ -8,7 +8,8 @@ use tracer_diagnose::report::Report;
 use crate::page::printable;
 use crate::text::plain_journey;
 use crate::view::{
-    Body, Column, Destinations, HEADINGS, FindingView, Grid, Journey, Limits, Part, Status, TableLine, View,
+    Body, Column, Destinations, FindingView, Grid, HEADINGS, Journey, Limits, Part, Status,
+    TableLine, View,
 };
 
 /// With their journeys, about this many findings fit in one comment on GitHub.
@@ -116,8 +117,18 @@ fn checks(lines: &[TableLine]) -> Option<String> {
 }
 
 fn destinations(table: &Destinations) -> Vec<String> {
-    let rows = table.rows.iter().map(|row| format!("\n| {} | {} |", cell(&row.cells[0]), row.cells[1..].join(" | ")));
-    let heading = format!("| {} |\n| --- |{}", HEADINGS.join(" | "), " --: |".repeat(HEADINGS.len() - 1));
+    let rows = table.rows.iter().map(|row| {
+        format!(
+            "\n| {} | {} |",
+            cell(&row.cells[0]),
+            row.cells[1..].join(" | ")
+        )
+    });
+    let heading = format!(
+        "| {} |\n| --- |{}",
+        HEADINGS.join(" | "),
+        " --: |".repeat(HEADINGS.len() - 1)
+    );
     let whole = (!table.rows.is_empty()).then(|| heading + &rows.collect::<String>());
     whole.into_iter().chain(table.left_out.clone()).collect()
 }

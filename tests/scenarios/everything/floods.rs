@@ -25,23 +25,34 @@ fn amid_a_flood(lab: &Lab, act: impl FnOnce() -> Result<()>) -> Result<Report> {
     let flooder = UdpSocket::from(bind(&lab.outside, lab.any(0), Type::DGRAM)?);
     let watcher = Nettrace::on(&lab.node, "watch --json").watch()?;
     watcher.signal(Signal::SIGSTOP)?;
-    (20_000..40_000).try_for_each(|port| flooder.send_to(b"junk", (lab.node.ip(), port)).map(drop))?;
+    (20_000..40_000)
+        .try_for_each(|port| flooder.send_to(b"junk", (lab.node.ip(), port)).map(drop))?;
     act()?;
     watcher.signal(Signal::SIGCONT)?;
     let report = stop(watcher)?;
-    report.mentions("notes", "part of a flood")?.has("lost_events", 0)?;
+    report
+        .mentions("notes", "part of a flood")?
+        .has("lost_events", 0)?;
     Ok(report)
 }
 
 fn flood_from_outside_hides_no_failure(lab: &mut Lab) -> Result<()> {
     let report = amid_a_flood(lab, || {
-        ensure!(!fetches(&lab.client, (lab.local.ip(), 7002).into()), "something listens there");
+        ensure!(
+            !fetches(&lab.client, (lab.local.ip(), 7002).into()),
+            "something listens there"
+        );
         Ok(())
     })?;
-    report.has("findings.1", ())?.finding_has(&[("cause", NO_LISTENER), ("confidence", "proven")])
+    report
+        .has("findings.1", ())?
+        .finding_has(&[("cause", NO_LISTENER), ("confidence", "proven")])
 }
 
 fn flooded_node_is_not_called_healthy(lab: &mut Lab) -> Result<()> {
     let report = amid_a_flood(lab, || use_the_node(lab))?;
-    report.has("status", "inconclusive")?.has("findings.0", ()).map(drop)
+    report
+        .has("status", "inconclusive")?
+        .has("findings.0", ())
+        .map(drop)
 }

@@ -17,7 +17,9 @@ use super::{BEYOND, FIREWALL, NO_LISTENER, judge, row, start, use_the_node};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        Scenario::healthy(datagrams_expect_no_reply).resembles(BEYOND).resembles(NO_LISTENER),
+        Scenario::healthy(datagrams_expect_no_reply)
+            .resembles(BEYOND)
+            .resembles(NO_LISTENER),
         Scenario::healthy(scans_from_outside_and_from_a_pod).resembles(FIREWALL),
         Scenario::healthy(clients_give_up_at_once).resembles(BEYOND),
         Scenario::healthy(localhost_falls_back_to_ipv4).once(),
@@ -38,9 +40,18 @@ fn among_healthy_traffic(lab: &Lab, act: impl FnOnce() -> Result<()>) -> Result<
 }
 
 fn datagrams_expect_no_reply(lab: &mut Lab) -> Result<()> {
-    let _sinks = [bind(&lab.local, lab.any(8125), Type::DGRAM)?, bind(&lab.outside, lab.any(514), Type::DGRAM)?];
+    let _sinks = [
+        bind(&lab.local, lab.any(8125), Type::DGRAM)?,
+        bind(&lab.outside, lab.any(514), Type::DGRAM)?,
+    ];
     let to_all: IpAddr = lab.family().pick("255.255.255.255", "ff02::1").parse()?;
-    let places = [(lab.local.ip(), 8125), (lab.outside.ip(), 514), (lab.local.ip(), 6831), (lab.outside.ip(), 9), (to_all, 5353)];
+    let places = [
+        (lab.local.ip(), 8125),
+        (lab.outside.ip(), 514),
+        (lab.local.ip(), 6831),
+        (lab.outside.ip(), 9),
+        (to_all, 5353),
+    ];
     let report = among_healthy_traffic(lab, || {
         for place in places.into_iter().cycle().take(30) {
             let socket = UdpSocket::from(bind(&lab.client, lab.any(0), Type::DGRAM)?);
@@ -50,33 +61,53 @@ fn datagrams_expect_no_reply(lab: &mut Lab) -> Result<()> {
         Ok(())
     })?;
     let sink = row(&report, "pod kube-system/coredns:8125/udp")?;
-    ensure!(sink["attempts"].as_u64() >= Some(5) && sink["latency_p50_us"].is_null(), "{sink}");
+    ensure!(
+        sink["attempts"].as_u64() >= Some(5) && sink["latency_p50_us"].is_null(),
+        "{sink}"
+    );
     report.mentions("notes", "coredns:6831/udp").map(drop)
 }
 
 fn knock(from: &Host, address: IpAddr, ports: impl Iterator<Item = u16> + Send) -> Result<()> {
     from.enter(|| {
-        ports.for_each(|port| drop(TcpStream::connect_timeout(&(address, port).into(), Duration::from_millis(150))));
+        ports.for_each(|port| {
+            drop(TcpStream::connect_timeout(
+                &(address, port).into(),
+                Duration::from_millis(150),
+            ))
+        });
         Ok(())
     })
 }
 
 fn scans_from_outside_and_from_a_pod(lab: &mut Lab) -> Result<()> {
-    let (raw, plain) = (lab.add_pod("security/nmap", 3)?, lab.add_pod("security/nc", 4)?);
+    let (raw, plain) = (
+        lab.add_pod("security/nmap", 3)?,
+        lab.add_pod("security/nc", 4)?,
+    );
     let _guarded = Server::web(&lab.node, lab.any(22))?;
     lab.add_rule(&lab.node, "input", "tcp dport 22 drop")?;
     let report = among_healthy_traffic(lab, || {
         knock(&lab.outside, lab.node.ip(), [22, 23].into_iter())?;
         knock(&plain, lab.local.ip(), 20..30)?;
-        [lab.node.ip(), lab.local.ip(), lab.web_address().ip()].into_iter().try_for_each(|target| scan(&raw, target, &[22, 53, 80, TARGET_PORT]))
+        [lab.node.ip(), lab.local.ip(), lab.web_address().ip()]
+            .into_iter()
+            .try_for_each(|target| scan(&raw, target, &[22, 53, 80, TARGET_PORT]))
     })?;
-    report.mentions("notes", "from outside")?.mentions("notes", "was scanning").map(drop)
+    report
+        .mentions("notes", "from outside")?
+        .mentions("notes", "was scanning")
+        .map(drop)
 }
 
 fn clients_give_up_at_once(lab: &mut Lab) -> Result<()> {
     lab.add_rule(&lab.outside, "input", "tcp dport 443 drop")?;
     lab.add_rule(&lab.node, "forward", "tcp dport 7001 drop")?;
-    let places = [lab.web_address(), (lab.outside.ip(), 443).into(), (lab.local.ip(), 7001).into()];
+    let places = [
+        lab.web_address(),
+        (lab.outside.ip(), 443).into(),
+        (lab.local.ip(), 7001).into(),
+    ];
     let report = among_healthy_traffic(lab, || {
         places.into_iter().try_for_each(|place| {
             let socket = bind(&lab.client, lab.any(0), Type::STREAM)?;
@@ -85,33 +116,51 @@ fn clients_give_up_at_once(lab: &mut Lab) -> Result<()> {
             Ok(())
         })
     })?;
-    report.mentions("notes", "gave up within 100 ms: 2 connections").map(drop)
+    report
+        .mentions("notes", "gave up within 100 ms: 2 connections")
+        .map(drop)
 }
 
 fn localhost_falls_back_to_ipv4(lab: &mut Lab) -> Result<()> {
-    let addresses = [IpAddr::from(Ipv6Addr::LOCALHOST), Ipv4Addr::LOCALHOST.into()].map(|it| SocketAddr::new(it, 9090));
+    let addresses = [
+        IpAddr::from(Ipv6Addr::LOCALHOST),
+        Ipv4Addr::LOCALHOST.into(),
+    ]
+    .map(|it| SocketAddr::new(it, 9090));
     let _server = Server::web(&lab.client, addresses[1])?;
-    let report = among_healthy_traffic(lab, || lab.client.enter(|| Ok(TcpStream::connect(&addresses[..]).map(drop)?)))?;
+    let report = among_healthy_traffic(lab, || {
+        lab.client
+            .enter(|| Ok(TcpStream::connect(&addresses[..]).map(drop)?))
+    })?;
     row(&report, "localhost:9090 in default/client")?;
-    report.mentions("notes", "went straight on to IPv4").map(drop)
+    report
+        .mentions("notes", "went straight on to IPv4")
+        .map(drop)
 }
 
 fn kubelet_probes_a_pod_that_is_starting(lab: &mut Lab) -> Result<()> {
     let pod = lab.add_pod("shop/cart", 3)?;
     lab.dns_from(&pod).wait_until_it_works()?;
     let report = among_healthy_traffic(lab, || {
-        ensure!(!fetches(&lab.node, (pod.ip(), TARGET_PORT).into()), "it listens");
+        ensure!(
+            !fetches(&lab.node, (pod.ip(), TARGET_PORT).into()),
+            "it listens"
+        );
         Ok(())
     })?;
     report.mentions("notes", "has yet to listen").map(drop)
 }
 
 fn bridge_is_being_sniffed(lab: &mut Lab) -> Result<()> {
-    lab.node.configure(&format!("link set {} promisc on", lab.plan.bridge))?;
+    lab.node
+        .configure(&format!("link set {} promisc on", lab.plan.bridge))?;
     lab.node.start("tcpdump -Z root -n -i any -w /dev/null")?;
     let mut conversation = super::converse(lab, &lab.local, 7000)?;
     among_healthy_traffic(lab, || {
-        ensure!((0..200).all(|_| conversation.takes_a_turn()), "the connection does not work");
+        ensure!(
+            (0..200).all(|_| conversation.takes_a_turn()),
+            "the connection does not work"
+        );
         (0..5).try_for_each(|_| use_the_node(lab))
     })
     .map(drop)
@@ -120,7 +169,12 @@ fn bridge_is_being_sniffed(lab: &mut Lab) -> Result<()> {
 fn port_that_was_asked_about_is_closed_to_outsiders(lab: &mut Lab) -> Result<()> {
     lab.add_rule(&lab.node, "input", "tcp dport 22 drop")?;
     let watcher = start(lab, "port 22")?;
-    ensure!(lab.outside.enter(|| Ok(connect((lab.node.ip(), 22).into())?)).is_err(), "it is open");
+    ensure!(
+        lab.outside
+            .enter(|| Ok(connect((lab.node.ip(), 22).into())?))
+            .is_err(),
+        "it is open"
+    );
     judge(lab, watcher, &[FIREWALL]).map(drop)
 }
 
@@ -128,6 +182,9 @@ fn outsider_is_sent_to_a_dead_pod(lab: &mut Lab) -> Result<()> {
     lab.edit_service(WEB, |service| service.node_port = Some(30080))?;
     lab.servers.local_web.clear();
     let watcher = start(lab, "")?;
-    ensure!(!fetches(&lab.outside, (lab.node.ip(), 30080).into()), "it is served");
+    ensure!(
+        !fetches(&lab.outside, (lab.node.ip(), 30080).into()),
+        "it is served"
+    );
     judge(lab, watcher, &[NO_LISTENER, "default/web:30080"]).map(drop)
 }

@@ -19,7 +19,9 @@ pub fn scenarios() -> Vec<Scenario> {
 fn table_is_live_and_then_erased(lab: &mut Lab) -> Result<()> {
     let terminal = nix::pty::openpty(None, None)?;
     let nettrace = Nettrace::on(&lab.node, "watch --redact --duration 60s");
-    let child = nettrace.adjusted(|command| command.stderr(terminal.slave).env("TERM", "xterm")).spawn()?;
+    let child = nettrace
+        .adjusted(|command| command.stderr(terminal.slave).env("TERM", "xterm"))
+        .spawn()?;
     let (mut screen, mut shown) = (File::from(terminal.master), Vec::new());
     let mut await_words = |words: &str| {
         let mut byte = [0];
@@ -31,14 +33,22 @@ fn table_is_live_and_then_erased(lab: &mut Lab) -> Result<()> {
     };
     await_words("watching every connection")?;
     use_the_node(lab)?;
-    ["Attempts", "Failures", "Median", ":80"].into_iter().try_for_each(&mut await_words)?;
+    ["Attempts", "Failures", "Median", ":80"]
+        .into_iter()
+        .try_for_each(&mut await_words)?;
     kill(Pid::from_raw(child.id().try_into()?), Signal::SIGINT)?;
     let report = Run::of(child)?.stdout;
     // It ends with an error, once nettrace has closed the terminal.
     let _ = screen.read_to_end(&mut shown);
     let shown = String::from_utf8(shown)?;
-    ensure!(shown.ends_with("\r\x1b[J"), "the table was left on the screen");
+    ensure!(
+        shown.ends_with("\r\x1b[J"),
+        "the table was left on the screen"
+    );
     ensure!(!shown.contains("default/web"), "the table is not redacted");
-    ensure!(report.contains("Attempts") && !report.contains('\x1b'), "{report}");
+    ensure!(
+        report.contains("Attempts") && !report.contains('\x1b'),
+        "{report}"
+    );
     Ok(())
 }

@@ -28,12 +28,18 @@ pub struct Board<'a> {
 
 impl<'a> Board<'a> {
     pub fn new(output: &'a Output) -> Self {
-        Self { output, is_drawn: false }
+        Self {
+            output,
+            is_drawn: false,
+        }
     }
 
     /// Returns whether anyone is still reading.
     pub fn finding(&mut self, finding: &Finding) -> bool {
-        let redacted = self.output.redact.then(|| Redactor::shared().finding(finding));
+        let redacted = self
+            .output
+            .redact
+            .then(|| Redactor::shared().finding(finding));
         self.announce(&Announcement::of(redacted.as_ref().unwrap_or(finding)))
     }
 
@@ -46,13 +52,21 @@ impl<'a> Board<'a> {
         if rows.is_empty() || !is_a_live_terminal() {
             return;
         }
-        let (Width(width), Height(height)) = terminal_size_of(stderr()).unwrap_or((Width(80), Height(24)));
-        let room = usize::from(height).saturating_sub(OTHER_LINES).clamp(1, MAX_ROWS);
+        let (Width(width), Height(height)) =
+            terminal_size_of(stderr()).unwrap_or((Width(80), Height(24)));
+        let room = usize::from(height)
+            .saturating_sub(OTHER_LINES)
+            .clamp(1, MAX_ROWS);
         if self.output.redact {
-            rows.iter_mut().take(room).for_each(|row| *row = row.redacted(&mut *Redactor::shared()));
+            rows.iter_mut()
+                .take(room)
+                .for_each(|row| *row = row.redacted(&mut *Redactor::shared()));
         }
         let table = live_table(&rows, room, width.into());
-        let table = anstream::AutoStream::choice(&stderr()).eq(&anstream::ColorChoice::Never).then(|| anstream::adapter::strip_str(&table).to_string()).unwrap_or(table);
+        let table = anstream::AutoStream::choice(&stderr())
+            .eq(&anstream::ColorChoice::Never)
+            .then(|| anstream::adapter::strip_str(&table).to_string())
+            .unwrap_or(table);
         let ([off, on], up) = (WRAPPING, table.lines().count() + 1);
         self.is_drawn = true;
         let _ = stderr().write_all(format!("{ERASE_BELOW}{off}\n{table}{on}\x1b[{up}A").as_bytes());

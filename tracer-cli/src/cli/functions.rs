@@ -17,6 +17,9 @@ impl Functions {
 
 fn glob(text: &str) -> Result<String, String> {
     let text = text.trim();
-    let is_valid = (1..=MAX_GLOB_LEN).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "_*?".contains(c));
+    let is_valid = (1..=MAX_GLOB_LEN).contains(&text.len())
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_*?".contains(c));
     is_valid.then(|| text.to_owned()).ok_or_else(|| format!("give a function's name, with * and ? as wildcards, in at most {MAX_GLOB_LEN} characters"))
 }

@@ -2,18 +2,18 @@
 
 mod agent;
 mod board;
-mod functions;
-mod watch;
 mod dns;
 mod doctor;
 mod explain;
 mod fleet;
+mod functions;
 mod generate;
 mod output;
 mod paths;
 mod replay;
 mod service;
 mod trace;
+mod watch;
 
 use std::process::ExitCode;
 

@@ -22,7 +22,9 @@ const DEFAULT_MAX_SIZE: u64 = 256 << 20;
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Where to start (by default, pods picked on this node, or in a watch all of them)")]
+#[command(
+    next_help_heading = "Where to start (by default, pods picked on this node, or in a watch all of them)"
+)]
 #[group(multiple = false)]
 struct StartOptions {
     /// From this pod: [NAMESPACE/]NAME, the start of its name, or deploy/NAME and its kin
@@ -42,7 +44,6 @@ struct StartOptions {
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("while_watching").multiple(true).args(["duration", "buffer", "max_size"]).requires("watch"))]
 pub struct TraceOptions {
-
     /// Probe every endpoint and port, not just the first 8
     #[arg(long, conflicts_with = "watch", help_heading = "Probing")]
     all_endpoints: bool,
@@ -157,7 +158,13 @@ impl Manner {
 
 impl TraceOptions {
     pub fn question(&self, topic: Topic) -> Question {
-        let manner = Manner { watch: self.watch, all_endpoints: self.all_endpoints, count: self.count, interval: self.interval, timeout: None };
+        let manner = Manner {
+            watch: self.watch,
+            all_endpoints: self.all_endpoints,
+            count: self.count,
+            interval: self.interval,
+            timeout: None,
+        };
         self.node.question(topic, manner)
     }
 
@@ -186,7 +193,11 @@ impl NodeOptions {
             StartOptions { host: true, .. } => Origin::Host,
             _ => Origin::Anywhere,
         };
-        Manner { timeout: self.timeout, ..manner }.question(topic, origin)
+        Manner {
+            timeout: self.timeout,
+            ..manner
+        }
+        .question(topic, origin)
     }
 
     pub async fn watch(&self, run: NodeRun, output: &Output) -> Result<ExitCode> {
@@ -200,7 +211,9 @@ impl NodeOptions {
         let tell = move |news: News| {
             match news {
                 News::Ready => {
-                    on_functions.take().inspect(|sentence| say_on_stderr(&sentence.to_string()));
+                    on_functions
+                        .take()
+                        .inspect(|sentence| say_on_stderr(&sentence.to_string()));
                     say_on_stderr(&ready);
                 }
                 News::Met(finding) => return board.finding(finding),
@@ -217,14 +230,14 @@ impl NodeOptions {
         Settings {
             limits: Limits {
                 buffer_bytes: self.buffer.unwrap_or(defaults.limits.buffer_bytes),
-                capture_bytes: is_a_watch
-                    .then(|| self.max_size.unwrap_or(DEFAULT_MAX_SIZE)),
+                capture_bytes: is_a_watch.then(|| self.max_size.unwrap_or(DEFAULT_MAX_SIZE)),
             },
             depth: match is_a_watch && !self.deep {
                 true => Depth::Tracepoints,
                 false => Depth::Full,
             },
-            read_only: self.read_only, functions: self.functions.globs(),
+            read_only: self.read_only,
+            functions: self.functions.globs(),
             write: self.write.clone(),
             redact: self.redact,
             ..defaults

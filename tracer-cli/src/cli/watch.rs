@@ -31,7 +31,9 @@ pub struct FilterWords {
 
 impl FilterWords {
     pub fn topic(&self) -> Result<Topic> {
-        Ok(Topic::Traffic { filter: Filter::parse(&self.words.join(" "))? })
+        Ok(Topic::Traffic {
+            filter: Filter::parse(&self.words.join(" "))?,
+        })
     }
 }
 
@@ -39,8 +41,16 @@ impl Watch {
     pub async fn run(self, output: &Output) -> Result<ExitCode> {
         let topic = self.filter.topic()?;
         require_root()?;
-        let question = self.options.question(topic, Manner { watch: true, ..Manner::default() });
+        let question = self.options.question(
+            topic,
+            Manner {
+                watch: true,
+                ..Manner::default()
+            },
+        );
         let focus = focus_on(&question.origin)?;
-        self.options.watch(NodeRun::new(question, focus)?, output).await
+        self.options
+            .watch(NodeRun::new(question, focus)?, output)
+            .await
     }
 }

@@ -56,7 +56,22 @@ impl Bulletin {
 }
 
 impl From<Row> for DestinationReport {
-    fn from(Row { name, incoming, counts: [attempts, failures, retries], latencies }: Row) -> Self {
-        Self { name: text!("{}", Quote::from(name)), incoming, attempts, failures, retries, latencies, ..Self::default() }
+    fn from(
+        Row {
+            name,
+            incoming,
+            counts: [attempts, failures, retries],
+            latencies,
+        }: Row,
+    ) -> Self {
+        Self {
+            name: text!("{}", Quote::from(name)),
+            incoming,
+            attempts,
+            failures,
+            retries,
+            latencies,
+            ..Self::default()
+        }
     }
 }

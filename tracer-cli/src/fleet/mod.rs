@@ -17,8 +17,8 @@ mod run;
 mod transport;
 
 pub use api::{Access, Cluster, Selection};
-pub use install::{Removal, uninstall};
 pub use bulletin::{Announcement, Bulletin};
+pub use install::{Removal, uninstall};
 pub use manifest::{Choices, DEFAULT_IMAGE, DEFAULT_METRICS_PORT, Installation, Placement};
 pub use protocol::Tracing;
 pub use run::{FleetRun, Plan, Request, dry_run};

@@ -9,7 +9,9 @@ use tracer_diagnose::evidence::flows::has_stuck_flows;
 use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::netfilter::Interest;
 use tracer_model::node::NetnsId;
-use tracer_model::record::{Answer, Filter, Party, ProbeKind, Query, Question, Role, Scope, Target, Topic};
+use tracer_model::record::{
+    Answer, Filter, Party, ProbeKind, Query, Question, Role, Scope, Target, Topic,
+};
 use tracer_model::text::{DnsName, Text};
 use tracer_node::probe::ProbePlan;
 use tracer_node::survey::{Focus, Survey};
@@ -218,7 +220,11 @@ impl NodeRun {
 
     pub fn what_is_watched(&self) -> Result<String> {
         let source = named(&self.question.origin, &self.survey, &self.focus)?;
-        let joint = if self.question.is_about_all_traffic() { "of" } else { "from" };
+        let joint = if self.question.is_about_all_traffic() {
+            "of"
+        } else {
+            "from"
+        };
         let from = source.map(|source| format!(" {joint} {}", source.name));
         let topic = what_is_followed(&self.question.topic);
         Ok(format!(
@@ -242,7 +248,14 @@ impl NodeRun {
                 self.with_local_endpoints(ports),
                 dialled.as_ref().and_then(|it| it.name()).cloned(),
             ),
-            Topic::Traffic { .. } => ([Target::ANY_DNS, [Protocol::Tcp, Protocol::Udp].map(Target::every)].concat(), None),
+            Topic::Traffic { .. } => (
+                [
+                    Target::ANY_DNS,
+                    [Protocol::Tcp, Protocol::Udp].map(Target::every),
+                ]
+                .concat(),
+                None,
+            ),
             Topic::Node | Topic::Cluster => (Vec::new(), None),
         };
         targets.retain(|target| !own.contains(target));
@@ -266,11 +279,21 @@ impl NodeRun {
             return filter.clone();
         };
         // IPVS gives the node every Service's address.
-        let is_its_own = |address: &IpAddr| self.survey.node.service_ports_at(*address).all(|port| !port.is_cluster_ip);
-        let addresses = here.routable_addresses().filter(is_its_own).take(MAX_OWN_ADDRESSES);
+        let is_its_own = |address: &IpAddr| {
+            self.survey
+                .node
+                .service_ports_at(*address)
+                .all(|port| !port.is_cluster_ip)
+        };
+        let addresses = here
+            .routable_addresses()
+            .filter(is_its_own)
+            .take(MAX_OWN_ADDRESSES);
         let tests = addresses.map(|address| Filter::Network(Party::Either, address.into()));
         let its_own = Filter::Any([Filter::Origin].into_iter().chain(tests).collect());
-        Some(Filter::All([its_own].into_iter().chain(filter.clone()).collect()))
+        Some(Filter::All(
+            [its_own].into_iter().chain(filter.clone()).collect(),
+        ))
     }
 
     /// Other nodes' requests arrive translated.
@@ -291,7 +314,14 @@ impl NodeRun {
     }
 
     pub(super) fn start(self, settings: &Settings) -> Result<Session> {
-        Session::start(self.question, self.survey, self.focus, settings, &Scope::default()) }
+        Session::start(
+            self.question,
+            self.survey,
+            self.focus,
+            settings,
+            &Scope::default(),
+        )
+    }
 }
 
 /// Only UDP's flows outlast their backend, so only those are read from conntrack.

@@ -62,7 +62,8 @@ impl Default for Settings {
         Self {
             limits: Limits::default(),
             depth: Depth::Full,
-            read_only: false, functions: Vec::new(),
+            read_only: false,
+            functions: Vec::new(),
             write: None,
             redact: false,
             max_probes: usize::MAX,
@@ -109,9 +110,15 @@ impl Session {
         question: Question,
         survey: Survey,
         focus: Focus,
-        settings: &Settings, to_watch: &Scope) -> Result<Self> {
-        let (tracer, visibility) = match Tracer::start(settings.depth, settings.limits.buffer_bytes, to_watch, &survey.node)
-        {
+        settings: &Settings,
+        to_watch: &Scope,
+    ) -> Result<Self> {
+        let (tracer, visibility) = match Tracer::start(
+            settings.depth,
+            settings.limits.buffer_bytes,
+            to_watch,
+            &survey.node,
+        ) {
             Ok(tracer) => {
                 let visibility = tracer.visibility.clone();
                 (Some(tracer), visibility)
@@ -132,7 +139,9 @@ impl Session {
             }
         };
         let on_functions = tracer.as_ref().filter(|_| !settings.functions.is_empty());
-        let on_functions = on_functions.map(|tracer| tracer.probe_functions(&settings.functions)).transpose()?;
+        let on_functions = on_functions
+            .map(|tracer| tracer.probe_functions(&settings.functions))
+            .transpose()?;
         let may_trace_rules = tracer.is_some() && settings.depth == Depth::Full;
         let prepare = if settings.redact { redact::writer } else { Ok };
         let mut session = Self {
@@ -165,13 +174,17 @@ impl Session {
                 .map(|path| Rotation::new(path, prepare, settings.limits.capture_bytes))
                 .transpose()?,
             redacted_capture: settings.write.clone().filter(|_| settings.redact),
-            write_error: None, on_functions: on_functions.clone(), functions: settings.functions.clone(),
+            write_error: None,
+            on_functions: on_functions.clone(),
+            functions: settings.functions.clone(),
             visibility,
         };
         session.record(Record::Question(question));
         session.record_visibility();
         session.record(Record::Node(session.survey.node.clone()));
-        on_functions.into_iter().for_each(|sentence| session.note(sentence));
+        on_functions
+            .into_iter()
+            .for_each(|sentence| session.note(sentence));
         session.follow(Scope::default())?;
         Ok(session)
     }
@@ -224,7 +237,12 @@ impl Session {
         }
         if self.tracer.as_ref().is_some_and(Tracer::is_outdated) {
             self.drain();
-            let tracer = Tracer::start(self.depth, self.buffer_bytes, &self.scope, &self.survey.node)?;
+            let tracer = Tracer::start(
+                self.depth,
+                self.buffer_bytes,
+                &self.scope,
+                &self.survey.node,
+            )?;
             if !self.functions.is_empty() {
                 tracer.probe_functions(&self.functions)?;
             }

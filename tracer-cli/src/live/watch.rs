@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracer_diagnose::finding::Finding;
 use tracer_diagnose::journey::Exchange;
+use tracer_diagnose::report::DestinationReport;
+use tracer_model::net::Protocol;
 use tracer_model::node::Node;
 use tracer_model::record::{Record, Scope, Target, Topic};
-use tracer_model::net::Protocol;
 use tracer_model::text::Text;
-use tracer_diagnose::report::DestinationReport;
 use tracer_node::kernel::now_ns;
 
 use super::deep_tracing::DeepTracing;
@@ -35,7 +35,12 @@ pub enum News<'a> {
 }
 
 /// The watch ends early if `tell` returns false for a fault.
-pub async fn watch(session: &mut Session, scope: Scope, duration: Option<Duration>, mut tell: impl FnMut(News) -> bool) -> Result<()> {
+pub async fn watch(
+    session: &mut Session,
+    scope: Scope,
+    duration: Option<Duration>,
+    mut tell: impl FnMut(News) -> bool,
+) -> Result<()> {
     let interrupt = Interrupt::on_signals()?;
     let mut resurvey = Resurvey::new().context("cannot listen for new pods")?;
     trace_rules(session, &scope);
@@ -47,7 +52,10 @@ pub async fn watch(session: &mut Session, scope: Scope, duration: Option<Duratio
     // The first and the last clock record bound the time in which nothing went unseen.
     session.record(Record::Clock { time_ns: now_ns() });
     tell(News::Ready);
-    let (has_a_table, mut table_told) = (scope.targets.contains(&Target::every(Protocol::Udp)), Instant::now());
+    let (has_a_table, mut table_told) = (
+        scope.targets.contains(&Target::every(Protocol::Udp)),
+        Instant::now(),
+    );
     let mut traced_ports = Vec::new();
 
     let mut end = std::pin::pin!(sleep(duration.unwrap_or(Duration::MAX)));
@@ -134,7 +142,9 @@ pub fn what_is_followed(topic: &Topic) -> String {
     match topic {
         Topic::Dns { name: Some(name) } => format!("DNS for {name}"),
         Topic::Traffic { filter: None } => "every connection and UDP exchange".to_owned(),
-        Topic::Traffic { filter: Some(filter) } => format!("traffic with {}", Text::from(filter)),
+        Topic::Traffic {
+            filter: Some(filter),
+        } => format!("traffic with {}", Text::from(filter)),
         topic => Text::from(topic).to_string(),
     }
 }
@@ -188,7 +198,13 @@ fn trace_rules(session: &mut Session, scope: &Scope) {
     {
         ports.extend(service.endpoints.iter().map(|endpoint| endpoint.port()));
     }
-    ports.extend(session.analysis.ports_to_trace().iter().filter(|_| scope.is_broad()));
+    ports.extend(
+        session
+            .analysis
+            .ports_to_trace()
+            .iter()
+            .filter(|_| scope.is_broad()),
+    );
     ports.retain(|port| *port != 0);
     ports.sort_unstable();
     ports.dedup();

@@ -43,11 +43,20 @@ pub fn of_watch(report: &mut Report, question: &Question, succeeded: u64, failed
         Status::Broken if question.is_about_all_traffic() => text!(
             "{subject} is failing on {node}: {}, and {} seen to open",
             count(failed, "failure"),
-            count(report.destinations.iter().map(|it| it.attempts).sum::<u64>(), "exchange")
+            count(
+                report
+                    .destinations
+                    .iter()
+                    .map(|it| it.attempts)
+                    .sum::<u64>(),
+                "exchange"
+            )
         ),
         Status::Broken => text!("{subject} is failing on {node}: {failed} of {all}"),
         Status::Inconclusive if failed == 0 && report.is_partial => {
-            text!("{subject}: none of {all} failed on {node}, but there were more than could be followed")
+            text!(
+                "{subject}: none of {all} failed on {node}, but there were more than could be followed"
+            )
         }
         Status::Inconclusive if failed == 0 => {
             text!("{subject}: no complete exchange was seen on {node}")
@@ -244,7 +253,8 @@ pub fn of_join(report: &mut Report, question: &Question, first: &Report, is_whol
         named(Status::Inconclusive),
     );
     // A node that a watch saw no traffic on says nothing against the others.
-    let has_evidence = unsure.is_empty() || (question.is_a_watch() && !healthy.is_empty() && !report.is_partial);
+    let has_evidence =
+        unsure.is_empty() || (question.is_a_watch() && !healthy.is_empty() && !report.is_partial);
     let (status, subject) = (status(report, has_evidence), &question.topic);
     let is_doctor = question.is_about_the_node();
     let share = |nodes: &[&HostName]| match (nodes.len(), report.nodes.len()) {

@@ -271,7 +271,9 @@ impl Analysis {
         let Missed {
             events,
             unread,
-            skipped, turned_away } = self.missed;
+            skipped,
+            turned_away,
+        } = self.missed;
         let doubt = "which weakens any verdict that rests on a packet not being seen";
         let notes = [
             (events > 0).then(|| text!("nettrace lost {}, {doubt}.", count(events, "event"))),

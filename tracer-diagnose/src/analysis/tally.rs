@@ -85,7 +85,11 @@ impl Tally {
         if self.strays.take(&case, is_served, scope) {
             return None;
         }
-        if self.traffic.as_mut().is_some_and(|it| it.excuses(&case, is_served, scope)) {
+        if self
+            .traffic
+            .as_mut()
+            .is_some_and(|it| it.excuses(&case, is_served, scope))
+        {
             return None;
         }
         let finding = self.diagnose(&case, views);
@@ -94,7 +98,11 @@ impl Tally {
             .map(Arc::new))
         .or(finding);
         self.history.learn(&case);
-        if let Some(traffic) = self.traffic.as_mut().filter(|_| exchange.is_midstream && finding.is_none()) {
+        if let Some(traffic) = self
+            .traffic
+            .as_mut()
+            .filter(|_| exchange.is_midstream && finding.is_none())
+        {
             traffic.count_a_scare(&case);
             return None;
         }
@@ -106,7 +114,8 @@ impl Tally {
             self.unjudged += 1;
             return None;
         }
-        let finding = finding.or_else(|| self.traffic.as_mut()?.recurring_loss(&case).map(Arc::new));
+        let finding =
+            finding.or_else(|| self.traffic.as_mut()?.recurring_loss(&case).map(Arc::new));
         if let Some(observer) = &mut self.observer {
             observer.judged(&case, finding.as_deref(), [views.baseline, views.current]);
         }
@@ -114,11 +123,16 @@ impl Tally {
             Some(traffic) => traffic.count(&case, finding.is_some())?,
             None if exchange.is_midstream => Vec::new(),
             None => {
-                self.examples.count_for_backend(exchange.backend(), is_served);
+                self.examples
+                    .count_for_backend(exchange.backend(), is_served);
                 Vec::new()
             }
         };
-        let as_met = |finding: &Finding| Finding { count: 1, affected: affected.clone(), ..finding.clone() };
+        let as_met = |finding: &Finding| Finding {
+            count: 1,
+            affected: affected.clone(),
+            ..finding.clone()
+        };
         if let Some(sample) = sample {
             sample.offer(&case, finding.as_deref().map(as_met).as_ref());
         }
@@ -138,12 +152,20 @@ impl Tally {
         let is_about_rules = finding.cause.is_any(&[Trait::ByARule, Trait::Unexplained]);
         if is_about_rules && case.decision().is_some() {
             self.wants_depth |= !is_pinned;
-            self.ports_to_trace.extend([exchange.server.port(), exchange.backend().port()]);
-            self.ports_to_trace.drain(..self.ports_to_trace.len().saturating_sub(MAX_PORTS_TO_TRACE));
+            self.ports_to_trace
+                .extend([exchange.server.port(), exchange.backend().port()]);
+            self.ports_to_trace
+                .drain(..self.ports_to_trace.len().saturating_sub(MAX_PORTS_TO_TRACE));
         }
         let example = Some(self.examples.exchanges.len());
-        let new = self.findings.add(Finding { exchange: example, ..as_met(&finding) })?;
-        let new = Finding { affected, ..new.clone() };
+        let new = self.findings.add(Finding {
+            exchange: example,
+            ..as_met(&finding)
+        })?;
+        let new = Finding {
+            affected,
+            ..new.clone()
+        };
         self.examples.exchanges.push(ExchangeReport::new(&case));
         Some(new)
     }
@@ -219,10 +241,11 @@ fn is_trustworthy(case: &Case, views: &Views) -> bool {
     };
     let last = packet.last();
     // A copy, or a reply that came late, can be dropped while the exchange is fine.
-    let is_plainly_dropped = case.fate.outcome == Outcome::Reset || packet.loss().is_some_and(|loss| {
-        loss.kind() == LossKind::Netfilter
-            || (last.direction == Direction::Request && loss.kind() != LossKind::OtherHost)
-    });
+    let is_plainly_dropped = case.fate.outcome == Outcome::Reset
+        || packet.loss().is_some_and(|loss| {
+            loss.kind() == LossKind::Netfilter
+                || (last.direction == Direction::Request && loss.kind() != LossKind::OtherHost)
+        });
     let mut events = exchange.packets.iter().flat_map(|packet| packet.events());
     let is_all_there = events.all(|event| {
         let is_on_a_device = matches!(event.point, Point::Transmit | Point::Receive);

@@ -55,7 +55,11 @@ impl Analysis {
 
     /// The rows of a watch of everything, as they stand.
     pub fn destinations(&self) -> Vec<DestinationReport> {
-        self.tally.traffic.as_ref().map(Traffic::rows).unwrap_or_default()
+        self.tally
+            .traffic
+            .as_ref()
+            .map(Traffic::rows)
+            .unwrap_or_default()
     }
 
     pub(super) fn has_waited(exchange: &Exchange, now_ns: u64) -> bool {
@@ -80,9 +84,14 @@ impl Analysis {
             now.saturating_sub(node.taken_ns) < timeout_ns.saturating_mul(2),
         );
         let (observer, traffic) = (self.tally.observer.as_ref(), self.tally.traffic.as_ref());
-        let is_owed_an_answer = |exchange: &Exchange| traffic.is_none_or(|it| it.is_owed_an_answer(exchange));
+        let is_owed_an_answer =
+            |exchange: &Exchange| traffic.is_none_or(|it| it.is_owed_an_answer(exchange));
         let due_ns = |exchange: &Exchange| {
-            let patience_ns = if is_owed_an_answer(exchange) { timeout_ns } else { timeout_ns.min(UNEXPECTED_ANSWER_NS) };
+            let patience_ns = if is_owed_an_answer(exchange) {
+                timeout_ns
+            } else {
+                timeout_ns.min(UNEXPECTED_ANSWER_NS)
+            };
             exchange.started_ns.saturating_add(patience_ns)
         };
         let mut finished = self.assembler.close(|exchange| {
@@ -90,13 +99,17 @@ impl Analysis {
             let is_long = exchange.packets.len() >= MAX_PACKETS;
             let is_settled = || {
                 let quiet_ns = now.saturating_sub(exchange.last_event_ns());
-                !exchange.is_waiting && quiet_ns >= SETTLE_NS && (quiet_ns >= RETRANSMISSION_NS || !exchange.awaits_a_retransmission())
+                !exchange.is_waiting
+                    && quiet_ns >= SETTLE_NS
+                    && (quiet_ns >= RETRANSMISSION_NS || !exchange.awaits_a_retransmission())
             };
             if !is_overdue && !is_long && !is_settled() {
                 return false;
             }
             exchange.tidy(&node);
-            if observer.is_some_and(|it| !it.cares_about(exchange, &node)) || (traffic.is_some() && exchange.is_uneventful(&node)) {
+            if observer.is_some_and(|it| !it.cares_about(exchange, &node))
+                || (traffic.is_some() && exchange.is_uneventful(&node))
+            {
                 return true;
             }
             let Fate { outcome, packet } = exchange.fate(&node);
@@ -107,11 +120,14 @@ impl Analysis {
             // Its client has until then to ask again over TCP.
             let awaits_a_retry = outcome.is_success() && exchange.is_emptied();
             // A packet that waits for a neighbour is dropped only after three seconds.
-            let may_yet_be_dropped = now.saturating_sub(exchange.started_ns) < timeout_ns && exchange.is_out_of_sight(&node);
+            let may_yet_be_dropped = now.saturating_sub(exchange.started_ns) < timeout_ns
+                && exchange.is_out_of_sight(&node);
             let is_over = ((is_overdue || exchange.is_midstream) && !may_yet_be_dropped)
                 || (outcome.is_final() && !awaits_a_retry)
                 || (is_long && outcome.is_success());
-            let needs_survey = is_over && (outcome.is_final() || is_owed_an_answer(exchange)) && (!outcome.is_success()
+            let needs_survey = is_over
+                && (outcome.is_final() || is_owed_an_answer(exchange))
+                && (!outcome.is_success()
                     || exchange.closed_behind_a_proxy(&node).is_some()
                     || exchange.flow_in_question(&node).is_some())
                 && node.taken_ns < failed_ns
@@ -125,7 +141,7 @@ impl Analysis {
         self.assembler.park(due_ns);
         self.open = self.assembler.open().count() + self.assembler.parked_weight();
         finished.retain(|exchange| observer.is_none_or(|it| it.cares_about(exchange, &node)));
-        
+
         self.wants_survey = awaiting > 0;
         let baseline = self.baseline();
         match &mut self.arrivals {
@@ -167,7 +183,10 @@ impl Analysis {
                 && is_behind_a_target(exchange, &baseline)
                 && !is_behind_a_target(exchange, node)
         };
-        for retry in exchanges.iter().filter(|one| one.protocol == Protocol::Tcp && one.is_dns()) {
+        for retry in exchanges
+            .iter()
+            .filter(|one| one.protocol == Protocol::Tcp && one.is_dns())
+        {
             self.tally
                 .history
                 .learn_of_retries(&Case::new(retry, node, &baseline, &[]));
@@ -178,8 +197,8 @@ impl Analysis {
             }
         }
         let wanted = exchanges.iter().filter(|exchange| {
-            (scope.filter.is_none() || scope.takes(&parties(exchange, scope, node))) &&
-            scope.has_name(exchange.question().map(|(name, _)| name.as_str()))
+            (scope.filter.is_none() || scope.takes(&parties(exchange, scope, node)))
+                && scope.has_name(exchange.question().map(|(name, _)| name.as_str()))
                 && (!exchange.is_midstream || is_to_a_target(exchange))
                 && !is_around_the_service(exchange)
                 && !exchange.is_overheard(node)
@@ -241,9 +260,18 @@ impl Analysis {
             )
         }));
         if let Some(traffic) = &tally.traffic {
-            notes.extend(traffic.notes().chain(unseen_services(&self.assembler.scope, &self.node)));
+            notes.extend(
+                traffic
+                    .notes()
+                    .chain(unseen_services(&self.assembler.scope, &self.node)),
+            );
             report.not_tested.push(Coverage::BeyondAWatch);
-            let Missed { events, skipped, turned_away, .. } = self.missed;
+            let Missed {
+                events,
+                skipped,
+                turned_away,
+                ..
+            } = self.missed;
             report.is_partial = [events, skipped, turned_away] != [0; 3];
         }
         let lone = tally.history.lone_slow_answers;
@@ -272,14 +300,23 @@ fn parties(exchange: &Exchange, scope: &Scope, node: &Node) -> Parties {
         backend: exchange.backend(),
         is_from_an_origin: origins.any(|id| {
             let is_its_socket = exchange.news.as_ref().is_some_and(|news| news.netns == *id);
-            exchange.origin == Some(*id) || is_its_socket || exchange.server_namespace(node).is_some_and(|it| it.id == *id)
+            exchange.origin == Some(*id)
+                || is_its_socket
+                || exchange
+                    .server_namespace(node)
+                    .is_some_and(|it| it.id == *id)
         }),
     }
 }
 
 fn unseen_services(scope: &Scope, node: &Node) -> Option<Text> {
     let is_a_service = |test: &Filter| matches!(test, Filter::Network(_, range) if node.service_ports_at(range.addr()).next().is_some());
-    let datapath = node.services().datapath.as_ref().filter(|_| scope.filter.as_ref().is_some_and(|it| it.asks_for(&is_a_service)))?;
+    let datapath = node.services().datapath.as_ref().filter(|_| {
+        scope
+            .filter
+            .as_ref()
+            .is_some_and(|it| it.asks_for(&is_a_service))
+    })?;
     Some(text!(
         "{datapath} may pick a backend before any packet has the Service's address, and the filter then misses it. `nettrace service --watch` does not."
     ))

@@ -29,21 +29,32 @@ pub static CAUSE: Cause = Cause {
 
 fn open_connection(case: &Case) -> Option<Finding> {
     let exchange = Some(case.exchange).filter(|it| it.was_cut_off())?;
-    let reset = (exchange.going(Direction::Reply)).find(|reply| reply.content().has_flag(Content::RST))?;
+    let reset =
+        (exchange.going(Direction::Reply)).find(|reply| reply.content().has_flag(Content::RST))?;
     let (first, backend) = (reset.first(), exchange.backend());
-    let maker = case.node.namespace(first.netns).filter(|here| first.came_in_by().is_none() && here.owns(backend.ip()));
-    let server = maker.map_or(text!("{}, or something on the way to it,", backend.ip()), |here| text!("{}", here.name));
+    let maker = case
+        .node
+        .namespace(first.netns)
+        .filter(|here| first.came_in_by().is_none() && here.owns(backend.ip()));
+    let server = maker.map_or(
+        text!("{}, or something on the way to it,", backend.ip()),
+        |here| text!("{}", here.name),
+    );
     let summary = text!(
         "{server} reset the connection from {} to {}, which was waiting for an answer.",
         case.client_name(),
         case.describe(exchange.server)
     );
-    let next = maker.and_then(|here| case.node.pod(here.id)).map(|pod| text!(" Next: {}", advice::logs(&pod.name)));
+    let next = maker
+        .and_then(|here| case.node.pod(here.id))
+        .map(|pod| text!(" Next: {}", advice::logs(&pod.name)));
     // A socket that aborts acknowledges what it had. A kernel with no such socket cannot.
     let (meaning, fix) = match reset.content().has_flag(Content::ACK) {
         true => (
             "The reset is that of a socket which was closed with the request unread, or on purpose.",
-            text!("Find out why the server, or a proxy or a firewall before it, gives connections up.{next}"),
+            text!(
+                "Find out why the server, or a proxy or a firewall before it, gives connections up.{next}"
+            ),
         ),
         false => (
             "The reset is that of a machine which knew of no such connection.",
@@ -53,7 +64,18 @@ fn open_connection(case: &Case) -> Option<Finding> {
             ),
         ),
     };
-    let mut finding = case.finding(&CAUSE, summary).likely_unless(maker.is_some()).about(Subject::Port(backend));
-    finding.place.interface = case.node.link(first.netns, first.device).map(|link| link.name.clone());
-    Some(finding.in_pod(case.node.pod(first.netns)).evidence([text!("{meaning}")]).fix(fix))
+    let mut finding = case
+        .finding(&CAUSE, summary)
+        .likely_unless(maker.is_some())
+        .about(Subject::Port(backend));
+    finding.place.interface = case
+        .node
+        .link(first.netns, first.device)
+        .map(|link| link.name.clone());
+    Some(
+        finding
+            .in_pod(case.node.pod(first.netns))
+            .evidence([text!("{meaning}")])
+            .fix(fix),
+    )
 }

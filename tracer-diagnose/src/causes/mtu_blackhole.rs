@@ -60,13 +60,26 @@ fn stall(case: &Case) -> Option<Finding> {
         )
     };
     // A watch sees no earlier packet pass, and a peer that has gone loses long ones too.
-    let is_too_long_for_its_link = case.loss().is_some() && case.link().is_some_and(|link| {
-        let mtus = [Some(link), link.peer.and_then(|peer| case.node.link(link.pod.unwrap_or(case.node.host.id), peer))];
-        mtus.into_iter().flatten().any(|end| end.mtu < size)
-    });
-    let are_others_heard = matches!(exchange.mishap(), Some(Mishap::Resent { is_peer_heard: true, .. })) && case.loss().is_none();
+    let is_too_long_for_its_link = case.loss().is_some()
+        && case.link().is_some_and(|link| {
+            let mtus = [
+                Some(link),
+                link.peer
+                    .and_then(|peer| case.node.link(link.pod.unwrap_or(case.node.host.id), peer)),
+            ];
+            mtus.into_iter().flatten().any(|end| end.mtu < size)
+        });
+    let are_others_heard = matches!(
+        exchange.mishap(),
+        Some(Mishap::Resent {
+            is_peer_heard: true,
+            ..
+        })
+    ) && case.loss().is_none();
     let is_borne_out = !exchange.is_midstream || is_too_long_for_its_link || are_others_heard;
-    if !is_long || !is_borne_out || (has_passed_as_an_echo && stall.largest_passed == 0)
+    if !is_long
+        || !is_borne_out
+        || (has_passed_as_an_echo && stall.largest_passed == 0)
         || !case.loss().is_none_or(is_for_its_size)
     {
         return None;

@@ -135,17 +135,27 @@ pub(crate) fn last_seen(case: &Case) -> Finding {
 
 fn last_call(case: &Case) -> Option<Text> {
     match &case.exchange.calls_with(case.fate.packet?).last()?.point {
-        Point::Function { name } => Some(text!("Of the functions that were probed, {name} had it last.")),
+        Point::Function { name } => Some(text!(
+            "Of the functions that were probed, {name} had it last."
+        )),
         _ => None,
     }
 }
 
 /// Those of the layer that had it last. Each of these stays within the limit on their number.
 fn functions_to_probe(case: &Case) -> &'static str {
-    let function = case.loss().and_then(|loss| loss.function.as_deref()).unwrap_or_default();
-    let is_on_a_bridge = case.loss().is_none() && case.link().is_some_and(|link| link.master.is_some());
+    let function = case
+        .loss()
+        .and_then(|loss| loss.function.as_deref())
+        .unwrap_or_default();
+    let is_on_a_bridge =
+        case.loss().is_none() && case.link().is_some_and(|link| link.master.is_some());
     let layers = ["br_*", "udp*", "xfrm_*", "neigh_*", "nf_*hook*", "tcp_v?_*"];
-    let own = layers.into_iter().find(|glob| glob.split(['*', '?']).next().is_some_and(|start| function.starts_with(start)));
+    let own = layers.into_iter().find(|glob| {
+        glob.split(['*', '?'])
+            .next()
+            .is_some_and(|start| function.starts_with(start))
+    });
     match (own, case.exchange.client.is_ipv6()) {
         (Some(own), _) => own,
         _ if is_on_a_bridge => layers[0],

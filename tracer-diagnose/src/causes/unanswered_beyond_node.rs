@@ -68,14 +68,21 @@ fn stall(case: &Case) -> Option<Finding> {
     let (exchange, stall) = (case.exchange, case.exchange.stall(case.node)?);
     let is_for_a_far_client = exchange.is_midstream && stall.direction == Direction::Reply;
     let is_within_the_node = match is_for_a_far_client {
-        true => case.node.namespaces().any(|here| here.owns(exchange.client.ip())),
+        true => case
+            .node
+            .namespaces()
+            .any(|here| here.owns(exchange.client.ip())),
         false => exchange.server_namespace(case.node).is_some(),
     };
     if case.loss().is_some() || is_within_the_node {
         return None;
     }
     if exchange.is_midstream {
-        return Some(stall_midstream(case, stall.missing_bytes, is_for_a_far_client));
+        return Some(stall_midstream(
+            case,
+            stall.missing_bytes,
+            is_for_a_far_client,
+        ));
     }
     let (server, bytes) = (
         case.describe(exchange.backend()),
@@ -100,7 +107,11 @@ fn stall(case: &Case) -> Option<Finding> {
 
 fn stall_midstream(case: &Case, bytes: u32, is_for_a_far_client: bool) -> Finding {
     let exchange = case.exchange;
-    let peer = if is_for_a_far_client { exchange.client.ip() } else { exchange.backend().ip() };
+    let peer = if is_for_a_far_client {
+        exchange.client.ip()
+    } else {
+        exchange.backend().ip()
+    };
     let summary = text!(
         "The connection from {} to {} has stalled: {} for {peer} left on {}, and no acknowledgement came back.",
         case.client_name(),
@@ -108,8 +119,13 @@ fn stall_midstream(case: &Case, bytes: u32, is_for_a_far_client: bool) -> Findin
         count(bytes, "byte"),
         exit(case)
     );
-    let doubt = text!("Nothing on this node dropped them. The peer may have gone, or a firewall or a NAT on the way may have forgotten the connection.");
-    let finding = case.finding(&CAUSE, summary).at_most(Confidence::Possible).about(Subject::Address(peer));
+    let doubt = text!(
+        "Nothing on this node dropped them. The peer may have gone, or a firewall or a NAT on the way may have forgotten the connection."
+    );
+    let finding = case
+        .finding(&CAUSE, summary)
+        .at_most(Confidence::Possible)
+        .about(Subject::Address(peer));
     finding.evidence([doubt]).fix(text!(
         "Run `nettrace watch host {peer}` on the machine that holds {peer}; `nettrace fleet watch` does that on every node. \
          If the connection had been idle, TCP keep-alives stop a NAT from forgetting it."
@@ -123,8 +139,14 @@ pub(crate) fn first_tries(case: &Case, lost: u64, all: u64) -> Finding {
         count(all, "connection"),
         case.describe(case.exchange.server)
     );
-    let doubt = text!("The first SYN left the node. It or its answer was lost beyond it, or the server's queue was full.");
-    let mut finding = case.finding(&CAUSE, summary).at_most(Confidence::Possible).going(Direction::Request).in_pod(None);
+    let doubt = text!(
+        "The first SYN left the node. It or its answer was lost beyond it, or the server's queue was full."
+    );
+    let mut finding = case
+        .finding(&CAUSE, summary)
+        .at_most(Confidence::Possible)
+        .going(Direction::Request)
+        .in_pod(None);
     finding.place.interface = None;
     to_follow_there(case, finding.evidence([doubt]))
 }

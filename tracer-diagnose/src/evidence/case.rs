@@ -137,7 +137,8 @@ impl<'a> Case<'a> {
         let (Some(packet), Some(decision)) = (self.fate.packet, self.decision()) else {
             return false;
         };
-        let is_before_conntrack = matches!(decision.hook, Some(Hook::Ingress | Hook::Egress)) || !self.is_on_the_node();
+        let is_before_conntrack =
+            matches!(decision.hook, Some(Hook::Ingress | Hook::Egress)) || !self.is_on_the_node();
         let is_of_a_live_connection = match &packet.last().conntrack {
             // A late ACK of a connection that conntrack has forgotten passes for a new one.
             Some(entry) => entry.state != ConntrackState::New || packet.is_substantial(),

@@ -127,9 +127,20 @@ impl NodeSummary {
     ) -> Result<WatchProof, Text> {
         let name = &self.name;
         let covers_it = |watch: &&WatchSpan| {
-            let Tuple { source, destination } = sent.tuple;
-            let parties = Parties { protocol: visit.protocol, client: source, dialled: destination, backend: destination, is_from_an_origin: false };
-            watch.scope.origins.is_none() && watch.scope.takes(&parties) && watch
+            let Tuple {
+                source,
+                destination,
+            } = sent.tuple;
+            let parties = Parties {
+                protocol: visit.protocol,
+                client: source,
+                dialled: destination,
+                backend: destination,
+                is_from_an_origin: false,
+            };
+            watch.scope.origins.is_none()
+                && watch.scope.takes(&parties)
+                && watch
                     .scope
                     .has_target(visit.protocol, sent.tuple.destination)
         };

@@ -12,15 +12,16 @@ use tracer_common::filter::is_sampled;
 use tracer_model::net::{Direction, Protocol, Tuple};
 use tracer_model::node::NetnsId;
 use tracer_model::record::{
-    Content, Event, Headers, LossKind, Mishap, Point, Probe, ProbeId, Response, RuleStep, Scope, SocketNews,
+    Content, Event, Headers, LossKind, Mishap, Point, Probe, ProbeId, Response, RuleStep, Scope,
+    SocketNews,
 };
 
 use super::belonging::{self, has_dns_id, is_a_servers_reset, is_made_here, is_midstream};
 use super::calls::EarlyCalls;
-use super::parking::Parking;
 use super::exchange::Exchange;
 use super::onward::Onward;
 use super::packet::Packet;
+use super::parking::Parking;
 
 pub(super) type FlowKey = (Protocol, SocketAddr);
 
@@ -95,17 +96,25 @@ impl Assembler {
             Some(key) if !is_made_here(&event) || event.direction == Direction::Reply => *key,
             _ => (protocol, client),
         };
-        let (masqueraded, tunnel) = (event.translation().map(|(_, reply)| reply.destination), event.tunnel);
+        let (masqueraded, tunnel) = (
+            event.translation().map(|(_, reply)| reply.destination),
+            event.tunnel,
+        );
         // Trouble can first show in the server's pod, which knows the client by another address.
-        let as_the_server_knows_it = masqueraded.map(|client| (protocol, client)).filter(|other| {
-            is_midstream(&event) && !self.flows.contains_key(&key) && self.flows.contains_key(other)
-        });
+        let as_the_server_knows_it = masqueraded
+            .map(|client| (protocol, client))
+            .filter(|other| {
+                is_midstream(&event)
+                    && !self.flows.contains_key(&key)
+                    && self.flows.contains_key(other)
+            });
         let key = as_the_server_knows_it.unwrap_or(key);
         if matches!(event.point, Point::Function { .. }) {
             return self.early_calls.place(key, event, self.flows.get_mut(&key));
         }
         self.wake(key);
-        let open = (self.flows.get_mut(&key)).and_then(|open| belonging::among(open, &event, self.scope.is_broad()));
+        let open = (self.flows.get_mut(&key))
+            .and_then(|open| belonging::among(open, &event, self.scope.is_broad()));
         match open {
             // Closing a probe's socket is not part of its story.
             Some(exchange) if exchange.response.is_some() => return,
@@ -125,7 +134,11 @@ impl Assembler {
 
     pub fn add_socket_news(&mut self, news: SocketNews) {
         let own = (Protocol::Tcp, news.client);
-        let key = *self.aliases.get(&own).filter(|_| news.is_the_servers).unwrap_or(&own);
+        let key = *self
+            .aliases
+            .get(&own)
+            .filter(|_| news.is_the_servers)
+            .unwrap_or(&own);
         self.wake(key);
         let is_midstream = news.mishap != Mishap::GaveUp;
         let mut open = self.flows.get_mut(&key).into_iter().flatten();
@@ -141,7 +154,10 @@ impl Assembler {
 
     fn insert(&mut self, key: FlowKey, mut exchange: Exchange) {
         exchange.calls = self.early_calls.take(key);
-        self.flows.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(exchange);
+        self.flows
+            .entry(key)
+            .or_insert_with(|| Vec::with_capacity(1))
+            .push(exchange);
     }
 
     fn wake(&mut self, key: FlowKey) {
@@ -223,7 +239,8 @@ impl Assembler {
             closed.extend(open.extract_if(.., |exchange| is_over(exchange)));
             !open.is_empty()
         });
-        self.aliases.retain(|_, key| self.flows.contains_key(key) || self.parking.has(key));
+        self.aliases
+            .retain(|_, key| self.flows.contains_key(key) || self.parking.has(key));
         self.tunnels.retain(|_, key| self.flows.contains_key(key));
         closed.sort_by_key(|exchange| (exchange.started_ns, exchange.client, exchange.protocol));
         closed
@@ -239,7 +256,8 @@ impl Assembler {
         let origin =
             (is_made_here(&event) && event.direction == Direction::Request).then_some(event.netns);
         // A datagram can be read, or thrown away with its socket, long after its exchange ended.
-        let was_on_its_way = is_broad && (is_made_here(&event) || (is_midstream && event.device != 0));
+        let was_on_its_way =
+            is_broad && (is_made_here(&event) || (is_midstream && event.device != 0));
         let is_leftover = event.point == Point::Socket
             || event.loss().is_some_and(|loss| match loss.kind() {
                 LossKind::Netfilter => false,
@@ -250,7 +268,9 @@ impl Assembler {
         let is_wanted = event.direction == Direction::Request
             && (origin.is_some() || event.netns == self.host)
             && self.scope.has_target(protocol, server)
-            && (is_broad || (self.scope.origins.as_ref()).is_none_or(|only| origin.is_some_and(|id| only.contains(&id))));
+            && (is_broad
+                || (self.scope.origins.as_ref())
+                    .is_none_or(|only| origin.is_some_and(|id| only.contains(&id))));
 
         let exchange = begin(self.host, protocol, client, server, origin, event.time_ns);
         let is_lossy = event.time_ns <= self.lossy_until_ns;
@@ -258,7 +278,9 @@ impl Assembler {
             && event.headers.content.has_flag(Content::SYN);
         let is_an_afterthought = event.is_under_way && event.loss().is_none();
         let packet = Packet::new(event);
-        let may_begin = if is_midstream { !self.scope.targets.is_empty() && !is_an_afterthought } else {
+        let may_begin = if is_midstream {
+            !self.scope.targets.is_empty() && !is_an_afterthought
+        } else {
             is_wanted || is_onward
         };
         (may_begin && !is_leftover && (is_a_late_reset || !packet.is_refusal())).then(|| Exchange {
@@ -334,7 +356,9 @@ fn begin(
         is_lossy: false,
         is_waiting: false,
         routed_copy: None,
-        onward: None, news: None, calls: Vec::new(),
+        onward: None,
+        news: None,
+        calls: Vec::new(),
         started_ns,
         ended_ns: 0,
     }

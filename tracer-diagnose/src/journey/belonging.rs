@@ -9,12 +9,23 @@ use super::exchange::Exchange;
 use super::packet::Packet;
 
 /// With `is_broad`, a reset of a connection that has opened is a story of its own.
-pub fn among<'a>(open: &'a mut [Exchange], event: &Event, is_broad: bool) -> Option<&'a mut Exchange> {
-    let is_past_it = |exchange: &Exchange| is_broad && is_a_servers_reset(event) && exchange.has_opened();
-    let fitting = open.iter_mut().filter(|exchange| belongs(event, exchange) && !is_past_it(exchange));
+pub fn among<'a>(
+    open: &'a mut [Exchange],
+    event: &Event,
+    is_broad: bool,
+) -> Option<&'a mut Exchange> {
+    let is_past_it =
+        |exchange: &Exchange| is_broad && is_a_servers_reset(event) && exchange.has_opened();
+    let fitting = open
+        .iter_mut()
+        .filter(|exchange| belongs(event, exchange) && !is_past_it(exchange));
     fitting.max_by_key(|exchange| {
         let is_its_reply = event.direction == Direction::Reply && has_asked(exchange, event);
-        (has_dns_id(exchange, &event.headers), is_its_reply, claim_on_an_error(exchange, event))
+        (
+            has_dns_id(exchange, &event.headers),
+            is_its_reply,
+            claim_on_an_error(exchange, event),
+        )
     })
 }
 
@@ -29,7 +40,9 @@ pub fn is_made_here(event: &Event) -> bool {
 
 pub fn is_midstream(event: &Event) -> bool {
     let content = &event.headers.content;
-    event.is_under_way || (matches!(content, Content::Segment { .. }) && !content.has_flag(Content::SYN | Content::RST))
+    event.is_under_way
+        || (matches!(content, Content::Segment { .. })
+            && !content.has_flag(Content::SYN | Content::RST))
 }
 
 fn belongs(event: &Event, exchange: &Exchange) -> bool {
@@ -47,7 +60,9 @@ fn belongs(event: &Event, exchange: &Exchange) -> bool {
             })
             != exchange.server;
     let is_of_its_kind = || {
-        (exchange.is_midstream == is_midstream(event) || event.is_under_way) && !is_another_connection(event, exchange) && has_dns_id(exchange, &event.headers)
+        (exchange.is_midstream == is_midstream(event) || event.is_under_way)
+            && !is_another_connection(event, exchange)
+            && has_dns_id(exchange, &event.headers)
             && !is_for_another_server
     };
     exchange.probe.is_some()
@@ -58,11 +73,17 @@ fn belongs(event: &Event, exchange: &Exchange) -> bool {
 /// A failure can wait to be judged for longer than its port stays unused.
 fn is_another_connection(event: &Event, exchange: &Exchange) -> bool {
     let first_byte = |content: &Content| match *content {
-        Content::Segment { flags, sequence, .. } if flags & (Content::SYN | Content::ACK) == Content::SYN => Some(sequence),
+        Content::Segment {
+            flags, sequence, ..
+        } if flags & (Content::SYN | Content::ACK) == Content::SYN => Some(sequence),
         _ => None,
     };
-    let own = exchange.packets.first().and_then(|first| first_byte(first.content()));
-    own.zip(first_byte(&event.headers.content)).is_some_and(|(own, other)| own != other)
+    let own = exchange
+        .packets
+        .first()
+        .and_then(|first| first_byte(first.content()));
+    own.zip(first_byte(&event.headers.content))
+        .is_some_and(|(own, other)| own != other)
 }
 
 /// A scanner sends to many ports and hosts from one port of its own.
@@ -71,7 +92,10 @@ fn is_with_a_stranger(event: &Event, exchange: &Exchange) -> bool {
     let dialled = event
         .translation()
         .map(|(original, _)| original.destination);
-    if (exchange.is_midstream && exchange.protocol == Protocol::Tcp) || far_end == exchange.server || dialled == Some(exchange.server) {
+    if (exchange.is_midstream && exchange.protocol == Protocol::Tcp)
+        || far_end == exchange.server
+        || dialled == Some(exchange.server)
+    {
         return false;
     }
     // A reply may come from the wrong address, and is then the very thing to find.

@@ -21,7 +21,9 @@ pub struct EarlyCalls(VecDeque<(FlowKey, Event)>);
 impl EarlyCalls {
     pub fn place(&mut self, key: FlowKey, call: Event, open: Option<&mut Vec<Exchange>>) {
         let open = open.into_iter().flatten();
-        for exchange in open.filter(|one| one.response.is_none() && one.calls.len() < MAX_OF_AN_EXCHANGE) {
+        for exchange in
+            open.filter(|one| one.response.is_none() && one.calls.len() < MAX_OF_AN_EXCHANGE)
+        {
             exchange.calls.push(call.clone());
         }
         if self.0.len() >= MAX_EARLY {
@@ -40,10 +42,17 @@ impl Exchange {
     /// In order, up to its drop. One that is sent again may have the same headers, so times decide.
     pub fn calls_with(&self, packet: &Packet) -> impl Iterator<Item = &Event> {
         let start_of = |one: &Packet| one.first().time_ns.saturating_sub(LEAD_NS);
-        let twins = self.packets.iter().filter(|other| other.matches(packet.direction(), &packet.first().headers));
-        let next = twins.map(start_of).find(|start| *start > packet.last().time_ns);
+        let twins = self
+            .packets
+            .iter()
+            .filter(|other| other.matches(packet.direction(), &packet.first().headers));
+        let next = twins
+            .map(start_of)
+            .find(|start| *start > packet.last().time_ns);
         let end = packet.loss().map(|_| packet.last().time_ns).or(next);
         let span = start_of(packet)..end.unwrap_or(u64::MAX);
-        (self.calls.iter()).filter(move |call| span.contains(&call.time_ns) && packet.matches(call.direction, &call.headers))
+        (self.calls.iter()).filter(move |call| {
+            span.contains(&call.time_ns) && packet.matches(call.direction, &call.headers)
+        })
     }
 }

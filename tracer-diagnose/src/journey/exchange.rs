@@ -82,9 +82,16 @@ impl Exchange {
         });
         let replying = || {
             let reply = self.packets.first().filter(|_| self.is_midstream)?.first();
-            Some(reply.translation().map_or(reply.far_end(), |(_, reply)| reply.source))
+            Some(
+                reply
+                    .translation()
+                    .map_or(reply.far_end(), |(_, reply)| reply.source),
+            )
         };
-        (seen.map(|event| event.headers.tuple.destination).or_else(replying)).unwrap_or(self.server)
+        (seen
+            .map(|event| event.headers.tuple.destination)
+            .or_else(replying))
+        .unwrap_or(self.server)
     }
 
     /// The pod, or the node, that has the backend's address.
@@ -196,15 +203,26 @@ impl Exchange {
     pub fn source_name(&self, node: &Node) -> HostName {
         let of_probe = self.probe.as_ref().map(|probe| probe.source.clone());
         let of_origin = || Some(node.namespace(self.origin?)?.name.clone());
-        let of_address = || Some(node.pod_at(self.client.ip()).filter(|_| !self.client.ip().is_loopback())?.name.clone());
-        of_probe.or_else(of_origin).or_else(of_address)
+        let of_address = || {
+            Some(
+                node.pod_at(self.client.ip())
+                    .filter(|_| !self.client.ip().is_loopback())?
+                    .name
+                    .clone(),
+            )
+        };
+        of_probe
+            .or_else(of_origin)
+            .or_else(of_address)
             .unwrap_or_else(|| self.client.ip().to_string().into())
     }
 
     pub fn last_event_ns(&self) -> u64 {
         self.packets
             .iter()
-            .map(|packet| packet.last().time_ns).chain(self.news.as_ref().map(|news| news.time_ns)).max()
+            .map(|packet| packet.last().time_ns)
+            .chain(self.news.as_ref().map(|news| news.time_ns))
+            .max()
             .unwrap_or(self.started_ns)
     }
 
@@ -254,7 +272,7 @@ impl Exchange {
         }
         match self.packet_of(&event) {
             Some(packet) => packet.push(event),
-            
+
             None => self.packets.push(Packet::new(event)),
         }
     }

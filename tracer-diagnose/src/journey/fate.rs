@@ -65,7 +65,11 @@ impl Exchange {
             outcome,
             packet: Some(packet),
         };
-        if let Some(fate) = self.is_midstream.then(|| self.fate_midstream(node)).flatten() {
+        if let Some(fate) = self
+            .is_midstream
+            .then(|| self.fate_midstream(node))
+            .flatten()
+        {
             return fate;
         }
         if let Some(stall) = self.stall(node) {
@@ -145,7 +149,11 @@ impl Exchange {
     /// Its last packet neither ended, nor arrived, nor left the node.
     pub fn is_out_of_sight(&self, node: &Node) -> bool {
         let Fate { outcome, packet } = self.fate(node);
-        let is_held = |packet: &Packet| packet.loss().is_none() && packet.last().netns == node.host.id && packet.last().point == Point::Receive;
+        let is_held = |packet: &Packet| {
+            packet.loss().is_none()
+                && packet.last().netns == node.host.id
+                && packet.last().point == Point::Receive
+        };
         outcome == Outcome::Vanished || (outcome == Outcome::Stalled && packet.is_none_or(is_held))
     }
 
@@ -161,20 +169,41 @@ impl Exchange {
 
     /// A SYN that left the node, and was answered only when it had been sent again.
     pub fn unanswered_first_try(&self, node: &Node) -> Option<&Packet> {
-        let mut tries = self.going(Direction::Request).filter(|one| one.content().has_flag(Content::SYN));
+        let mut tries = self
+            .going(Direction::Request)
+            .filter(|one| one.content().has_flag(Content::SYN));
         let (first, second) = (tries.next()?, tries.next_back()?);
         let answered_ns = self.going(Direction::Reply).next()?.first().time_ns;
         let has_waited = second.first().time_ns.saturating_sub(first.first().time_ns) >= RETRY_NS;
-        (has_waited && answered_ns > second.first().time_ns && leaves_the_node(first.last(), node) && !self.is_lossy).then_some(first)
+        (has_waited
+            && answered_ns > second.first().time_ns
+            && leaves_the_node(first.last(), node)
+            && !self.is_lossy)
+            .then_some(first)
     }
 
     /// The client got its answer only by waiting and asking again. A copy's drop comes at once.
     fn dropped_long_before(&self, answer: &Packet) -> Option<&Packet> {
-        let is_early = |one: &&Packet| one.last().time_ns.saturating_add(RETRY_NS) <= answer.first().time_ns;
-        let is_lost = |one: &&Packet| !matches!(kind_of(one), None | Some(LossKind::OtherHost | LossKind::NoSocket));
+        let is_early =
+            |one: &&Packet| one.last().time_ns.saturating_add(RETRY_NS) <= answer.first().time_ns;
+        let is_lost = |one: &&Packet| {
+            !matches!(
+                kind_of(one),
+                None | Some(LossKind::OtherHost | LossKind::NoSocket)
+            )
+        };
         // A slow server's answer can follow a copy's drop by any time.
-        let was_sent_again = |one: &&Packet| self.going(one.direction()).any(|later| later.first().time_ns >= one.last().time_ns.saturating_add(RETRY_NS));
-        (self.packets.iter().filter(|one| one.is_substantial() && !self.is_midstream)).filter(is_lost).filter(is_early).find(was_sent_again)
+        let was_sent_again = |one: &&Packet| {
+            self.going(one.direction())
+                .any(|later| later.first().time_ns >= one.last().time_ns.saturating_add(RETRY_NS))
+        };
+        (self
+            .packets
+            .iter()
+            .filter(|one| one.is_substantial() && !self.is_midstream))
+        .filter(is_lost)
+        .filter(is_early)
+        .find(was_sent_again)
     }
 
     /// The request left the node outside any tunnel, with a pod's own address.

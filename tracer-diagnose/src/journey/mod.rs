@@ -4,12 +4,12 @@ mod assembler;
 mod belonging;
 mod calls;
 mod copies;
-mod midstream;
-mod parking;
 mod exchange;
 mod fate;
+mod midstream;
 mod onward;
 mod packet;
+mod parking;
 mod routed_copies;
 mod stream;
 #[cfg(test)]

@@ -45,16 +45,36 @@ impl Parking {
     pub const WORTHWHILE_FROM: usize = 2048;
 
     /// Returns whether it was taken. The first of its shape is not, and so stays in sight.
-    pub fn offer(&mut self, key: FlowKey, exchange: &Exchange, due: impl Fn(&Exchange) -> u64) -> bool {
-        let is_plain = exchange.is_waiting && !exchange.is_midstream && exchange.news.is_none() && exchange.calls.is_empty();
-        let Some((shape, numbers, question)) = is_plain.then(|| take_apart(exchange)).flatten() else {
+    pub fn offer(
+        &mut self,
+        key: FlowKey,
+        exchange: &Exchange,
+        due: impl Fn(&Exchange) -> u64,
+    ) -> bool {
+        let is_plain = exchange.is_waiting
+            && !exchange.is_midstream
+            && exchange.news.is_none()
+            && exchange.calls.is_empty();
+        let Some((shape, numbers, question)) = is_plain.then(|| take_apart(exchange)).flatten()
+        else {
             return false;
         };
         if self.shapes.len() >= MAX_SHAPES {
             self.shapes.clear();
         }
-        let kind = (exchange.origin, exchange.server, exchange.backend(), numbers.len());
-        let is_alike = |known: &&Arc<Exchange>| known.packets.iter().map(Packet::events).eq(shape.packets.iter().map(Packet::events));
+        let kind = (
+            exchange.origin,
+            exchange.server,
+            exchange.backend(),
+            numbers.len(),
+        );
+        let is_alike = |known: &&Arc<Exchange>| {
+            known
+                .packets
+                .iter()
+                .map(Packet::events)
+                .eq(shape.packets.iter().map(Packet::events))
+        };
         let Some(shape) = self.shapes.get(&kind).filter(is_alike).cloned() else {
             self.shapes.insert(kind, shape.into());
             return false;
@@ -74,9 +94,15 @@ impl Parking {
     }
 
     pub fn take(&mut self, key: FlowKey) -> Vec<Exchange> {
-        let parked = (self.count > 0).then(|| self.flows.remove(&key)).flatten().unwrap_or_default();
+        let parked = (self.count > 0)
+            .then(|| self.flows.remove(&key))
+            .flatten()
+            .unwrap_or_default();
         self.count -= parked.len();
-        parked.into_iter().map(|one| one.put_together(key.1)).collect()
+        parked
+            .into_iter()
+            .map(|one| one.put_together(key.1))
+            .collect()
     }
 
     /// The earliest first, and whether any that is due was left.
@@ -84,7 +110,11 @@ impl Parking {
         let times = self.flows.values().flatten().map(|one| one.due_ns);
         let mut times = Vec::from_iter(times.filter(|due_ns| *due_ns <= now_ns));
         let has_more = times.len() > MAX_WOKEN_AT_ONCE;
-        let until_ns = if has_more { *times.select_nth_unstable(MAX_WOKEN_AT_ONCE).1 } else { now_ns };
+        let until_ns = if has_more {
+            *times.select_nth_unstable(MAX_WOKEN_AT_ONCE).1
+        } else {
+            now_ns
+        };
         let mut due = Vec::new();
         if !times.is_empty() {
             self.flows.retain(|key, parked| {
@@ -102,7 +132,10 @@ impl Parking {
     }
 
     pub fn mark_lossy(&mut self) {
-        self.flows.values_mut().flatten().for_each(|one| one.is_lossy = true);
+        self.flows
+            .values_mut()
+            .flatten()
+            .for_each(|one| one.is_lossy = true);
     }
 
     pub fn weight(&self) -> usize {
@@ -112,9 +145,16 @@ impl Parking {
 
 fn take_apart(exchange: &Exchange) -> Option<(Exchange, Vec<u16>, Question)> {
     let (mut shape, mut numbers) = (exchange.clone(), Vec::new());
-    let question = exchange.packets.first()?.content().dns().and_then(|dns| dns.question.clone());
+    let question = exchange
+        .packets
+        .first()?
+        .content()
+        .dns()
+        .and_then(|dns| dns.question.clone());
     for event in shape.packets.iter_mut().flat_map(Packet::events_mut) {
-        event.time_ns = u32::try_from(event.time_ns.checked_sub(exchange.started_ns)?).ok()?.into();
+        event.time_ns = u32::try_from(event.time_ns.checked_sub(exchange.started_ns)?)
+            .ok()?
+            .into();
         if let Some(asked) = question_of(event) {
             (take(asked) == question).then_some(())?;
         }
@@ -134,14 +174,27 @@ fn take_apart(exchange: &Exchange) -> Option<(Exchange, Vec<u16>, Question)> {
 
 impl Parked {
     fn put_together(self, client: SocketAddr) -> Exchange {
-        let Self { started_ns, is_lossy, .. } = self;
-        let mut exchange = Exchange { client, started_ns, is_lossy, ..Exchange::clone(&self.shape) };
+        let Self {
+            started_ns,
+            is_lossy,
+            ..
+        } = self;
+        let mut exchange = Exchange {
+            client,
+            started_ns,
+            is_lossy,
+            ..Exchange::clone(&self.shape)
+        };
         let mut numbers = self.numbers.iter().copied();
         for event in exchange.packets.iter_mut().flat_map(Packet::events_mut) {
             exchange_numbers(event, |_| numbers.next().unwrap_or_default());
             event.time_ns += started_ns;
-            client_ends(event).filter(|end| end.ip() == CLIENT).for_each(|end| end.set_ip(client.ip()));
-            question_of(event).into_iter().for_each(|asked| asked.clone_from(&self.question));
+            client_ends(event)
+                .filter(|end| end.ip() == CLIENT)
+                .for_each(|end| end.set_ip(client.ip()));
+            question_of(event)
+                .into_iter()
+                .for_each(|asked| asked.clone_from(&self.question));
         }
         exchange
     }
@@ -156,12 +209,21 @@ fn question_of(event: &mut Event) -> Option<&mut Question> {
 
 /// The places in a request that name its client, or that NAT or a tunnel gives a port at random.
 fn client_ends(event: &mut Event) -> impl Iterator<Item = &mut SocketAddr> {
-    let entry = event.conntrack.as_deref_mut().into_iter().flat_map(|entry| {
-        let (original, reply) = (entry.original.as_mut(), entry.reply.as_mut());
-        [original.map(|it| &mut it.source), reply.map(|it| &mut it.destination)]
-    });
+    let entry = event
+        .conntrack
+        .as_deref_mut()
+        .into_iter()
+        .flat_map(|entry| {
+            let (original, reply) = (entry.original.as_mut(), entry.reply.as_mut());
+            [
+                original.map(|it| &mut it.source),
+                reply.map(|it| &mut it.destination),
+            ]
+        });
     let outer = event.tunnel.as_mut().map(|outer| &mut outer.source);
-    entry.chain([Some(&mut event.headers.tuple.source), outer]).flatten()
+    entry
+        .chain([Some(&mut event.headers.tuple.source), outer])
+        .flatten()
 }
 
 /// Gives `swap` each number that varies, always in one order, and puts its answer in that place.
@@ -171,7 +233,8 @@ fn exchange_numbers(event: &mut Event, mut swap: impl FnMut(u16) -> u16) {
     if let Content::Datagram { dns: Some(dns) } = &mut event.headers.content {
         dns.id = swap(dns.id);
     }
-    let mut swap_wide = |wide: u32| u32::from(swap((wide >> 16) as u16)) << 16 | u32::from(swap(wide as u16));
+    let mut swap_wide =
+        |wide: u32| u32::from(swap((wide >> 16) as u16)) << 16 | u32::from(swap(wide as u16));
     event.time_ns = swap_wide(replace(&mut event.time_ns, 0) as u32).into();
     event.headers.length = swap_wide(event.headers.length);
     if let Content::Segment { sequence, .. } = &mut event.headers.content {

@@ -16,7 +16,9 @@ use super::unseen_steps::ipsec_peer;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum RequestId {
     /// A SYN, or a segment that is being sent again.
-    Segment { sequence: u32 },
+    Segment {
+        sequence: u32,
+    },
     Query {
         id: u16,
     },
@@ -69,7 +71,9 @@ impl Exchange {
     pub fn id(&self) -> Option<RequestId> {
         let headers = &self.request()?.first().headers;
         match &headers.content {
-            Content::Segment { sequence, payload, .. } if !self.is_midstream || *payload > 0 => Some(RequestId::Segment {
+            Content::Segment {
+                sequence, payload, ..
+            } if !self.is_midstream || *payload > 0 => Some(RequestId::Segment {
                 sequence: *sequence,
             }),
             Content::Datagram { dns: Some(dns) } => Some(RequestId::Query { id: dns.id }),
@@ -107,9 +111,10 @@ impl Exchange {
             first_seen_ns: self.packets.first()?.first().time_ns,
             outcome: self.fate(node).outcome,
             is_lossy: self.is_lossy,
-            has_connected: !self.is_midstream && self
-                .going(Direction::Request)
-                .any(|request| request.content().has_flag(Content::ACK) && !request.is_refusal()),
+            has_connected: !self.is_midstream
+                && self.going(Direction::Request).any(|request| {
+                    request.content().has_flag(Content::ACK) && !request.is_refusal()
+                }),
             request_in,
             request_out,
             reply_in: replies().find_map(|reply| way_in(reply, node)),

@@ -29,10 +29,18 @@ impl Case<'_> {
     }
 
     fn when_it_struck(&self) -> Option<Text> {
-        let exchange = Some(self.exchange).filter(|it| it.is_midstream && self.fate.outcome != Outcome::Reset)?;
+        let exchange = Some(self.exchange)
+            .filter(|it| it.is_midstream && self.fate.outcome != Outcome::Reset)?;
         Some(match (exchange.protocol, exchange.mishap()) {
-            (Protocol::Tcp, Some(Mishap::Resent { times: times @ 2.., .. })) => {
-                text!("The connection was open already, and its sender has timed out {times} times in a row.")
+            (
+                Protocol::Tcp,
+                Some(Mishap::Resent {
+                    times: times @ 2.., ..
+                }),
+            ) => {
+                text!(
+                    "The connection was open already, and its sender has timed out {times} times in a row."
+                )
             }
             (Protocol::Tcp, _) => text!("The connection was open already."),
             _ => text!("The flow was under way already."),
@@ -58,7 +66,11 @@ fn explain(case: &Case) -> Option<Finding> {
         return None;
     }
     if is_stalled {
-        let as_any_drop = || case.loss().filter(|_| is_midstream).and_then(|_| first(|checks| checks.failure?(case)));
+        let as_any_drop = || {
+            case.loss()
+                .filter(|_| is_midstream)
+                .and_then(|_| first(|checks| checks.failure?(case)))
+        };
         let finding = first(|checks| checks.stall?(case)).or_else(as_any_drop);
         return Some(finding.unwrap_or_else(|| packet_dropped::last_seen(case)));
     }

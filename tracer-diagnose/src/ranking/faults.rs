@@ -21,7 +21,11 @@ impl Findings {
             known.count = count;
             return None;
         }
-        *known = Finding { count, affected: std::mem::take(&mut known.affected), ..finding };
+        *known = Finding {
+            count,
+            affected: std::mem::take(&mut known.affected),
+            ..finding
+        };
         Some(known)
     }
 

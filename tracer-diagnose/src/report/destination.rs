@@ -48,7 +48,10 @@ impl DestinationReport {
                 *sum.latencies.entry(*micros).or_default() += count;
             }
         }
-        let mut sums = Vec::from_iter(sums.into_values().filter(|it| it.attempts + it.failures + it.retries > 0));
+        let mut sums = Vec::from_iter(
+            sums.into_values()
+                .filter(|it| it.attempts + it.failures + it.retries > 0),
+        );
         for sum in &mut sums {
             (sum.latency_p50_us, sum.latency_p99_us) = (sum.percentile(50), sum.percentile(99));
         }
@@ -57,7 +60,10 @@ impl DestinationReport {
     }
 
     fn percentile(&self, percent: u64) -> Option<u64> {
-        let (wanted, mut so_far) = ((self.latencies.values().sum::<u64>() * percent).div_ceil(100), 0);
+        let (wanted, mut so_far) = (
+            (self.latencies.values().sum::<u64>() * percent).div_ceil(100),
+            0,
+        );
         self.latencies.iter().find_map(|(micros, count)| {
             so_far += count;
             (so_far >= wanted).then_some(*micros)
@@ -68,12 +74,18 @@ impl DestinationReport {
 #[test]
 fn percentiles_are_of_all_nodes_together() {
     let on_a_node = |micros, times| {
-        let mut row = DestinationReport { attempts: times, ..DestinationReport::default() };
+        let mut row = DestinationReport {
+            attempts: times,
+            ..DestinationReport::default()
+        };
         (0..times).for_each(|_| row.add_latency(Duration::from_micros(micros)));
         row
     };
     let [sum] = &DestinationReport::merged(&[on_a_node(123, 98), on_a_node(45_678, 2)])[..] else {
         panic!("they are not one row");
     };
-    assert_eq!((sum.attempts, sum.latency_p50_us, sum.latency_p99_us), (100, Some(120), Some(45_000)));
+    assert_eq!(
+        (sum.attempts, sum.latency_p50_us, sum.latency_p99_us),
+        (100, Some(120), Some(45_000))
+    );
 }

@@ -61,7 +61,9 @@ impl ExchangeReport {
     pub fn new(case: &Case) -> Self {
         let exchange = case.exchange;
         let is_repeated = |packet: &Packet| {
-            let is_alike = |shown: &Packet| shown.direction() == packet.direction() && shown.loss() == packet.loss();
+            let is_alike = |shown: &Packet| {
+                shown.direction() == packet.direction() && shown.loss() == packet.loss()
+            };
             let is_an_error = matches!(packet.content(), Content::Error { .. });
             exchange.is_midstream && (is_an_error || case.fate.packet.is_some_and(is_alike))
         };
@@ -77,7 +79,9 @@ impl ExchangeReport {
                 source: first.headers.tuple.source,
                 destination: first.headers.tuple.destination,
                 decisive,
-                minor: !decisive && ((!packet.is_substantial() && !exchange.is_midstream) || is_repeated(packet)),
+                minor: !decisive
+                    && ((!packet.is_substantial() && !exchange.is_midstream)
+                        || is_repeated(packet)),
                 hops: hops(case, packet, decisive),
             }
         };

@@ -3,7 +3,7 @@
 use tracer_model::net::{Direction, Family, Hook, Tuple};
 use tracer_model::netfilter::Verdict;
 use tracer_model::node::Link;
-use tracer_model::record::{Content, Event, Point, RuleStep};
+use tracer_model::record::{Content, Event, LossKind, Point, RuleStep};
 use tracer_model::text::{Text, text};
 
 use super::hops::{Hop, HopKind};
@@ -278,7 +278,15 @@ impl Narrator<'_> {
             Point::Socket => (HopKind::Socket, text!("handed to the socket"), None),
             Point::HookEntered { family, hook } => (
                 HopKind::Hook,
-                at_hook(*family, *hook, "entered"),
+                at_hook(
+                    *family,
+                    *hook,
+                    if self.has_passed(event) {
+                        "accept"
+                    } else {
+                        "entered"
+                    },
+                ),
                 Some(*hook),
             ),
             Point::HookAccepted { family, hook } => (
@@ -298,6 +306,26 @@ impl Narrator<'_> {
             Point::BridgeFlood => (HopKind::Bridge, text!("flooded to every port"), None),
         };
         self.add(event, kind, text, true).hook = hook;
+    }
+
+    /// It was seen past this hook. An older capture has an event of its own for that.
+    fn has_passed(&self, entry: &Event) -> bool {
+        let events = self.packet.events();
+        let mut later = events
+            .iter()
+            .skip_while(|event| !std::ptr::eq(*event, entry))
+            .skip(1);
+        let is_past_it = |event: &Event| match &event.point {
+            Point::Drop(loss) => loss.kind() != LossKind::Netfilter,
+            point => matches!(
+                point,
+                Point::HookEntered { .. } | Point::Transmit | Point::Receive | Point::Socket
+            ),
+        };
+        events
+            .iter()
+            .all(|event| !matches!(event.point, Point::HookAccepted { .. }))
+            && later.any(is_past_it)
     }
 
     fn transmit(&mut self, event: &Event) {
@@ -361,7 +389,9 @@ impl Narrator<'_> {
             None if is_from_outside => (text!("arrived"), false),
             None => (text!("received{}", tracking(event)), !is_last),
         };
-        let fault = is_last && self.is_decisive && matches!(self.case.fate.outcome, Outcome::Vanished | Outcome::Reset);
+        let fault = is_last
+            && self.is_decisive
+            && matches!(self.case.fate.outcome, Outcome::Vanished | Outcome::Reset);
         let is_first = std::ptr::eq(event, self.packet.first());
         let edge = event.netns == self.case.node.host.id && is_from_outside && is_first;
         let hop = self.add(event, HopKind::Receive, text, minor);

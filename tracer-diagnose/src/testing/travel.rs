@@ -375,7 +375,8 @@ impl Request<'_> {
             headers: self.packet.headers.clone(),
             tunnel: self.packet.tunnel,
             tunnel_protocol: None,
-            conntrack, is_under_way: false,
+            conntrack,
+            is_under_way: false,
         };
         if !self.node.run.is_untraced {
             self.node

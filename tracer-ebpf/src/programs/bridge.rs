@@ -7,12 +7,6 @@ use super::relay::relay;
 use crate::kernel::Skb;
 
 #[kprobe]
-fn nt_br_forward(context: ProbeContext) -> u32 {
-    let skb = Skb(argument::<1>(&context));
-    relay(&context, skb, point::BRIDGE_FORWARD, |_| true)
-}
-
-#[kprobe]
 fn nt_br_flood(context: ProbeContext) -> u32 {
     let skb = Skb(argument::<1>(&context));
     relay(&context, skb, point::BRIDGE_FLOOD, |_| true)

@@ -38,7 +38,9 @@ fn nt_closed(context: RawTracePointContext) -> i32 {
 fn nt_resent(context: RawTracePointContext) -> i32 {
     let socket = Address(context.arg(0));
     // A fast retransmission costs nobody a wait, and a handshake is followed anyway.
-    if socket.read::<u8>(layout!(socket.timeouts)) != 0 && !matches!(socket.read(layout!(socket.state)), SYN_SENT | SYN_RECEIVED) {
+    if socket.read::<u8>(layout!(socket.timeouts)) != 0
+        && !matches!(socket.read(layout!(socket.state)), SYN_SENT | SYN_RECEIVED)
+    {
         report(socket, SocketEvent::RESENT);
     }
     0
@@ -50,11 +52,15 @@ fn report(socket: Address, kind: u8) -> Option<()> {
     let place = copied(NAMESPACES.get_ptr(netns))?;
     let is_the_servers = socket.read::<u32>(layout!(socket.backlog)) != 0;
     let first: u32 = socket.read(layout!(socket.first_unacknowledged));
-    let unacknowledged = socket.read::<u32>(layout!(socket.next_to_send)).wrapping_sub(first);
+    let unacknowledged = socket
+        .read::<u32>(layout!(socket.next_to_send))
+        .wrapping_sub(first);
     // A client that resets its connection is not hurt by that, nor anyone by a lost FIN.
     let is_harmless = match kind {
         SocketEvent::RESET => is_the_servers,
-        SocketEvent::RESENT => unacknowledged <= 1 && socket.read::<u8>(layout!(socket.state)) != ESTABLISHED,
+        SocketEvent::RESENT => {
+            unacknowledged <= 1 && socket.read::<u8>(layout!(socket.state)) != ESTABLISHED
+        }
         _ => false,
     };
     if is_harmless || socket.read::<u16>(layout!(socket.protocol)) != u16::from(TCP) {
@@ -67,7 +73,8 @@ fn report(socket: Address, kind: u8) -> Option<()> {
     blur(&mut ends);
     let [client, server] = ends;
     let is_wanted = flow_of(&client).is_some()
-        || (kind != SocketEvent::GAVE_UP && Parties::between(client, server).pass_the_filter(place & namespace::WATCHED != 0));
+        || (kind != SocketEvent::GAVE_UP
+            && Parties::between(client, server).pass_the_filter(place & namespace::WATCHED != 0));
     if !is_wanted {
         return None;
     }
@@ -88,7 +95,9 @@ fn report(socket: Address, kind: u8) -> Option<()> {
         unacknowledged,
         held_by_the_peer: socket.read(layout!(socket.held_by_the_peer)),
         segments_received: socket.read(layout!(socket.segments_received)),
-        sent_after: socket.read::<i32>(layout!(socket.sent_at)).wrapping_sub(socket.read(layout!(socket.received_at))),
+        sent_after: socket
+            .read::<i32>(layout!(socket.sent_at))
+            .wrapping_sub(socket.read(layout!(socket.received_at))),
     };
     match EVENTS.output::<SocketEvent>(&event, 0) {
         Ok(()) => Some(()),
@@ -103,7 +112,11 @@ fn end<const SIDE: usize>(socket: Address) -> Endpoint {
     let is_mapped = ipv6[0] | ipv6[1] == 0 && ipv6[2] == 0xffff_u32.to_be();
     let is_ipv6 = socket.read::<u16>(layout!(socket.family)) == AF_INET6 && !is_mapped;
     Endpoint {
-        address: if is_ipv6 { ipv6 } else { [socket.read(layout!(socket.ipv4[SIDE])), 0, 0, 0] },
+        address: if is_ipv6 {
+            ipv6
+        } else {
+            [socket.read(layout!(socket.ipv4[SIDE])), 0, 0, 0]
+        },
         port: u16::from_be(socket.read(layout!(socket.ports[SIDE]))),
         protocol: TCP,
         version: if is_ipv6 { 6 } else { 4 },

@@ -1,13 +1,12 @@
 //! For `--functions`: a program for each place that the packet can have among the arguments.
 
-use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::kprobe;
 use aya_ebpf::programs::ProbeContext;
 use tracer_common::event::point;
 
-use super::argument;
 use super::relay::relay;
-use crate::kernel::{Address, Skb, layout};
+use super::{argument, instruction};
+use crate::kernel::Skb;
 
 #[kprobe]
 fn nt_function_0(context: ProbeContext) -> u32 {
@@ -36,8 +35,13 @@ fn nt_function_4(context: ProbeContext) -> u32 {
 
 #[inline(always)]
 fn called<const N: usize>(context: &ProbeContext) -> u32 {
-    relay(context, Skb(argument::<N>(context)), point::FUNCTION, |note| {
-        note.detail = Address(context.as_ptr() as u64).load(layout!(instruction));
-        true
-    })
+    relay(
+        context,
+        Skb(argument::<N>(context)),
+        point::FUNCTION,
+        |note| {
+            note.detail = instruction(context).0;
+            true
+        },
+    )
 }

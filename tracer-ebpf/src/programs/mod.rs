@@ -3,9 +3,9 @@
 mod bridge;
 mod connection;
 mod conntrack;
-mod function;
 mod device;
 mod drop;
+mod function;
 mod netfilter;
 mod relay;
 mod rule;
@@ -32,7 +32,27 @@ fn plain_argument(context: &impl EbpfContext, index: u32) -> Address {
 /// The traced function's argument number `N`.
 #[inline(always)]
 fn argument<const N: usize>(context: &ProbeContext) -> Address {
-    Address(Address(context.as_ptr() as u64).load(layout!(registers[N])))
+    register(context, [14, 13, 12, 11, 9][N], N)
+}
+
+#[inline(always)]
+fn instruction(context: &ProbeContext) -> Address {
+    register(context, 16, 32)
+}
+
+/// By its place in each architecture's `pt_regs`, so that one object serves both.
+#[inline(always)]
+fn register(context: &ProbeContext, on_x86_64: usize, on_arm64: usize) -> Address {
+    let (registers, is_arm64) = (context.as_ptr().cast::<u64>(), layout!(is_arm64) != 0);
+    // SAFETY: the verifier sees only the load that is this machine's, which is within `pt_regs`.
+    Address(unsafe {
+        if !is_arm64 {
+            registers.add(on_x86_64).read_volatile()
+        } else {
+            // Keeps the two loads apart: the verifier takes no offset that is computed.
+            core::hint::black_box(registers.add(on_arm64).read_volatile())
+        }
+    })
 }
 
 /// One of the first three arguments, where kernels differ in their order.

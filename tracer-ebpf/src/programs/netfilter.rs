@@ -1,9 +1,10 @@
-use aya_ebpf::EbpfContext;
-use aya_ebpf::macros::{fentry, fexit, kprobe};
-use aya_ebpf::programs::{FEntryContext, FExitContext, ProbeContext};
+//! A hook's exit is not probed. That would cost as much again, and the next sighting shows it.
+
+use aya_ebpf::macros::{fentry, kprobe};
+use aya_ebpf::programs::{FEntryContext, ProbeContext};
 use tracer_common::event::point;
 
-use super::relay::relay;
+use super::relay::{relay, relay_inside_a_hook};
 use super::{argument, argument_at, plain_argument, typed_argument};
 use crate::glance::may_matter;
 use crate::kernel::{Address, Skb, layout, netns_id};
@@ -11,7 +12,16 @@ use crate::observe::observe;
 
 #[fentry]
 fn nt_hook_enter(context: FEntryContext) -> i32 {
-    observe_at_hook(&context, point::HOOK_ENTERED);
+    if may_matter(typed_argument(&context, 0)) {
+        let (skb, state) = (
+            Skb(plain_argument(&context, 0)),
+            plain_argument(&context, 1),
+        );
+        observe(skb, point::HOOK_ENTERED, netns_of(state), |event| {
+            event.hook = state.read::<u8>(layout!(state_hook)).into();
+            event.family = state.read(layout!(state_family));
+        });
+    }
     0
 }
 
@@ -19,15 +29,6 @@ fn nt_hook_enter(context: FEntryContext) -> i32 {
 #[kprobe]
 fn nt_hook_kprobe(context: ProbeContext) -> u32 {
     relay_at_hook(&context, point::HOOK_ENTERED)
-}
-
-/// After any verdict but accept the packet is gone, and the drop or queue program has reported it.
-#[fexit]
-fn nt_hook_exit(context: FExitContext) -> i32 {
-    if context.arg::<i32>(4) == 1 {
-        observe_at_hook(&context, point::HOOK_ACCEPTED);
-    }
-    0
 }
 
 #[kprobe]
@@ -38,27 +39,11 @@ fn nt_queue(context: ProbeContext) -> u32 {
 #[kprobe]
 fn nt_legacy_table(context: ProbeContext) -> u32 {
     let skb = Skb(argument_at(&context, layout!(legacy_skb_argument)));
-    relay(&context, skb, point::LEGACY_TABLE, |note| {
+    relay_inside_a_hook(&context, skb, point::LEGACY_TABLE, |note| {
         let table = argument_at(&context, layout!(legacy_table_argument));
         note.table = table.plus(layout!(legacy_table_name));
         true
     })
-}
-
-#[inline(always)]
-fn observe_at_hook(context: &impl EbpfContext, point: u8) {
-    if may_matter(typed_argument(context, 0)) {
-        let state = plain_argument(context, 1);
-        observe(
-            Skb(plain_argument(context, 0)),
-            point,
-            netns_of(state),
-            |event| {
-                event.hook = state.read::<u8>(layout!(state_hook)).into();
-                event.family = state.read(layout!(state_family));
-            },
-        );
-    }
 }
 
 #[inline(always)]

@@ -10,6 +10,7 @@ use tracer_common::event::point;
 use crate::glance::may_matter;
 use crate::kernel::{Address, Skb};
 use crate::observe::observe_like;
+use crate::recent;
 
 /// The loader puts [`nt_relay`] here.
 #[map]
@@ -32,6 +33,23 @@ pub struct Note {
     pub chain: Address,
 }
 
+/// For a function that runs only inside a netfilter hook, whose entry has had a glance already.
+#[inline(always)]
+pub fn relay_inside_a_hook(
+    context: &ProbeContext,
+    skb: Skb,
+    point: u8,
+    describe: impl FnOnce(&mut Note) -> bool,
+) -> u32 {
+    if !recent::has(skb) {
+    } else if may_matter(skb) {
+        pass_on(context, skb, point, describe);
+    } else {
+        recent::remove(skb);
+    }
+    0
+}
+
 /// Reports `skb` at `point` if it is followed, unless `describe` says no.
 #[inline(always)]
 pub fn relay(
@@ -40,9 +58,15 @@ pub fn relay(
     point: u8,
     describe: impl FnOnce(&mut Note) -> bool,
 ) -> u32 {
-    if may_matter(skb)
-        && let Some(note) = NOTE.get_ptr_mut(0)
-    {
+    if may_matter(skb) {
+        pass_on(context, skb, point, describe);
+    }
+    0
+}
+
+#[inline(always)]
+fn pass_on(context: &ProbeContext, skb: Skb, point: u8, describe: impl FnOnce(&mut Note) -> bool) {
+    if let Some(note) = NOTE.get_ptr_mut(0) {
         // Word by word, since a program that calls `memset` may not tail-call on every kernel.
         // SAFETY: the pointer is to this CPU's own map value, and zeroes are a valid note.
         let note = unsafe {
@@ -57,7 +81,6 @@ pub fn relay(
             unsafe { RELAY.tail_call(context, 0) };
         }
     }
-    0
 }
 
 #[kprobe]

@@ -6,7 +6,7 @@ use tracer_common::event::point;
 use tracer_common::layout::ABSENT;
 
 use super::argument;
-use super::relay::relay;
+use super::relay::relay_inside_a_hook;
 use crate::kernel::{Address, Skb, layout};
 
 const TRACE_POLICY: u8 = 1;
@@ -52,7 +52,7 @@ fn nt_rule(context: ProbeContext) -> u32 {
         offset => argument::<0>(&context).pointer(offset),
     };
     let skb = Skb(Address(packet.load(layout!(pktinfo_skb))));
-    relay(&context, skb, point::RULE, |note| {
+    relay_inside_a_hook(&context, skb, point::RULE, |note| {
         let step = Step::from(&context);
         let base_chain = step.info.pointer(layout!(trace_basechain));
         let (verdict, handle) = match step.kind {

@@ -30,15 +30,18 @@ static mut REFUSED: [u32; REFUSALS] = [0; _];
 #[inline(always)]
 pub fn admit(client: &Endpoint, netns: u32, is_trouble: bool) -> Option<u32> {
     let second = tick() >> 2;
-    let name = (client.address[0] ^ client.address[3] ^ second.rotate_left(16)).wrapping_mul(0x9e37_79b1) ^ u32::from(client.port);
-    let index = (netns % (SOURCES as u32 / 2 - 1) + u32::from(netns != 0)) * 2 + u32::from(is_trouble);
+    let name = (client.address[0] ^ client.address[3] ^ second.rotate_left(16))
+        .wrapping_mul(0x9e37_79b1)
+        ^ u32::from(client.port);
+    let index =
+        (netns % (SOURCES as u32 / 2 - 1) + u32::from(netns != 0)) * 2 + u32::from(is_trouble);
     let share = &raw mut SHARES;
     let refused = &raw mut REFUSED;
     // SAFETY: both indexes are in bounds, and any value there is valid.
     let (share, refused) = unsafe {
         (
             &mut (*share)[core::hint::black_box(index as usize) % SOURCES],
-            &mut (*refused)[name as usize % REFUSALS],
+            &mut (*refused)[core::hint::black_box(name as usize) % REFUSALS],
         )
     };
     if *refused == name {
@@ -51,7 +54,8 @@ pub fn admit(client: &Endpoint, netns: u32, is_trouble: bool) -> Option<u32> {
     if share.used <= FEW {
         return Some(0);
     }
-    let is_nearly_full = EVENTS.query(BPF_RB_AVAIL_DATA.into()) > EVENTS.query(BPF_RB_RING_SIZE.into()) / 4 * 3;
+    let is_nearly_full =
+        EVENTS.query(BPF_RB_AVAIL_DATA.into()) > EVENTS.query(BPF_RB_RING_SIZE.into()) / 4 * 3;
     if share.used <= MOST && !is_nearly_full {
         return Some(Flow::OF_A_CROWD);
     }

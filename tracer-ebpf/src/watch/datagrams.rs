@@ -37,14 +37,17 @@ struct Pair {
 #[inline(always)]
 pub fn hash(address: [u64; 2], port: u16) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let mixed = (address[0].wrapping_mul(ODD) ^ address[1] ^ (u64::from(port) << 8)).wrapping_mul(ODD);
+    let mixed =
+        (address[0].wrapping_mul(ODD) ^ address[1] ^ (u64::from(port) << 8)).wrapping_mul(ODD);
     (mixed ^ (mixed >> 29)).wrapping_mul(ODD)
 }
 
 /// Whether there is nothing more to report of this flow's packets that go this way.
 #[inline(always)]
 pub fn is_settled(ends: [u64; 2]) -> bool {
-    let Some(pair) = pair_of(ends) else { return false };
+    let Some(pair) = pair_of(ends) else {
+        return false;
+    };
     if *pair.left(ends) != 0 {
         return false;
     }
@@ -64,13 +67,20 @@ pub fn is_settled(ends: [u64; 2]) -> bool {
 pub fn judge(seen: &Sighting) -> Verdict {
     let (source, destination) = (&seen.ends.source, &seen.ends.destination);
     if source.port == DNS_PORT || destination.port == DNS_PORT {
-        let is_reply = destination.port != DNS_PORT || (source.port == DNS_PORT && seen.seems_a_reply());
+        let is_reply =
+            destination.port != DNS_PORT || (source.port == DNS_PORT && seen.seems_a_reply());
         let is_refused = !is_reply && seen.may_open() && !seen.open(false, Occasion::Opening);
-        return if is_refused { Verdict::IGNORE } else { Verdict::report(is_reply).with(Verdict::DNS, true) };
+        return if is_refused {
+            Verdict::IGNORE
+        } else {
+            Verdict::report(is_reply).with(Verdict::DNS, true)
+        };
     }
     let ends = [hash_of(source), hash_of(destination)];
     let is_new = seen.place != 0 && seen.point != point::FUNCTION && begin(seen, ends);
-    let Some(pair) = pair_of(ends) else { return Verdict::IGNORE };
+    let Some(pair) = pair_of(ends) else {
+        return Verdict::IGNORE;
+    };
     let (is_reply, is_dns) = (way(ends) == pair.way_of_replies, pair.is_dns != 0);
     let left = pair.left(ends);
     if *left == 0 {
@@ -80,7 +90,9 @@ pub fn judge(seen: &Sighting) -> Verdict {
     } else if !is_dns && (seen.point == point::TRANSMIT || seen.point == point::RECEIVE) {
         *left -= 1;
     }
-    Verdict::report(is_reply).with(Verdict::DNS, is_dns).with(Verdict::UNDER_WAY, !is_new && !is_dns)
+    Verdict::report(is_reply)
+        .with(Verdict::DNS, is_dns)
+        .with(Verdict::UNDER_WAY, !is_new && !is_dns)
 }
 
 /// It counts as an answer to the datagram that it quotes, so a closed port cannot flood the ring.
@@ -95,7 +107,7 @@ pub fn takes_an_error(quoted: &Ends) -> bool {
 }
 
 /// Returns whether this sighting is the first of its pair, or the first after a pause.
-#[inline(never)]
+#[inline(always)]
 fn begin(seen: &Sighting, ends: [u64; 2]) -> bool {
     let now = tick();
     let is_reply = match pair_of(ends) {
@@ -104,21 +116,25 @@ fn begin(seen: &Sighting, ends: [u64; 2]) -> bool {
             return false;
         }
         // A slow answer, unless it is between peers with fixed ports, which take turns to ask.
-        Some(pair) if seen.ends.destination.port >= FIRST_EPHEMERAL_PORT => way(ends) == pair.way_of_replies,
+        Some(pair) if seen.ends.destination.port >= FIRST_EPHEMERAL_PORT => {
+            way(ends) == pair.way_of_replies
+        }
         _ => is_answering(seen),
     };
     let is_translated = seen.ends.inner_offset == 0 && seen.entry.status() & ANY_NAT != 0;
-    let occasion = if is_translated { Occasion::Opening } else { Occasion::NewDestination };
+    let occasion = if is_translated {
+        Occasion::Opening
+    } else {
+        Occasion::NewDestination
+    };
     let is_followed = is_reply || !seen.may_open() || seen.open(false, occasion);
-    let mut dialled = seen.ends.destination;
-    if is_translated {
-        seen.entry.original().read_destination(&mut dialled);
-    }
+    let is_dns =
+        is_followed && is_translated && seen.entry.original().destination_port() == DNS_PORT;
     let pair = Pair {
         last_tick: now,
         left: [if is_followed { OPENING_SIGHTINGS } else { 0 }; 2],
         way_of_replies: way(ends) ^ u8::from(!is_reply),
-        is_dns: (is_followed && dialled.port == DNS_PORT).into(),
+        is_dns: is_dns.into(),
     };
     PAIRS.insert(ends[0].wrapping_add(ends[1]), pair, 0).is_ok()
 }
@@ -129,7 +145,9 @@ fn is_answering(seen: &Sighting) -> bool {
     let is_new_to_conntrack = seen.ends.inner_offset == 0 && seen.entry.info() == Conntrack::NEW;
     let is_to_a_client = seen.ends.destination.port >= FIRST_EPHEMERAL_PORT;
     let is_from_a_server = seen.ends.source.port < FIRST_EPHEMERAL_PORT;
-    is_to_a_client && !is_new_to_conntrack && (is_from_a_server || crate::filter::flow_of(&seen.ends.destination).is_some())
+    is_to_a_client
+        && !is_new_to_conntrack
+        && (is_from_a_server || crate::filter::flow_of(&seen.ends.destination).is_some())
 }
 
 impl Pair {
@@ -154,5 +172,7 @@ fn hash_of(end: &Endpoint) -> u64 {
 #[inline(always)]
 fn pair_of(ends: [u64; 2]) -> Option<&'static mut Pair> {
     // SAFETY: a map value stays valid until the program returns, and its fields are only hints.
-    PAIRS.get_ptr_mut(ends[0].wrapping_add(ends[1])).map(|pair| unsafe { &mut *pair })
+    PAIRS
+        .get_ptr_mut(ends[0].wrapping_add(ends[1]))
+        .map(|pair| unsafe { &mut *pair })
 }

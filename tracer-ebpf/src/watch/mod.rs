@@ -4,7 +4,8 @@
 //! trouble: a drop, a reset, or a segment that had to be sent again. All else ends in the glance.
 
 mod admission;
-pub mod datagrams;
+mod datagrams;
+pub mod glance;
 pub mod parties;
 pub mod segments;
 
@@ -117,7 +118,12 @@ pub fn followed(seen: &Sighting) -> Option<Followed> {
     let flow = match flow_of(client_of(ends, is_reply != ends.is_quoted)) {
         Some(flow) => flow,
         // A marked segment is known without one.
-        None if ends.source.protocol == TCP && seen.place != 0 && verdict.has(Verdict::UNDER_WAY) => unfiled(),
+        None if ends.source.protocol == TCP
+            && seen.place != 0
+            && verdict.has(Verdict::UNDER_WAY) =>
+        {
+            unfiled()
+        }
         None => return None,
     };
     Some(Followed {
@@ -136,12 +142,20 @@ fn of_an_error(quoted: &Ends) -> Verdict {
 
 #[inline(always)]
 fn client_of(ends: &Ends, is_reply: bool) -> &Endpoint {
-    if is_reply { &ends.destination } else { &ends.source }
+    if is_reply {
+        &ends.destination
+    } else {
+        &ends.source
+    }
 }
 
 #[inline(always)]
 fn unfiled() -> &'static mut Flow {
-    static mut UNFILED: Flow = Flow { flags: 0, ticket: 0, received_in: [0; 2] };
+    static mut UNFILED: Flow = Flow {
+        flags: 0,
+        ticket: 0,
+        received_in: [0; 2],
+    };
     let flow = &raw mut UNFILED;
     // SAFETY: only `received_in` is written, and that is not read where the namespace is known.
     unsafe { &mut *flow }
@@ -167,11 +181,13 @@ impl Sighting<'_> {
     /// Has its client followed, if the filter and the source's share allow that.
     #[inline(never)]
     fn open(&self, is_reply: bool, occasion: Occasion) -> bool {
-        let parties = Parties::of(self.ends, self.entry, is_reply);
+        let mut parties = Parties::between(Ends::EMPTY.source, Ends::EMPTY.source);
+        parties.read(self.ends, self.entry, is_reply);
         let client = parties.client();
         let is_known = flow_of(client).is_some();
         let is_at_its_start = self.is_made_here && !is_reply;
-        let is_watched = self.place & namespace::WATCHED != 0 && (self.is_made_here || self.place & namespace::NODE == 0);
+        let is_watched = self.place & namespace::WATCHED != 0
+            && (self.is_made_here || self.place & namespace::NODE == 0);
         // Further on, the address that passed the filter may have been translated away.
         if (is_at_its_start || !is_known) && !parties.pass_the_filter(is_watched) {
             if is_known && client.protocol == TCP {
@@ -182,11 +198,20 @@ impl Sighting<'_> {
         if is_known && occasion == Occasion::Opening {
             return true;
         }
-        let source = if self.is_made_here || occasion == Occasion::Trouble { self.netns } else { 0 };
+        let source = if self.is_made_here || occasion == Occasion::Trouble {
+            self.netns
+        } else {
+            0
+        };
         let Some(flags) = admit(client, source, occasion == Occasion::Trouble) else {
             return false;
         };
-        follow(client, flags | Flow::NEEDS_NO_PORT | Flow::KEEPS_ITS_PORT, client.port.into(), self.point);
+        follow(
+            client,
+            flags | Flow::NEEDS_NO_PORT | Flow::KEEPS_ITS_PORT,
+            client.port.into(),
+            self.point,
+        );
         true
     }
 

@@ -3,9 +3,10 @@
 use tracer_common::filter::Endpoint;
 use tracer_common::watch::{MAX_STEPS, Step};
 
-use super::setting;
+use super::{client_of, setting};
 use crate::conntrack::{ANY_NAT, Entry};
 use crate::headers::Ends;
+use crate::kernel::blur;
 
 /// In the order of [`Step::party`].
 pub struct Parties([Endpoint; 3]);
@@ -16,20 +17,20 @@ impl Parties {
         Self([client, server, server])
     }
 
+    /// In place, since the stack has no room for a copy.
     #[inline(always)]
-    pub fn of(ends: &Ends, entry: Entry, is_reply: bool) -> Self {
-        let mut parties = match is_reply {
-            true => Self::between(ends.destination, ends.source),
-            false => Self::between(ends.source, ends.destination),
-        };
+    pub fn read(&mut self, ends: &Ends, entry: Entry, is_reply: bool) {
+        let [client, dialled, backend] = &mut self.0;
         if ends.inner_offset == 0 && entry.status() & ANY_NAT != 0 {
-            let [client, dialled, backend] = &mut parties.0;
             entry.original().read_source(client);
             entry.original().read_destination(dialled);
             entry.reply().read_source(backend);
+        } else {
+            *client = *client_of(ends, is_reply);
+            *dialled = *client_of(ends, !is_reply);
+            *backend = *dialled;
         }
-        crate::kernel::blur(&mut parties.0);
-        parties
+        blur(&mut self.0);
     }
 
     #[inline(always)]
@@ -48,7 +49,10 @@ impl Parties {
                 Step::DIALLED => &self.0[1],
                 _ => &self.0[2],
             };
-            let differs_in = |word: usize| (party.address[word] & setting!(steps[at].mask[word])) ^ setting!(steps[at].network[word]);
+            let differs_in = |word: usize| {
+                (party.address[word] & setting!(steps[at].mask[word]))
+                    ^ setting!(steps[at].network[word])
+            };
             let number = setting!(steps[at].number);
             let holds = match setting!(steps[at].test) {
                 Step::PROTOCOL => u16::from(party.protocol) == number,
@@ -59,7 +63,11 @@ impl Parties {
                 }
                 _ => is_watched,
             };
-            next = if holds { setting!(steps[at].if_true) } else { setting!(steps[at].if_false) };
+            next = if holds {
+                setting!(steps[at].if_true)
+            } else {
+                setting!(steps[at].if_false)
+            };
         }
         next == Step::ACCEPT
     }

@@ -22,14 +22,18 @@ struct Mark {
     is_reply: u16,
 }
 
-static mut MARKS: [Mark; MARKS_LEN] = [Mark { sequence: 0, tick: 0, is_reply: 0 }; _];
+static mut MARKS: [Mark; MARKS_LEN] = [Mark {
+    sequence: 0,
+    tick: 0,
+    is_reply: 0,
+}; _];
 
-/// `sequence` is as a packet has it.
+/// `sequence` is as a packet has it, so its highest bits are those that change with each segment.
 #[inline(always)]
 fn slot(sequence: u32) -> &'static mut Mark {
     let marks = &raw mut MARKS;
     // SAFETY: the index is in bounds, and a race for the slot costs one segment its journey.
-    unsafe { &mut (*marks)[(sequence ^ (sequence >> 20)) as usize % MARKS_LEN] }
+    unsafe { &mut (*marks)[(sequence >> (32 - MARKS_LEN.ilog2())) as usize] }
 }
 
 #[inline(always)]
@@ -39,7 +43,11 @@ pub fn is_marked(sequence: u32) -> bool {
 
 #[inline(always)]
 pub fn mark(sequence: u32, is_reply: bool) {
-    *slot(sequence) = Mark { sequence, tick: tick() as u16, is_reply: is_reply.into() };
+    *slot(sequence) = Mark {
+        sequence,
+        tick: tick() as u16,
+        is_reply: is_reply.into(),
+    };
 }
 
 #[inline(never)]
@@ -48,29 +56,45 @@ pub fn judge(seen: &Sighting) -> Verdict {
     if flags & SYN != 0 {
         let is_reply = flags & ACK != 0;
         let is_refused = !is_reply && seen.may_open() && !seen.open(false, Occasion::Opening);
-        return if is_refused { Verdict::IGNORE } else { Verdict::report(is_reply) };
+        return if is_refused {
+            Verdict::IGNORE
+        } else {
+            Verdict::report(is_reply)
+        };
     }
     let mark_here = *slot(ends.sequence);
-    if mark_here.sequence == ends.sequence && (tick() as u16).wrapping_sub(mark_here.tick) < MARK_TICKS {
+    if mark_here.sequence == ends.sequence
+        && (tick() as u16).wrapping_sub(mark_here.tick) < MARK_TICKS
+    {
         return Verdict::report(mark_here.is_reply != 0).with(Verdict::UNDER_WAY, true);
     }
     let is_dropped = seen.point == point::DROP;
-    let has_escaped_conntrack = seen.point == point::TRANSMIT && seen.place & namespace::NODE != 0 && ends.inner_offset == 0 && seen.entry.info() == 0;
+    let has_escaped_conntrack = seen.point == point::TRANSMIT
+        && seen.place & namespace::NODE != 0
+        && ends.inner_offset == 0
+        && seen.entry.info() == 0;
     if seen.place == 0 || (flags & RST == 0 && !is_dropped && !has_escaped_conntrack) {
         return Verdict::IGNORE;
     }
     // With no ACK, a reset says that its sender knew of no such connection.
-    let is_reply = seen.seems_a_reply() || (flags & RST != 0 && flow_of(&ends.destination).is_some());
+    let is_reply =
+        seen.seems_a_reply() || (flags & RST != 0 && flow_of(&ends.destination).is_some());
     if flags & RST != 0 && flags & ACK != 0 && !is_reply {
         return Verdict::IGNORE;
     }
     if flags & RST == 0 && !is_dropped {
         let flow = flow_of(client_of(ends, is_reply));
         let is_translated = flow.is_some_and(|flow| flow.flags & Flow::TRANSLATED != 0);
-        return if is_translated { Verdict::report(is_reply) } else { Verdict::IGNORE };
+        return if is_translated {
+            Verdict::report(is_reply)
+        } else {
+            Verdict::IGNORE
+        };
     }
     let is_followed_already = !is_dropped && flow_of(client_of(ends, is_reply)).is_some();
-    if !is_followed_already && (seen.point == point::FUNCTION || !seen.open(is_reply, Occasion::Trouble)) {
+    if !is_followed_already
+        && (seen.point == point::FUNCTION || !seen.open(is_reply, Occasion::Trouble))
+    {
         return Verdict::IGNORE;
     }
     if is_dropped && ends.length > 0 && flags & RST == 0 {

@@ -101,18 +101,29 @@ pub enum Point {
     Receive,
     Socket,
     Drop(Loss),
-    HookEntered { family: Family, hook: Hook },
-    HookAccepted { family: Family, hook: Hook },
+    HookEntered {
+        family: Family,
+        hook: Hook,
+    },
+    /// Only an older capture has this, or [`Self::BridgeForward`].
+    HookAccepted {
+        family: Family,
+        hook: Hook,
+    },
     Queue,
     Rule(RuleStep),
-    LegacyTable { table: TableName },
+    LegacyTable {
+        table: TableName,
+    },
     ConntrackLookup,
     ConntrackConfirm,
     Nat,
     BridgeForward,
     BridgeFlood,
     /// One that `--functions` named was called with it.
-    Function { name: Term },
+    Function {
+        name: Term,
+    },
 }
 
 /// A rule that matched and gave a verdict.

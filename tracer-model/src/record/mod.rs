@@ -27,7 +27,6 @@ pub use dns::{DnsSummary, response_code_name};
 pub use drop_note::DropNote;
 pub use event::{Event, Loss, LossKind, Point, RuleStep, Tracking};
 pub use filter::{Filter, Parties, Party};
-pub use socket_news::{Mishap, SocketNews};
 pub use headers::{Content, Headers, IcmpError};
 pub use incident::{Destination, Incident, IncidentState};
 pub use look_up::LookUp;
@@ -37,6 +36,7 @@ pub use question::{Dialled, Effort, Host, Method, Origin, Question, Topic};
 use schemars::JsonSchema;
 pub use scope::{Scope, Target};
 use serde::{Deserialize, Serialize};
+pub use socket_news::{Mishap, SocketNews};
 
 pub use crate::answer::{Answer, RecordType};
 use crate::node::{NetnsId, Node};

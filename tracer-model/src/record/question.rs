@@ -184,7 +184,9 @@ impl Phrase for Topic {
         let (name, ports) = match self {
             Self::Dns { .. } => return "DNS".add_to(text),
             Self::Traffic { filter: None } => return "Traffic".add_to(text),
-            Self::Traffic { filter: Some(filter) } => return text!("Traffic with {filter}").add_to(text),
+            Self::Traffic {
+                filter: Some(filter),
+            } => return text!("Traffic with {filter}").add_to(text),
             Self::Node => return "The node".add_to(text),
             Self::Cluster => return "The cluster".add_to(text),
             Self::Service {

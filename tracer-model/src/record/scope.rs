@@ -74,7 +74,9 @@ impl Scope {
     }
 
     pub fn takes(&self, parties: &Parties) -> bool {
-        self.filter.as_ref().is_none_or(|filter| filter.takes(parties))
+        self.filter
+            .as_ref()
+            .is_none_or(|filter| filter.takes(parties))
     }
 
     /// Whether a target has that very port.
@@ -99,7 +101,11 @@ impl Target {
 
     /// All of that protocol, whatever it is to.
     pub const fn every(protocol: Protocol) -> Self {
-        Self { protocol, address: None, port: 0 }
+        Self {
+            protocol,
+            address: None,
+            port: 0,
+        }
     }
 
     const fn any_dns(protocol: Protocol) -> Self {

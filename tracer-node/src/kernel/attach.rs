@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::ProgramArray;
-use aya::programs::{BtfTracePoint, FEntry, FExit, KProbe, Program, ProgramError, RawTracePoint};
+use aya::programs::{BtfTracePoint, FEntry, KProbe, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf};
 
 use super::functions::Functions;
@@ -18,16 +18,24 @@ const DROPS: &str = "nt_drop";
 /// What every kprobe's program ends in. It attaches nowhere, so it stays loaded.
 const RELAY: &str = "nt_relay";
 /// By the packet's place among the function's arguments. They stay, whatever the depth.
-const CHOSEN: [&str; 5] = ["nt_function_0", "nt_function_1", "nt_function_2", "nt_function_3", "nt_function_4"];
-const SOCKET_TRACEPOINTS: [(&str, &str); 2] = [("nt_closed", "inet_sock_set_state"), ("nt_resent", "tcp_retransmit_skb")];
+const CHOSEN: [&str; 5] = [
+    "nt_function_0",
+    "nt_function_1",
+    "nt_function_2",
+    "nt_function_3",
+    "nt_function_4",
+];
+const SOCKET_TRACEPOINTS: [(&str, &str); 2] = [
+    ("nt_closed", "inet_sock_set_state"),
+    ("nt_resent", "tcp_retransmit_skb"),
+];
 const HOOKS: &str = "nf_hook_slow";
 
 /// Each is skipped where its module is not loaded, since no packet can then reach it.
-const FUNCTIONS: [(&str, &[&str]); 7] = [
+const FUNCTIONS: [(&str, &[&str]); 6] = [
     ("nt_ct_lookup", &["nf_conntrack_in"]),
     ("nt_ct_confirm", &["__nf_conntrack_confirm"]),
     ("nt_nat", &["nf_nat_manip_pkt"]),
-    ("nt_br_forward", &["br_forward"]),
     ("nt_br_flood", &["br_flood"]),
     ("nt_queue", &["nf_queue"]),
     (
@@ -72,8 +80,13 @@ pub fn tracepoints(ebpf: &mut Ebpf, types: Option<&Btf>) -> Result<Vec<&'static 
 
 /// For a watch of everything. Returns the programs, if both attached.
 pub fn socket_tracepoints(ebpf: &mut Ebpf) -> Option<[&'static str; 2]> {
-    let is_attached = |&(name, tracepoint): &(&str, &str)| attempt(name, || raw_tracepoint(ebpf, name, tracepoint));
-    SOCKET_TRACEPOINTS.iter().all(is_attached).then(|| SOCKET_TRACEPOINTS.map(|(name, _)| name))
+    let is_attached = |&(name, tracepoint): &(&str, &str)| {
+        attempt(name, || raw_tracepoint(ebpf, name, tracepoint))
+    };
+    SOCKET_TRACEPOINTS
+        .iter()
+        .all(is_attached)
+        .then(|| SOCKET_TRACEPOINTS.map(|(name, _)| name))
 }
 
 /// Returns how many attached. The kernel refuses some, and has inlined others.
@@ -123,9 +136,9 @@ pub fn deep_programs(
 
 /// Unloads every program but those in `kept`. Each waits for the kernel, so they do it together.
 pub fn detach_all_but(ebpf: &mut Ebpf, kept: &[&str]) {
-    let loaded = ebpf
-        .programs_mut()
-        .filter(|(name, program)| !kept.contains(name) && !CHOSEN.contains(name) && *name != RELAY && program.fd().is_ok());
+    let loaded = ebpf.programs_mut().filter(|(name, program)| {
+        !kept.contains(name) && !CHOSEN.contains(name) && *name != RELAY && program.fd().is_ok()
+    });
     let loaded: Vec<_> = loaded.map(|(_, program)| Mutex::new(program)).collect();
     std::thread::scope(|scope| {
         for program in &loaded {
@@ -151,7 +164,7 @@ fn unload(program: &mut Program) {
     let _ = match program {
         Program::KProbe(program) => program.unload(),
         Program::FEntry(program) => program.unload(),
-        Program::FExit(program) => program.unload(),
+
         Program::RawTracePoint(program) => program.unload(),
         _ => Ok(()),
     };
@@ -174,23 +187,16 @@ fn relay(ebpf: &mut Ebpf) -> Result<()> {
 }
 
 fn hooks(ebpf: &mut Ebpf, types: Option<&Btf>) -> Result<()> {
-    let types = || types.context("aya cannot read this kernel's BTF");
     let has_entry = attempt("nt_hook_enter", || {
         let program: &mut FEntry = program(ebpf, "nt_hook_enter")?;
-        program.load(HOOKS, types()?)?;
+        program.load(HOOKS, types.context("aya cannot read this kernel's BTF")?)?;
         Ok(program.attach()?)
     });
     if !has_entry {
         let program: &mut KProbe = program(ebpf, "nt_hook_kprobe")?;
         program.load()?;
         program.attach(HOOKS, 0)?;
-        return Ok(());
     }
-    attempt("nt_hook_exit", || {
-        let program: &mut FExit = program(ebpf, "nt_hook_exit")?;
-        program.load(HOOKS, types()?)?;
-        Ok(program.attach()?)
-    });
     Ok(())
 }
 

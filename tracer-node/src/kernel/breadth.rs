@@ -26,9 +26,13 @@ pub fn of(scope: &Scope, node: &Node) -> Result<Watch> {
     let jiffy = Duration::from(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?);
     watch.tick_bits = TICK.div_duration_f64(jiffy).log2().round() as u32;
     let mut steps = Vec::new();
-    watch.first_step = (scope.filter.as_ref())
-        .map_or(Step::ACCEPT, |filter| compile(filter, [Step::ACCEPT, Step::REJECT], &mut steps));
-    ensure!(steps.len() <= MAX_STEPS, "the filter and the pod's addresses are too much for the kernel; shorten the filter");
+    watch.first_step = (scope.filter.as_ref()).map_or(Step::ACCEPT, |filter| {
+        compile(filter, [Step::ACCEPT, Step::REJECT], &mut steps)
+    });
+    ensure!(
+        steps.len() <= MAX_STEPS,
+        "the filter and the pod's addresses are too much for the kernel; shorten the filter"
+    );
     watch.steps[..steps.len()].copy_from_slice(&steps);
     let has_datagrams = scope.targets.contains(&Target::every(Protocol::Udp));
     (watch.connections, watch.datagrams) = (1, has_datagrams.into());
@@ -38,21 +42,49 @@ pub fn of(scope: &Scope, node: &Node) -> Result<Watch> {
 
 /// Adds the steps that go on to `next[0]` if the filter holds and else to `next[1]`. Returns the first.
 fn compile(filter: &Filter, next @ [if_true, if_false]: [u8; 2], steps: &mut Vec<Step>) -> u8 {
-    let test = |test, number| Step { test, number, if_true, ..Step::zeroed() };
+    let test = |test, number| Step {
+        test,
+        number,
+        if_true,
+        ..Step::zeroed()
+    };
     let (step, parties) = match filter {
         Filter::Not(inner) => return compile(inner, [if_false, if_true], steps),
-        Filter::All(parts) => return parts.iter().rfold(next[0], |rest, part| compile(part, [rest, if_false], steps)),
-        Filter::Any(parts) => return parts.iter().rfold(next[1], |rest, part| compile(part, [if_true, rest], steps)),
+        Filter::All(parts) => {
+            return parts
+                .iter()
+                .rfold(next[0], |rest, part| compile(part, [rest, if_false], steps));
+        }
+        Filter::Any(parts) => {
+            return parts
+                .iter()
+                .rfold(next[1], |rest, part| compile(part, [if_true, rest], steps));
+        }
         Filter::Origin => (test(Step::ORIGIN, 0), &PARTIES[..1]),
-        Filter::Protocol(protocol) => (test(Step::PROTOCOL, protocol.number(IpAddr::from([0; 4])).into()), &PARTIES[..1]),
+        Filter::Protocol(protocol) => (
+            test(Step::PROTOCOL, protocol.number(IpAddr::from([0; 4])).into()),
+            &PARTIES[..1],
+        ),
         Filter::Port(party, port) => (test(Step::PORT, *port), party.among(&PARTIES)),
         Filter::Network(party, range) => {
-            let ((version, network), (_, mask)) = (words_of(range.network()), words_of(range.netmask()));
-            (Step { network, mask, ..test(Step::NETWORK, version.into()) }, party.among(&PARTIES))
+            let ((version, network), (_, mask)) =
+                (words_of(range.network()), words_of(range.netmask()));
+            (
+                Step {
+                    network,
+                    mask,
+                    ..test(Step::NETWORK, version.into())
+                },
+                party.among(&PARTIES),
+            )
         }
     };
     parties.iter().fold(if_false, |if_false, &party| {
-        steps.push(Step { party, if_false, ..step });
+        steps.push(Step {
+            party,
+            if_false,
+            ..step
+        });
         (steps.len() - 1) as u8
     })
 }

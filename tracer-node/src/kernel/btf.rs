@@ -146,12 +146,18 @@ impl<'base> Btf<'base> {
     }
 
     /// The same for each function whose name is wanted. Of a module, only its own.
-    pub fn functions_taking(&self, structure: &str, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (&str, u32)> {
+    pub fn functions_taking(
+        &self,
+        structure: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = (&str, u32)> {
         let types = self.starts.iter().filter_map(|start| self.at(*start));
-        types.filter(|found| found.kind() == kind::FUNCTION).filter_map(move |function| {
-            let name = self.text(function.name).filter(|name| is_wanted(name))?;
-            Some((name, self.place_among_the_arguments(function, structure)?))
-        })
+        types
+            .filter(|found| found.kind() == kind::FUNCTION)
+            .filter_map(move |function| {
+                let name = self.text(function.name).filter(|name| is_wanted(name))?;
+                Some((name, self.place_among_the_arguments(function, structure)?))
+            })
     }
 
     fn place_among_the_arguments(&self, function: Type<'_>, structure: &str) -> Option<u32> {

@@ -46,13 +46,15 @@ impl Counts {
                     .filter_map(|path| skipped_runs(path))
                     .sum::<u64>(),
             unread: total(counter::UNREAD),
-            skipped: total(counter::SKIPPED), turned_away: total(counter::TURNED_AWAY),
+            skipped: total(counter::SKIPPED),
+            turned_away: total(counter::TURNED_AWAY),
         };
         let before = std::mem::replace(&mut self.so_far, now);
         Missed {
             events: now.events.saturating_sub(before.events),
             unread: now.unread.saturating_sub(before.unread),
-            skipped: now.skipped.saturating_sub(before.skipped), turned_away: now.turned_away.saturating_sub(before.turned_away),
+            skipped: now.skipped.saturating_sub(before.skipped),
+            turned_away: now.turned_away.saturating_sub(before.turned_away),
         }
     }
 }

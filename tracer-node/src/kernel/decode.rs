@@ -9,7 +9,7 @@ use tracer_common::filter::Endpoint;
 use tracer_common::watch::SocketEvent;
 use tracer_model::net::{Direction, Family, Hook, MARKED_HOPS, Tuple};
 use tracer_model::netfilter::ConntrackState;
-use tracer_model::record::{Event, Headers, Loss, Mishap, Point, SocketNews, RuleStep, Tracking};
+use tracer_model::record::{Event, Headers, Loss, Mishap, Point, RuleStep, SocketNews, Tracking};
 use tracer_model::text::Term;
 
 use super::drop_reasons::DropReasons;
@@ -45,7 +45,8 @@ impl Decoder {
             },
             tunnel_protocol: Headers::outer_protocol(bytes).filter(|_| raw.inner_offset != 0),
             conntrack: tracking(&raw.conntrack).map(Box::new),
-            is_under_way: raw.is_under_way != 0, point: self.point(raw)?,
+            is_under_way: raw.is_under_way != 0,
+            point: self.point(raw)?,
         })
     }
 
@@ -61,10 +62,7 @@ impl Decoder {
                 family: family()?,
                 hook: hook()?,
             },
-            point::HOOK_ACCEPTED => Point::HookAccepted {
-                family: family()?,
-                hook: hook()?,
-            },
+
             point::QUEUE => Point::Queue,
             point::RULE => Point::Rule(RuleStep {
                 family: family()?,
@@ -79,8 +77,11 @@ impl Decoder {
             point::CONNTRACK_LOOKUP => Point::ConntrackLookup,
             point::CONNTRACK_CONFIRM => Point::ConntrackConfirm,
             point::NAT => Point::Nat,
-            point::BRIDGE_FORWARD => Point::BridgeForward,
-            point::BRIDGE_FLOOD => Point::BridgeFlood, point::FUNCTION => Point::Function { name: self.function(raw)?.into() },
+
+            point::BRIDGE_FLOOD => Point::BridgeFlood,
+            point::FUNCTION => Point::Function {
+                name: self.function(raw)?.into(),
+            },
             _ => return None,
         })
     }

@@ -90,7 +90,7 @@ impl Following {
                 TunnelKind::Geneve => self.flag_port(tunnel.port, port::GENEVE)?,
             }
         }
-        
+
         let keeps_ports = is_plain(node);
         // A Service's backends come and go during a watch.
         let wanted: HashSet<[u32; 5]> = (scope.targets.iter())
@@ -158,7 +158,8 @@ impl Following {
 
 /// kube-proxy's rules change a packet only through conntrack, where the programs see it.
 pub(super) fn is_plain(node: &Node) -> bool {
-    node.ebpf_datapath.is_none() && (node.services().mode).is_some_and(|mode| mode != ProxyMode::Ipvs)
+    node.ebpf_datapath.is_none()
+        && (node.services().mode).is_some_and(|mode| mode != ProxyMode::Ipvs)
 }
 
 /// With its IP version.

@@ -23,13 +23,20 @@ pub fn matching(globs: &[String]) -> Result<Functions> {
     let is_wanted = |name: &str| patterns.iter().any(|pattern| pattern.matches(name));
     let mut found = Functions::new();
     let mut add = |types: &Btf| {
-        let functions = types.functions_taking("sk_buff", is_wanted).filter(|(_, place)| *place < ARGUMENTS);
+        let functions = types
+            .functions_taking("sk_buff", is_wanted)
+            .filter(|(_, place)| *place < ARGUMENTS);
         found.extend(functions.map(|(name, place)| (name.to_owned(), place)));
     };
     let vmlinux = read_vmlinux()?;
     add(&vmlinux);
-    for file in fs::read_dir(TYPES)?.flatten().filter(|file| file.file_name() != "vmlinux") {
-        read_module(&file.file_name().to_string_lossy(), &vmlinux)?.iter().for_each(&mut add);
+    for file in fs::read_dir(TYPES)?
+        .flatten()
+        .filter(|file| file.file_name() != "vmlinux")
+    {
+        read_module(&file.file_name().to_string_lossy(), &vmlinux)?
+            .iter()
+            .for_each(&mut add);
     }
     for (glob, pattern) in globs.iter().zip(&patterns) {
         ensure!(

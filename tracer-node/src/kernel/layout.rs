@@ -13,12 +13,6 @@ use crate::platform::{shortage, unless_short};
 
 pub const TYPES: &str = "/sys/kernel/btf";
 
-/// Where `pt_regs` keeps the first five arguments, and the instruction pointer.
-#[cfg(target_arch = "x86_64")]
-const REGISTERS: ([u32; 5], u32) = ([112, 104, 96, 88, 72], 128);
-#[cfg(target_arch = "aarch64")]
-const REGISTERS: ([u32; 5], u32) = ([0, 8, 16, 24, 32], 256);
-
 pub struct Kernel {
     pub layout: Layout,
     pub drop_reasons: DropReasons,
@@ -37,7 +31,7 @@ impl Kernel {
     pub fn read() -> Result<Self> {
         let vmlinux = read_vmlinux()?;
         let mut layout = Layout {
-            registers: REGISTERS.0, instruction: REGISTERS.1,
+            is_arm64: cfg!(target_arch = "aarch64").into(),
             ..Layout::zeroed()
         };
         packets(&vmlinux, &mut layout).context(
@@ -76,7 +70,10 @@ impl Kernel {
         }
         let socket = sockets(&vmlinux);
         layout.socket = socket.unwrap_or(layout.socket);
-        Ok(Self { knows_sockets: socket.is_some(), layout, drop_reasons,
+        Ok(Self {
+            knows_sockets: socket.is_some(),
+            layout,
+            drop_reasons,
             has_ring_buffers: helpers
                 .values()
                 .any(|name| name == "BPF_FUNC_ringbuf_output"),
@@ -150,17 +147,27 @@ fn packets(btf: &Btf, layout: &mut Layout) -> Option<()> {
 
 fn sockets(btf: &Btf) -> Option<SocketLayout> {
     let (socket, tcp) = (btf.structure("sock")?, btf.structure("tcp_sock")?);
-    let (common, connection) = (btf.structure("sock_common")?, btf.structure("inet_connection_sock")?);
+    let (common, connection) = (
+        btf.structure("sock_common")?,
+        btf.structure("inet_connection_sock")?,
+    );
     Some(SocketLayout {
         family: common.offset("skc_family")?,
         state: common.offset("skc_state")?,
         protocol: socket.offset("sk_protocol")?,
         error: socket.offset("sk_err")?,
         backlog: socket.offset("sk_max_ack_backlog")?,
-        ports: [connection.offset("icsk_inet.inet_sport")?, common.offset("skc_dport")?],
-        ipv4: [connection.offset("icsk_inet.inet_saddr")?, common.offset("skc_daddr")?],
+        ports: [
+            connection.offset("icsk_inet.inet_sport")?,
+            common.offset("skc_dport")?,
+        ],
+        ipv4: [
+            connection.offset("icsk_inet.inet_saddr")?,
+            common.offset("skc_daddr")?,
+        ],
         // A kernel without IPv6 has no socket of that family to read them from.
-        ipv6: ["skc_v6_rcv_saddr", "skc_v6_daddr"].map(|field| common.offset(field).unwrap_or_default()),
+        ipv6: ["skc_v6_rcv_saddr", "skc_v6_daddr"]
+            .map(|field| common.offset(field).unwrap_or_default()),
         timeouts: connection.offset("icsk_retransmits")?,
         first_unacknowledged: tcp.offset("snd_una")?,
         next_to_send: tcp.offset("snd_nxt")?,

@@ -3,11 +3,11 @@
 mod attach;
 mod breadth;
 mod btf;
-mod functions;
 mod counts;
 mod decode;
 mod drop_reasons;
 mod filter;
+mod functions;
 mod layout;
 mod object;
 mod program_log;

@@ -55,15 +55,16 @@ fn place(point: u8) -> Option<&'static str> {
         point::DROP => "a drop",
         point::SOCKET => "a socket",
         point::HOOK_ENTERED => "a hook's entry",
-        point::HOOK_ACCEPTED => "a hook's exit",
+
         point::RULE => "a rule",
         point::LEGACY_TABLE => "a legacy table",
         point::CONNTRACK_LOOKUP => "conntrack's look-up",
         point::CONNTRACK_CONFIRM => "conntrack's confirmation",
         point::NAT => "NAT",
-        point::BRIDGE_FORWARD => "a bridge's forwarding",
+
         point::BRIDGE_FLOOD => "a bridge's flooding",
-        point::QUEUE => "a netfilter queue", point::FUNCTION => "a chosen function",
+        point::QUEUE => "a netfilter queue",
+        point::FUNCTION => "a chosen function",
         _ => return None,
     })
 }

@@ -8,10 +8,10 @@ use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use nix::sys::resource::{Resource, setrlimit};
 use tokio::io::unix::AsyncFd;
+use tracer_common::watch::Watch;
+use tracer_model::node::Node;
 use tracer_model::record::{Missed, Record, RuleTrace, Scope, Visibility};
 use tracer_model::text::{Term, Text, count, text};
-use tracer_model::node::Node;
-use tracer_common::watch::Watch;
 
 use super::attach::FunctionProbes;
 use super::counts::Counts;
@@ -101,7 +101,8 @@ impl Tracer {
         loaded.map_err(|error| anyhow!(refusal::explain(&error, &kernel)))
     }
 
-    fn load(kernel: &Kernel, depth: Depth, ring_bytes: u32, watch: Watch) -> Result<Self> { let had_types = has_conntrack_types();
+    fn load(kernel: &Kernel, depth: Depth, ring_bytes: u32, watch: Watch) -> Result<Self> {
+        let had_types = has_conntrack_types();
         let is_debugging = log::log_enabled!(log::Level::Debug);
         let log_level = if is_debugging { u8::MAX } else { 0 };
         let is_broad = watch.connections != 0;
@@ -113,7 +114,9 @@ impl Tracer {
             loader.map_max_entries("PAIRS", MAX_FLOWS_OF_A_BROAD_WATCH);
         }
         let watch = Shared(watch);
-        let mut ebpf = loader.btf(None).override_global("WATCH", &watch, true)
+        let mut ebpf = loader
+            .btf(None)
+            .override_global("WATCH", &watch, true)
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("LAYOUT", &Shared(kernel.layout), true)
             .override_global(aya_log::LEVEL, &log_level, true)
@@ -124,7 +127,9 @@ impl Tracer {
 
         let types = Btf::from_sys_fs().ok();
         let mut essential = attach::tracepoints(&mut ebpf, types.as_ref())?;
-        let of_sockets = (is_broad && kernel.knows_sockets).then(|| attach::socket_tracepoints(&mut ebpf)).flatten();
+        let of_sockets = (is_broad && kernel.knows_sockets)
+            .then(|| attach::socket_tracepoints(&mut ebpf))
+            .flatten();
         essential.extend(of_sockets.into_iter().flatten());
         let blind_to_sockets = (is_broad && of_sockets.is_none()).then(|| {
             text!("TCP's sockets cannot be traced, so resets and loss beyond the node are missed once a connection is open.")
@@ -150,7 +155,11 @@ impl Tracer {
                 tracepoints: true,
                 function_probes,
                 rule_trace,
-                gaps: [gaps(kernel, function_probes, deep.err()), Vec::from_iter(blind_to_sockets)].concat(),
+                gaps: [
+                    gaps(kernel, function_probes, deep.err()),
+                    Vec::from_iter(blind_to_sockets),
+                ]
+                .concat(),
             },
             events,
             counts: Counts::take(&mut ebpf, &essential)?,
@@ -178,11 +187,18 @@ impl Tracer {
             true => functions::matching(globs)?,
             false => Default::default(),
         };
-        let mut ebpf = self.programs.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ebpf = self
+            .programs
+            .ebpf
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let matched = count(functions.len(), "matching function");
         Ok(match attach::chosen_functions(&mut ebpf, &functions) {
             Ok(attached) => text!("--functions attached to {attached} of {matched}."),
-            Err(error) => text!("--functions attached to none: {}.", Term::from(error.root_cause().to_string())),
+            Err(error) => text!(
+                "--functions attached to none: {}.",
+                Term::from(error.root_cause().to_string())
+            ),
         })
     }
 
@@ -212,8 +228,13 @@ impl Tracer {
                 events.extend(socket_news(raw).map(Record::Socket));
                 continue;
             }
-            let raw = bytemuck::try_from_bytes(&item).ok().filter(|raw| !(ignores_probes && is_a_probes(raw)));
-            events.extend(raw.and_then(|raw| self.decoder.event(raw)).map(Record::Event));
+            let raw = bytemuck::try_from_bytes(&item)
+                .ok()
+                .filter(|raw| !(ignores_probes && is_a_probes(raw)));
+            events.extend(
+                raw.and_then(|raw| self.decoder.event(raw))
+                    .map(Record::Event),
+            );
         }
         (events, false)
     }

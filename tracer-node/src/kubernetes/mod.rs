@@ -28,7 +28,6 @@ use std::time::SystemTime;
 
 use tracer_model::node::{Kubernetes, NetnsId, Socket};
 
-pub use workload::workload_of;
 pub use self::cni_cache::read_host_ports;
 #[cfg(feature = "fuzzing")]
 pub use self::dns_server::corefile::zones;
@@ -40,6 +39,7 @@ use self::program::Program;
 use self::rancher::Rancher;
 pub use self::sandboxes::Sandboxes;
 use crate::host::{Process, Root};
+pub use workload::workload_of;
 
 /// How the names of the components' processes begin, and of those that embed them.
 const PROGRAMS: [&str; 6] = [

@@ -9,13 +9,17 @@ const VOWELS: [char; 5] = ['a', 'e', 'i', 'o', 'u'];
 pub fn workload_of(pod: &HostName) -> Option<HostName> {
     let is_a_number = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
     let is_random = |part: &str| !part.contains(VOWELS);
-    let (stem, last) = pod.rsplit_once('-').filter(|(stem, _)| stem.contains('/'))?;
+    let (stem, last) = pod
+        .rsplit_once('-')
+        .filter(|(stem, _)| stem.contains('/'))?;
     if last.len() != 5 || !is_random(last) {
         return is_a_number(last).then(|| stem.into());
     }
     // A Deployment adds its template's hash, and a CronJob the minute.
     let owner = stem.rsplit_once('-').filter(|(owner, part)| {
-        owner.contains('/') && (6..=10).contains(&part.len()) && (is_random(part) || is_a_number(part))
+        owner.contains('/')
+            && (6..=10).contains(&part.len())
+            && (is_random(part) || is_a_number(part))
     });
     Some(owner.map_or(stem, |(owner, _)| owner).into())
 }
@@ -25,7 +29,10 @@ fn each_controllers_suffix_is_taken_off() {
     for (pod, workload) in [
         ("shop/front-end-5bd8675dcc-fl7c2", Some("shop/front-end")),
         ("shop/db-12", Some("shop/db")),
-        ("kube-system/kube-proxy-x7k2p", Some("kube-system/kube-proxy")),
+        (
+            "kube-system/kube-proxy-x7k2p",
+            Some("kube-system/kube-proxy"),
+        ),
         ("ops/backup-29012340-zq8vn", Some("ops/backup")),
         ("shop/redis-cache", None),
         ("my-shop/debug", None),

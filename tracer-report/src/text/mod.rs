@@ -51,7 +51,11 @@ pub fn render(report: &Report, verbose: bool) -> String {
 /// What a watch prints when it first meets a fault.
 pub fn announcement(line: &str, is_decisive: bool) -> String {
     let mut page = Page::default();
-    let (mark, style) = if is_decisive { ("✗ ", BAD) } else { ("? ", UNSURE) };
+    let (mark, style) = if is_decisive {
+        ("✗ ", BAD)
+    } else {
+        ("? ", UNSURE)
+    };
     page.paragraph(mark, style, line, PLAIN);
     page.finish()
 }

@@ -5,7 +5,14 @@ use std::time::Duration;
 use tracer_diagnose::report::DestinationReport;
 use tracer_model::text::{count, span};
 
-pub const HEADINGS: [&str; 6] = ["Destination", "Attempts", "Failures", "Retries", "Median", "99%"];
+pub const HEADINGS: [&str; 6] = [
+    "Destination",
+    "Attempts",
+    "Failures",
+    "Retries",
+    "Median",
+    "99%",
+];
 
 #[derive(Default)]
 pub struct Destinations {
@@ -28,7 +35,11 @@ impl Destinations {
         };
         let row = |one: &DestinationReport| DestinationRow {
             cells: [
-                format!("{}{}", one.name, if one.incoming { " (incoming)" } else { "" }),
+                format!(
+                    "{}{}",
+                    one.name,
+                    if one.incoming { " (incoming)" } else { "" }
+                ),
                 one.attempts.to_string(),
                 one.failures.to_string(),
                 one.retries.to_string(),

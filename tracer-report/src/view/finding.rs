@@ -87,7 +87,13 @@ impl FindingView {
 
 pub fn one_line(finding: &Finding) -> String {
     let affected = (!finding.affected.is_empty()).then(|| format!("{}: ", list(&finding.affected)));
-    format!("{}{} ({}): {}", affected.unwrap_or_default(), finding.cause, finding.confidence, finding.summary)
+    format!(
+        "{}{} ({}): {}",
+        affected.unwrap_or_default(),
+        finding.cause,
+        finding.confidence,
+        finding.summary
+    )
 }
 
 fn parts(finding: &Finding) -> Vec<Part> {
@@ -110,7 +116,14 @@ fn parts(finding: &Finding) -> Vec<Part> {
     let risk = optional(&fix.risk).map(Body::Caution);
     let run = Part::new(Remedy, "Run", Body::Commands(strings(&fix.commands)));
     let parts = [
-        Some(Part::new(Proof, "Hurts", Body::Lines { lines: hurt(finding), aside: None })),
+        Some(Part::new(
+            Proof,
+            "Hurts",
+            Body::Lines {
+                lines: hurt(finding),
+                aside: None,
+            },
+        )),
         rule.map(|rule| Part::new(Proof, "Rule", rule).headed("Deciding rule")),
         Some(Part::new(Proof, "Evidence", evidence)),
         Some(Part::new(
@@ -135,8 +148,13 @@ fn hurt(finding: &Finding) -> Vec<String> {
     let mut all = Vec::from_iter(&finding.affected);
     all.sort_by_key(|one| std::cmp::Reverse(one.count));
     let more = all.len().checked_sub(MAX_LINES).filter(|more| *more > 0);
-    let lines = all.into_iter().take(MAX_LINES).map(|one| format!("{}, {}", Text::from(one), count(one.count, "failure")));
-    lines.chain(more.map(|more| format!("and {more} more, which --json has"))).collect()
+    let lines = all
+        .into_iter()
+        .take(MAX_LINES)
+        .map(|one| format!("{}, {}", Text::from(one), count(one.count, "failure")));
+    lines
+        .chain(more.map(|more| format!("and {more} more, which --json has")))
+        .collect()
 }
 
 impl Part {

@@ -83,7 +83,15 @@ impl View {
             is_redacted: report.is_redacted(),
             steps: StepView::all(report),
             table: TableLine::all(report, verbose),
-            check_grid: CheckGrid::of(report), destinations: Destinations::of(&report.destinations, if verbose { usize::MAX } else { MAX_DESTINATIONS }),
+            check_grid: CheckGrid::of(report),
+            destinations: Destinations::of(
+                &report.destinations,
+                if verbose {
+                    usize::MAX
+                } else {
+                    MAX_DESTINATIONS
+                },
+            ),
             findings,
             journeys: report.exchanges.iter().map(Journey::of).collect(),
             example: example(report),

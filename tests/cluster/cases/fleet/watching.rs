@@ -3,14 +3,14 @@
 use std::process::Child;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 use lab::report::Report;
+use serde_json::Value;
 
+use super::checking::server;
 use crate::ask::{expect_broken, remember};
 use crate::cluster::{CLIENTS, CLUSTER_NAME, Cluster};
 use crate::fleet::{agents, await_line, expect_words, finished};
 use crate::setup::wait::until;
-use super::checking::server;
 use crate::setup::workloads::WEB_IP;
 
 pub const DROP_DNS: &str = "iifname eth0 udp dport 53 drop";
@@ -35,27 +35,63 @@ pub fn watch(cluster: &mut Cluster) -> Result<()> {
 pub fn everything(cluster: &mut Cluster) -> Result<()> {
     cluster.install_agents("")?;
     cluster.add_visitors(&mut [server("shop", "shop", "node-2", &["7001", "7003"])])?;
-    let shop = cluster.control.kubectl("get pod shop -o jsonpath={.status.podIP}")?;
-    until("the pod serves", || cluster.exec(CLIENTS[0], &format!("timeout 2 wget -qO- {shop}:7003")))?;
+    let shop = cluster
+        .control
+        .kubectl("get pod shop -o jsonpath={.status.podIP}")?;
+    until("the pod serves", || {
+        cluster.exec(CLIENTS[0], &format!("timeout 2 wget -qO- {shop}:7003"))
+    })?;
     // The second lets the handshake through, and stops the request.
-    cluster.nodes[1].add_firewall("forward", "tcp dport 7001 drop; tcp dport 7003 tcp flags psh / psh drop")?;
+    cluster.nodes[1].add_firewall(
+        "forward",
+        "tcp dport 7001 drop; tcp dport 7003 tcp flags psh / psh drop",
+    )?;
     let mut client = cluster.start_fleet("watch --json")?;
-    expect_words(&await_line(&mut client, "watching")?, &["every connection", "2 nodes"])?;
+    expect_words(
+        &await_line(&mut client, "watching")?,
+        &["every connection", "2 nodes"],
+    )?;
     cluster.look_up(CLIENTS[1], CLUSTER_NAME)?;
-    let script = format!("wget -qO- {WEB_IP}; for port in 7001 7002 7003; do timeout 3 wget -qO- {shop}:$port & done; wait");
+    let script = format!(
+        "wget -qO- {WEB_IP}; for port in 7001 7002 7003; do timeout 3 wget -qO- {shop}:$port & done; wait"
+    );
     cluster.exec(CLIENTS[0], &script)?;
     cluster.signal_fleet("INT", "--json")?;
     let run = finished(client.wait_with_output()?)?;
     remember("$ nettrace fleet watch", &run);
     let report = Report::of(&run)?;
     report.has("status", "broken")?.has("findings.3", ())?;
-    let announced = run.stdout.lines().filter(|line| line.starts_with("{\"finding\""));
-    ensure!(announced.count() >= 3, "they were not printed as they were met");
-    for (cause, port) in [("firewall-drop", 7001), ("no-listener", 7002), ("firewall-drop", 7003)] {
-        let is_it = |finding: &&Value| finding["affected"].to_string().contains(&format!("{shop}:{port}"));
-        let finding = report.list("findings").iter().find(is_it).with_context(|| format!("nothing is said of port {port}"))?;
-        ensure!(finding["cause"] == cause && finding["place"]["node"] == "node-2", "{finding}");
-        ensure!(finding["affected"].to_string().contains("default/client"), "{finding}");
+    let announced = run
+        .stdout
+        .lines()
+        .filter(|line| line.starts_with("{\"finding\""));
+    ensure!(
+        announced.count() >= 3,
+        "they were not printed as they were met"
+    );
+    for (cause, port) in [
+        ("firewall-drop", 7001),
+        ("no-listener", 7002),
+        ("firewall-drop", 7003),
+    ] {
+        let is_it = |finding: &&Value| {
+            finding["affected"]
+                .to_string()
+                .contains(&format!("{shop}:{port}"))
+        };
+        let finding = report
+            .list("findings")
+            .iter()
+            .find(is_it)
+            .with_context(|| format!("nothing is said of port {port}"))?;
+        ensure!(
+            finding["cause"] == cause && finding["place"]["node"] == "node-2",
+            "{finding}"
+        );
+        ensure!(
+            finding["affected"].to_string().contains("default/client"),
+            "{finding}"
+        );
     }
     report.mentions("destinations", "default/web:80").map(drop)
 }

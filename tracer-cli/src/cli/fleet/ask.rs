@@ -94,7 +94,10 @@ impl AskOptions {
         };
         let ask = async {
             let (sender, bulletins) = tokio::sync::mpsc::channel(MAX_WAITING_BULLETINS);
-            let (captures, ()) = tokio::join!(run.gather(&cluster, &agents, &interrupt, sender), super::watch::show(bulletins, output));
+            let (captures, ()) = tokio::join!(
+                run.gather(&cluster, &agents, &interrupt, sender),
+                super::watch::show(bulletins, output)
+            );
             let captures = captures?;
             let saved = run.save(&captures);
             output.report_and_check(&join(&captures)?, saved)

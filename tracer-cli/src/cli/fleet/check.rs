@@ -75,7 +75,8 @@ impl Check {
             question: manner.question(Topic::Cluster, Origin::Anywhere),
             tracing: Tracing {
                 is_light: false,
-                read_only: self.read_only, functions: self.functions.globs(),
+                read_only: self.read_only,
+                functions: self.functions.globs(),
             },
             max_probes: self.max_probes as usize,
             namespaces: self.namespaces,

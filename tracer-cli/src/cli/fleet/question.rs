@@ -57,7 +57,7 @@ pub struct StartOptions {
     /// From the nodes themselves
     #[arg(long)]
     host: bool,
-    }
+}
 
 /// What a probe and a watch both take.
 #[derive(clap::Args)]
@@ -176,8 +176,15 @@ impl TraceOptions {
             all_endpoints: self.all_endpoints,
             count: self.count,
             interval: self.interval,
-            timeout: self.tracing.timeout };
-        Request { target, max_probes: self.max_probes, ..self.tracing.request(manner.question(topic, self.start.origin())) }
+            timeout: self.tracing.timeout,
+        };
+        Request {
+            target,
+            max_probes: self.max_probes,
+            ..self
+                .tracing
+                .request(manner.question(topic, self.start.origin()))
+        }
     }
 }
 

@@ -35,7 +35,11 @@ pub struct Watch {
 
 impl Watch {
     pub(super) async fn run(self, cluster: &ClusterOptions, output: &Output) -> Result<ExitCode> {
-        let manner = Manner { watch: true, timeout: self.tracing.timeout, ..Manner::default() };
+        let manner = Manner {
+            watch: true,
+            timeout: self.tracing.timeout,
+            ..Manner::default()
+        };
         let question = manner.question(self.filter.topic()?, self.start.origin());
         let request: Request = self.tracing.request(question);
         self.ask.ask(request, cluster, output).await
@@ -53,7 +57,10 @@ pub async fn show(mut bulletins: Receiver<(HostName, Bulletin)>, output: &Output
                 board.announce(&met);
             }
             Bulletin::Table(rows) => {
-                tables.insert(node, Vec::from_iter(rows.into_iter().map(DestinationReport::from)));
+                tables.insert(
+                    node,
+                    Vec::from_iter(rows.into_iter().map(DestinationReport::from)),
+                );
                 if drawn.elapsed() >= REDRAW {
                     drawn = Instant::now();
                     board.show(DestinationReport::merged(tables.values().flatten()));

@@ -11,11 +11,11 @@ use super::gzip_pipe::GzipPipe;
 use super::lease::Lease;
 
 use super::uplink::Uplink;
+use crate::fleet::bulletin::{Announcement, Bulletin};
 use crate::fleet::protocol::{Message, Order, Task};
 use crate::interrupt::Interrupt;
 use crate::live::checking::{retrace, sweep};
 use crate::live::{News, NodeRun, Settings, watch};
-use crate::fleet::bulletin::{Announcement, Bulletin};
 
 /// How many of a sweep's probes the client hears of at a time.
 const PROGRESS_STEP: usize = 16;
@@ -55,12 +55,16 @@ async fn capture(order: Order, focus: Focus, lease: &Lease, uplink: &Uplink) -> 
             true => Depth::Tracepoints,
             false => Depth::Full,
         },
-        read_only: order.tracing.read_only, functions: order.tracing.functions,
+        read_only: order.tracing.read_only,
+        functions: order.tracing.functions,
         write: Some(pipe.path()),
         max_probes: order.max_probes,
         ..Settings::default()
     };
-    let (is_a_watch, has_bulletins) = (order.question.is_a_watch(), order.question.is_about_all_traffic());
+    let (is_a_watch, has_bulletins) = (
+        order.question.is_a_watch(),
+        order.question.is_about_all_traffic(),
+    );
     let mut run = NodeRun::new(order.question, focus)?;
     run.query_string = order.query_string;
     let mut session = if is_a_watch {
@@ -69,7 +73,9 @@ async fn capture(order: Order, focus: Focus, lease: &Lease, uplink: &Uplink) -> 
             match news {
                 News::Ready => uplink.send(Message::Armed),
                 _ if !has_bulletins => {}
-                News::Met(finding) => uplink.send(Message::Bulletin(Bulletin::Met(Announcement::of(finding)))),
+                News::Met(finding) => {
+                    uplink.send(Message::Bulletin(Bulletin::Met(Announcement::of(finding))))
+                }
                 News::Table(rows) => uplink.send(Message::Bulletin(Bulletin::table(rows))),
             }
             true

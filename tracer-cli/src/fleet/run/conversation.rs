@@ -121,7 +121,8 @@ impl Conversation {
         Ok(Self {
             agent,
             stopper: Stopper(controls),
-            probes: Arc::default(), on_bulletin: Box::new(drop),
+            probes: Arc::default(),
+            on_bulletin: Box::new(drop),
             slot,
             reply: Reply::default(),
             _heartbeat: heartbeat,

@@ -84,7 +84,8 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
             limits,
             failures: Cell::new(Some(0)),
             round: Cell::new(0),
-            probes: Arc::default(), bulletins: None,
+            probes: Arc::default(),
+            bulletins: None,
         }
     }
 
@@ -252,7 +253,8 @@ impl<'a, T: Transport> Dispatcher<'a, T> {
         conversation.probes = Arc::clone(&self.probes);
         if let Some(bulletins) = self.bulletins.clone() {
             let node = assignment.order.node.clone();
-            conversation.on_bulletin = Box::new(move |bulletin| drop(bulletins.try_send((node.clone(), bulletin))));
+            conversation.on_bulletin =
+                Box::new(move |bulletin| drop(bulletins.try_send((node.clone(), bulletin))));
         }
         Ok(conversation)
     }

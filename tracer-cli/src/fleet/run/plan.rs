@@ -110,7 +110,9 @@ impl Plan {
                 };
                 found
             }
-            None if question.method == Method::Recall || question.is_about_all_traffic() => Destination::default(),
+            None if question.method == Method::Recall || question.is_about_all_traffic() => {
+                Destination::default()
+            }
             // The one Service that a doctor judges. Without the API's word on it, the nodes' stands.
             None if question.is_about_the_node() => Destination {
                 local_policy: cluster

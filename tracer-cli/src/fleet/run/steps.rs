@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::sync::mpsc::Sender;
 use tracer_model::capture::Writer;
 use tracer_model::record::{Method, Topic};
-use tokio::sync::mpsc::Sender;
 use tracer_model::text::{HostName, count};
 use tracer_report::redact;
 
@@ -18,11 +18,11 @@ use super::plan::Plan;
 use super::probing::{Replies, assignments, probe};
 use super::spool::{Spool, make_empty_directory};
 use crate::fleet::api::{Agents, Cluster, Exec};
+use crate::fleet::bulletin::Bulletin;
 use crate::fleet::manifest::Installation;
 use crate::fleet::progress::say;
 use crate::fleet::transport::Transport;
 use crate::interrupt::Interrupt;
-use crate::fleet::bulletin::Bulletin;
 use crate::live::{until, what_is_followed};
 
 const CLIENTS_CAPTURE: &str = "cluster.capture";
@@ -53,7 +53,9 @@ impl FleetRun {
         &self,
         cluster: &Cluster,
         installation: &Installation,
-        interrupt: &Interrupt, bulletins: Sender<(HostName, Bulletin)>) -> Result<Vec<Capture>> {
+        interrupt: &Interrupt,
+        bulletins: Sender<(HostName, Bulletin)>,
+    ) -> Result<Vec<Capture>> {
         let Self { plan, spool, .. } = self;
         let mut agents = cluster.agents(installation, &plan.nodes).await?;
         let exec = Exec::new(cluster, &installation.namespace);
@@ -121,7 +123,10 @@ async fn watch(
     let all = assignments(agents, plan.involved().map(|node| plan.main_order(node)));
     let mut watchers = dispatcher.arm(&all).await;
     if watchers.count() > 0 {
-        let (topic, duration) = (what_is_followed(&plan.request.question.topic), plan.request.duration);
+        let (topic, duration) = (
+            what_is_followed(&plan.request.question.topic),
+            plan.request.duration,
+        );
         let nodes = count(watchers.count(), "node");
         say(&format!("watching {topic} on {nodes}, {}", until(duration)));
         let end = tokio::time::timeout(duration.unwrap_or(Duration::MAX), watchers.outlast());

@@ -253,7 +253,8 @@ impl Walk<'_> {
             targets: Vec::from_iter(Target::ANY_DNS.into_iter().filter(|_| !origins.is_empty())),
             name: (!origins.is_empty()).then(|| name.clone()),
             origins: Some(origins),
-            suffixes: None, filter: None,
+            suffixes: None,
+            filter: None,
             proxies: Vec::from_iter(proxy.map(|pod| pod.id)),
         }
     }

@@ -175,7 +175,11 @@ fn client_findings(
         .flat_map(|path| path[1..].iter().map(id))
         .collect();
     // Each node's findings, with the failures that no path stands for.
-    let mut unfollowed = Vec::from_iter(analyses.iter().map(|analysis| analysis.report.findings.clone()));
+    let mut unfollowed = Vec::from_iter(
+        analyses
+            .iter()
+            .map(|analysis| analysis.report.findings.clone()),
+    );
     let mut findings = Vec::new();
     for path in paths {
         let first = path[0];
@@ -208,7 +212,9 @@ fn client_findings(
             continue;
         }
         let mut finding = Finding {
-            count: 1, affected: own.affected.clone(), ..explain_across(own, &sightings, owners)
+            count: 1,
+            affected: own.affected.clone(),
+            ..explain_across(own, &sightings, owners)
         };
         // Only the client's node saw what was dialled.
         finding.service = reported[index].service.clone().or(finding.service);
@@ -234,7 +240,9 @@ fn client_findings(
             let root = journey
                 .and_then(|one| root_on_another_node(finding, summary, one.backend.ip(), owners));
             let finding = Finding {
-                count, affected: finding.affected.clone(), ..root.unwrap_or_else(|| finding.clone())
+                count,
+                affected: finding.affected.clone(),
+                ..root.unwrap_or_else(|| finding.clone())
             };
             findings.push(ClientFinding {
                 capture_index,
@@ -251,7 +259,9 @@ fn client_findings(
         }
         for (whole, finding) in report.findings.iter().zip(&*unfollowed) {
             if finding.count > 0 || whole.count == 0 {
-                add(finding, finding.count,
+                add(
+                    finding,
+                    finding.count,
                     finding
                         .exchange
                         .and_then(|index| report.exchanges.get(index)),

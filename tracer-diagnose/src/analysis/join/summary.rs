@@ -71,7 +71,8 @@ pub fn of(joined: Joined, is_whole: bool) -> Report {
         };
         report.exchanges.extend(example.or_else(local));
     }
-    report.destinations = DestinationReport::merged(judged_nodes.iter().flat_map(|one| &one.report.destinations));
+    report.destinations =
+        DestinationReport::merged(judged_nodes.iter().flat_map(|one| &one.report.destinations));
     report.is_partial = judged_nodes.iter().any(|one| one.report.is_partial);
     report.steps = steps(&report, &judged_nodes);
     report.notes.extend(notes(analyses));

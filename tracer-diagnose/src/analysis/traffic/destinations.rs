@@ -61,7 +61,10 @@ impl Destinations {
 
     pub fn always_answers(&self, exchange: &Exchange) -> bool {
         let address = address_of(exchange);
-        let at = self.by_address.get(&address).or_else(|| self.before_the_last_reading.get(&address));
+        let at = self
+            .by_address
+            .get(&address)
+            .or_else(|| self.before_the_last_reading.get(&address));
         at.is_some_and(|at| self.rows[*at].past.answers >= ANSWERS_OF_A_HABIT)
     }
 
@@ -81,21 +84,36 @@ impl Destinations {
 
     pub fn row(&mut self, exchange: &Exchange, node: &Node, is_in_trouble: bool) -> &mut Row {
         let address = address_of(exchange);
-        let known = self.by_address.get(&address).filter(|at| !is_in_trouble || !self.rows[**at].is_for_the_rest);
+        let known = self
+            .by_address
+            .get(&address)
+            .filter(|at| !is_in_trouble || !self.rows[**at].is_for_the_rest);
         if let Some(&at) = known {
             return &mut self.rows[at];
         }
         let incoming = address.2 && node.pod_at(exchange.client.ip()).is_none();
         let mut key = (name(exchange, node), incoming);
-        let is_for_the_rest = self.rows.len() >= MAX_ROWS * (1 + usize::from(is_in_trouble)) && !self.by_name.contains_key(&key);
+        let is_for_the_rest = self.rows.len() >= MAX_ROWS * (1 + usize::from(is_in_trouble))
+            && !self.by_name.contains_key(&key);
         if is_for_the_rest {
             key = (text!("all others"), false);
         }
-        let at = *self.by_name.entry(key).or_insert_with_key(|(name, incoming)| {
-            let report = DestinationReport { name: name.clone(), incoming: *incoming, ..DestinationReport::default() };
-            self.rows.push(Row { report, is_for_the_rest, ..Row::default() });
-            self.rows.len() - 1
-        });
+        let at = *self
+            .by_name
+            .entry(key)
+            .or_insert_with_key(|(name, incoming)| {
+                let report = DestinationReport {
+                    name: name.clone(),
+                    incoming: *incoming,
+                    ..DestinationReport::default()
+                };
+                self.rows.push(Row {
+                    report,
+                    is_for_the_rest,
+                    ..Row::default()
+                });
+                self.rows.len() - 1
+            });
         if self.by_address.len() >= MAX_ADDRESSES {
             self.forget_names();
         }
@@ -116,22 +134,40 @@ impl Row {
 }
 
 fn address_of(exchange: &Exchange) -> Address {
-    let holder = exchange.origin.filter(|_| exchange.server.ip().is_loopback());
-    (exchange.protocol, exchange.server, exchange.origin.is_none(), holder)
+    let holder = exchange
+        .origin
+        .filter(|_| exchange.server.ip().is_loopback());
+    (
+        exchange.protocol,
+        exchange.server,
+        exchange.origin.is_none(),
+        holder,
+    )
 }
 
 pub fn name(exchange: &Exchange, node: &Node) -> Text {
     let (protocol, server) = (exchange.protocol, exchange.server);
-    let port = text!("{}{}", server.port(), (protocol == Protocol::Udp).then_some("/udp"));
+    let port = text!(
+        "{}{}",
+        server.port(),
+        (protocol == Protocol::Udp).then_some("/udp")
+    );
     if let Some(service) = node.service_name(protocol, server) {
         return text!("{service}:{port}");
     }
     // IPVS keeps each Service's address on the node.
     let holder = match server.ip().is_loopback() {
         true => exchange.origin.and_then(|id| node.namespace(id)),
-        false => node.namespaces().find(|here| here.owns(server.ip()) && node.service_ports_at(server.ip()).next().is_none()),
+        false => node.namespaces().find(|here| {
+            here.owns(server.ip()) && node.service_ports_at(server.ip()).next().is_none()
+        }),
     };
-    match holder.map(|here| (here.workload.as_ref().unwrap_or(&here.name), here.id == node.host.id)) {
+    match holder.map(|here| {
+        (
+            here.workload.as_ref().unwrap_or(&here.name),
+            here.id == node.host.id,
+        )
+    }) {
         Some((name, _)) if server.ip().is_loopback() => text!("localhost:{port} in {name}"),
         Some((name, true)) => text!("{name}:{port}"),
         Some((name, false)) => text!("pod {name}:{port}"),

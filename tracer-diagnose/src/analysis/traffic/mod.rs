@@ -52,7 +52,9 @@ impl Traffic {
 
     /// Silence after any other datagram says nothing.
     pub fn is_owed_an_answer(&self, exchange: &Exchange) -> bool {
-        exchange.protocol == Protocol::Tcp || exchange.is_dns() || self.destinations.always_answers(exchange)
+        exchange.protocol == Protocol::Tcp
+            || exchange.is_dns()
+            || self.destinations.always_answers(exchange)
     }
 
     /// Call it for each exchange of a batch, before any of them is judged.
@@ -71,13 +73,15 @@ impl Traffic {
         }
         let is_owed_an_answer = self.is_owed_an_answer(exchange);
         let past = self.destinations.past_of(exchange, case.node);
-        let Some(excuse) = Excuse::of(case, scope, past, &self.neighbours, is_owed_an_answer) else {
+        let Some(excuse) = Excuse::of(case, scope, past, &self.neighbours, is_owed_an_answer)
+        else {
             return false;
         };
         if excuse == Excuse::OneWay {
             self.destinations.count_unanswered(exchange, case.node);
         } else {
-            self.excuses.add(excuse, || destinations::name(exchange, case.node));
+            self.excuses
+                .add(excuse, || destinations::name(exchange, case.node));
         }
         true
     }
@@ -85,8 +89,15 @@ impl Traffic {
     /// For trouble that a connection got over, or that only looks like trouble.
     pub fn count_a_scare(&mut self, case: &Case) {
         match case.exchange.mishap() {
-            Some(Mishap::Resent { .. }) => self.destinations.row(case.exchange, case.node, false).report.retries += 1,
-            Some(Mishap::Reset { .. }) => self.excuses.add(Excuse::ResetWhenIdle, || destinations::name(case.exchange, case.node)),
+            Some(Mishap::Resent { .. }) => {
+                self.destinations
+                    .row(case.exchange, case.node, false)
+                    .report
+                    .retries += 1
+            }
+            Some(Mishap::Reset { .. }) => self.excuses.add(Excuse::ResetWhenIdle, || {
+                destinations::name(case.exchange, case.node)
+            }),
             _ => {}
         }
     }
@@ -97,7 +108,8 @@ impl Traffic {
         let row = self.destinations.row(case.exchange, case.node, true);
         row.lost_first_tries += 1;
         let (lost, all) = (row.lost_first_tries, row.report.attempts + 1);
-        let is_a_fault = !row.is_for_the_rest && lost >= MIN_LOST_FIRST_TRIES && lost * MIN_LOSS_ONE_IN >= all;
+        let is_a_fault =
+            !row.is_for_the_rest && lost >= MIN_LOST_FIRST_TRIES && lost * MIN_LOSS_ONE_IN >= all;
         row.report.retries += u64::from(!is_a_fault);
         is_a_fault.then(|| unanswered_beyond_node::first_tries(case, lost, all))
     }
@@ -111,7 +123,10 @@ impl Traffic {
         let row = self.destinations.row(exchange, node, has_failed);
         row.report.attempts += u64::from(!exchange.is_midstream);
         row.report.failures += u64::from(has_failed);
-        if let Some(took) = exchange.took(node).filter(|_| case.fate.outcome == Outcome::Answered) {
+        if let Some(took) = exchange
+            .took(node)
+            .filter(|_| case.fate.outcome == Outcome::Answered)
+        {
             row.report.add_latency(took);
         }
         row.learn(case.fate.outcome);
@@ -132,9 +147,18 @@ impl Traffic {
             return false;
         }
         // Only the client is sure to be the same, wherever a connection's trouble is first seen.
-        let key = (exchange.client, exchange.backend(), exchange.id().filter(|_| !exchange.is_midstream));
-        let key = if exchange.protocol == Protocol::Tcp { (key.0, key.0, key.2) } else { key };
-        let is_recent = |time_ns: &u64| exchange.started_ns.saturating_sub(*time_ns) < SAME_FAILURE_NS;
+        let key = (
+            exchange.client,
+            exchange.backend(),
+            exchange.id().filter(|_| !exchange.is_midstream),
+        );
+        let key = if exchange.protocol == Protocol::Tcp {
+            (key.0, key.0, key.2)
+        } else {
+            key
+        };
+        let is_recent =
+            |time_ns: &u64| exchange.started_ns.saturating_sub(*time_ns) < SAME_FAILURE_NS;
         let was_counted = self.failed.get(&key).is_some_and(is_recent);
         if has_failed && !was_counted {
             if self.failed.len() >= MAX_REMEMBERED {
@@ -148,6 +172,11 @@ impl Traffic {
 
 fn client_of(exchange: &Exchange, node: &Node) -> Text {
     let address = exchange.client.ip();
-    let home = exchange.origin.and_then(|id| node.namespace(id)).or_else(|| node.namespaces().find(|here| here.owns(address)));
-    home.map_or(text!("{address}"), |here| text!("{}", here.workload.as_ref().unwrap_or(&here.name)))
+    let home = exchange
+        .origin
+        .and_then(|id| node.namespace(id))
+        .or_else(|| node.namespaces().find(|here| here.owns(address)));
+    home.map_or(text!("{address}"), |here| {
+        text!("{}", here.workload.as_ref().unwrap_or(&here.name))
+    })
 }

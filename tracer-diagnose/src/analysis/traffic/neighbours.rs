@@ -41,8 +41,13 @@ impl Neighbours {
         }
         if exchange.has_opened() {
             if let Some(origin) = exchange.origin.filter(|_| server.is_ipv4()) {
-                let times = bounded(&mut self.over_ipv4).entry((origin, server.port())).or_default();
-                if times.back().is_none_or(|last| last.abs_diff(now_ns) >= STEP_NS) {
+                let times = bounded(&mut self.over_ipv4)
+                    .entry((origin, server.port()))
+                    .or_default();
+                if times
+                    .back()
+                    .is_none_or(|last| last.abs_diff(now_ns) >= STEP_NS)
+                {
                     push_within(times, now_ns, MAX_STEPS);
                 }
             }
@@ -60,28 +65,47 @@ impl Neighbours {
         }
         let is_closed = |place: SocketAddr| {
             let mut holders = node.namespaces().filter(|here| here.owns(place.ip()));
-            node.service_port(exchange.protocol, place).is_none() && !holders.any(|here| here.socket_for(exchange.protocol, place).is_some())
+            node.service_port(exchange.protocol, place).is_none()
+                && !holders.any(|here| here.socket_for(exchange.protocol, place).is_some())
         };
-        let on_that_host = || places.iter().map(|(place, ..)| *place).filter(|place| place.ip() == server.ip());
-        if on_that_host().count() >= PORTS_OF_A_SCAN && on_that_host().filter(|place| is_closed(*place)).count() >= PORTS_OF_A_SCAN {
+        let on_that_host = || {
+            places
+                .iter()
+                .map(|(place, ..)| *place)
+                .filter(|place| place.ip() == server.ip())
+        };
+        if on_that_host().count() >= PORTS_OF_A_SCAN
+            && on_that_host().filter(|place| is_closed(*place)).count() >= PORTS_OF_A_SCAN
+        {
             bounded(&mut self.scanned).insert(client, now_ns);
         }
     }
 
     pub fn is_scanning(&self, exchange: &Exchange) -> bool {
-        (self.scanned.get(&exchange.client.ip())).is_some_and(|time_ns| time_ns.abs_diff(exchange.started_ns) < SCAN_NS)
+        (self.scanned.get(&exchange.client.ip()))
+            .is_some_and(|time_ns| time_ns.abs_diff(exchange.started_ns) < SCAN_NS)
     }
 
     /// How often its client has lately failed at that very place.
     pub fn tries(&self, exchange: &Exchange) -> u32 {
-        let mut places = self.failures.get(&exchange.client.ip()).into_iter().flatten();
-        places.find(|(place, ..)| *place == exchange.server).map_or(0, |(.., times)| *times)
+        let mut places = self
+            .failures
+            .get(&exchange.client.ip())
+            .into_iter()
+            .flatten();
+        places
+            .find(|(place, ..)| *place == exchange.server)
+            .map_or(0, |(.., times)| *times)
     }
 
     /// It was over IPv6, and its client went straight on to IPv4.
     pub fn has_fallen_back(&self, exchange: &Exchange) -> bool {
-        let times = exchange.origin.filter(|_| exchange.server.is_ipv6()).and_then(|id| self.over_ipv4.get(&(id, exchange.server.port())));
-        let soon_after = exchange.started_ns.saturating_sub(STEP_NS)..exchange.started_ns.saturating_add(FALLBACK_NS);
+        let times = exchange
+            .origin
+            .filter(|_| exchange.server.is_ipv6())
+            .and_then(|id| self.over_ipv4.get(&(id, exchange.server.port())));
+        let soon_after = exchange.started_ns.saturating_sub(STEP_NS)
+            ..exchange.started_ns.saturating_add(FALLBACK_NS);
         times.is_some_and(|times| times.iter().any(|time_ns| soon_after.contains(time_ns)))
     }
 }

@@ -8,7 +8,8 @@ use crate::net::{Direction, Family, Hook, Protocol, Tuple};
 use crate::netfilter::Verdict;
 use crate::node::NetnsId;
 use crate::record::{
-    Content, DnsSummary, Event, Headers, IcmpError, Loss, Mishap, Point, SocketNews, RuleStep, Tracking,
+    Content, DnsSummary, Event, Headers, IcmpError, Loss, Mishap, Point, RuleStep, SocketNews,
+    Tracking,
 };
 use crate::text::{ChainName, DnsName, TableName, Term};
 

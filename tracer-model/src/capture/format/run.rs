@@ -11,9 +11,10 @@ use super::{is_default, sentences};
 use crate::net::Protocol;
 use crate::node::{NetnsId, Node};
 use crate::record::{
-    Answer, ClusterFacts, Dialled, Dialogue, Effort, Event, Filter, Party, SocketNews, Headers, Incident, LookUp, Method,
-    Missed, Note, Origin, Page, PortShortage, Probe, ProbeId, ProbeKind, Query, Question, Record,
-    RecordType, Response, Role, RuleStep, RuleTrace, Scope, Target, Topic, Visibility,
+    Answer, ClusterFacts, Dialled, Dialogue, Effort, Event, Filter, Headers, Incident, LookUp,
+    Method, Missed, Note, Origin, Page, Party, PortShortage, Probe, ProbeId, ProbeKind, Query,
+    Question, Record, RecordType, Response, Role, RuleStep, RuleTrace, Scope, SocketNews, Target,
+    Topic, Visibility,
 };
 use crate::text::{DnsName, FilePath, HostName, Id, ServiceName, Term, Text};
 

@@ -47,7 +47,10 @@ impl Filter {
         let ends = [parties.client, parties.dialled, parties.backend];
         match self {
             Self::Protocol(protocol) => *protocol == parties.protocol,
-            Self::Network(party, network) => party.among(&ends).iter().any(|end| network.contains(&end.ip())),
+            Self::Network(party, network) => party
+                .among(&ends)
+                .iter()
+                .any(|end| network.contains(&end.ip())),
             Self::Port(party, port) => party.among(&ends).iter().any(|end| end.port() == *port),
             Self::Origin => parties.is_from_an_origin,
             Self::Not(inner) => !inner.takes(parties),

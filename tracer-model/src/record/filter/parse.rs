@@ -14,7 +14,8 @@ const MAX_LEN: usize = 4096;
 const MAX_TESTS: usize = 32;
 const MAX_DEPTH: usize = 8;
 const OPERATORS: [&str; 5] = ["(", ")", "!", "&&", "||"];
-const SYNTAX: &str = "a filter has [src|dst] host, net and port, with tcp, udp, and, or, not and parentheses";
+const SYNTAX: &str =
+    "a filter has [src|dst] host, net and port, with tcp, udp, and, or, not and parentheses";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -41,13 +42,25 @@ struct Parser<'a> {
 impl Filter {
     /// Blank text is no filter.
     pub fn parse(text: &str) -> Result<Option<Self>> {
-        ensure!(text.len() <= MAX_LEN, "the filter has {} bytes, and the limit is {MAX_LEN}", text.len());
-        let mut parser = Parser { words: words(text).into_iter().peekable(), latest_word: "", latest: None, tests: 0 };
+        ensure!(
+            text.len() <= MAX_LEN,
+            "the filter has {} bytes, and the limit is {MAX_LEN}",
+            text.len()
+        );
+        let mut parser = Parser {
+            words: words(text).into_iter().peekable(),
+            latest_word: "",
+            latest: None,
+            tests: 0,
+        };
         if parser.words.peek().is_none() {
             return Ok(None);
         }
         let filter = parser.expression(0)?;
-        ensure!(parser.words.peek().is_none(), "the filter has a ')' with no '(' before it");
+        ensure!(
+            parser.words.peek().is_none(),
+            "the filter has a ')' with no '(' before it"
+        );
         Ok(Some(filter))
     }
 }
@@ -56,7 +69,9 @@ fn words(text: &str) -> Vec<&str> {
     let mut words = Vec::new();
     for mut rest in text.split_whitespace() {
         while !rest.is_empty() {
-            let operators = OPERATORS.iter().filter_map(|operator| Some((rest.find(operator)?, operator.len())));
+            let operators = OPERATORS
+                .iter()
+                .filter_map(|operator| Some((rest.find(operator)?, operator.len())));
             let end = match operators.min() {
                 Some((0, len)) => len,
                 Some((start, _)) => start,
@@ -71,7 +86,9 @@ fn words(text: &str) -> Vec<&str> {
 
 impl<'a> Parser<'a> {
     fn take(&mut self, any_of: &[&str]) -> Option<&'a str> {
-        self.latest_word = self.words.next_if(|word| any_of.iter().any(|one| one.eq_ignore_ascii_case(word)))?;
+        self.latest_word = self
+            .words
+            .next_if(|word| any_of.iter().any(|one| one.eq_ignore_ascii_case(word)))?;
         Some(self.latest_word)
     }
 
@@ -84,14 +101,23 @@ impl<'a> Parser<'a> {
         while let Some(next) = self.words.peek().copied().filter(|word| *word != ")") {
             let is_and = self.take(&["and", "&&"]).is_some();
             if !is_and && self.take(&["or", "||"]).is_none() {
-                bail!("the filter has '{next}' after '{}', where only 'and' or 'or' can come", self.latest_word);
+                bail!(
+                    "the filter has '{next}' after '{}', where only 'and' or 'or' can come",
+                    self.latest_word
+                );
             }
             let (mut parts, operand) = match (so_far, is_and) {
-                (Filter::All(parts), true) | (Filter::Any(parts), false) => (parts, self.operand(depth)?),
+                (Filter::All(parts), true) | (Filter::Any(parts), false) => {
+                    (parts, self.operand(depth)?)
+                }
                 (other, _) => (vec![other], self.operand(depth)?),
             };
             parts.push(operand);
-            so_far = if is_and { Filter::All(parts) } else { Filter::Any(parts) };
+            so_far = if is_and {
+                Filter::All(parts)
+            } else {
+                Filter::Any(parts)
+            };
         }
         Ok(so_far)
     }
@@ -105,11 +131,18 @@ impl<'a> Parser<'a> {
             true => self.group(depth + 1)?,
             false => self.test()?,
         };
-        Ok(if is_negated { Filter::Not(inner.into()) } else { inner })
+        Ok(if is_negated {
+            Filter::Not(inner.into())
+        } else {
+            inner
+        })
     }
 
     fn group(&mut self, depth: usize) -> Result<Filter> {
-        ensure!(depth <= MAX_DEPTH, "the filter's parentheses are nested too deep; the limit is {MAX_DEPTH}");
+        ensure!(
+            depth <= MAX_DEPTH,
+            "the filter's parentheses are nested too deep; the limit is {MAX_DEPTH}"
+        );
         let inner = self.expression(depth)?;
         ensure!(self.has(")"), "the filter has a '(' that is never closed");
         Ok(inner)
@@ -117,23 +150,40 @@ impl<'a> Parser<'a> {
 
     fn test(&mut self) -> Result<Filter> {
         self.tests += 1;
-        ensure!(self.tests <= MAX_TESTS, "the filter has too many tests; the limit is {MAX_TESTS}");
+        ensure!(
+            self.tests <= MAX_TESTS,
+            "the filter has too many tests; the limit is {MAX_TESTS}"
+        );
         let protocol = self.one_of(&[("tcp", Protocol::Tcp), ("udp", Protocol::Udp)]);
         let party = self.one_of(&[("src", Party::Client), ("dst", Party::Server)]);
-        let kind = self.one_of(&[("host", Kind::Host), ("net", Kind::Net), ("port", Kind::Port)]);
+        let kind = self.one_of(&[
+            ("host", Kind::Host),
+            ("net", Kind::Net),
+            ("port", Kind::Port),
+        ]);
         let qualifiers = match (protocol, party, kind) {
             (Some(protocol), None, None) => {
                 self.latest = None;
                 return Ok(Filter::Protocol(protocol));
             }
             (None, None, None) => None,
-            _ => Some(Qualifiers { protocol, party: party.unwrap_or(Party::Either), kind: kind.unwrap_or(Kind::Host) }),
+            _ => Some(Qualifiers {
+                protocol,
+                party: party.unwrap_or(Party::Either),
+                kind: kind.unwrap_or(Kind::Host),
+            }),
         };
         let before = self.latest_word;
-        let word = self.words.next().with_context(|| format!("the filter ends after '{before}', which needs more"))?;
+        let word = self
+            .words
+            .next()
+            .with_context(|| format!("the filter ends after '{before}', which needs more"))?;
         // No keyword starts with a digit or has a colon.
-        let is_a_value = word.starts_with(|c: char| c.is_ascii_digit()) || word.contains(':') && !word.contains('[');
-        let qualifiers = qualifiers.filter(|_| kind.is_some() || is_a_value).or(self.latest.filter(|_| is_a_value));
+        let is_a_value = word.starts_with(|c: char| c.is_ascii_digit())
+            || word.contains(':') && !word.contains('[');
+        let qualifiers = qualifiers
+            .filter(|_| kind.is_some() || is_a_value)
+            .or(self.latest.filter(|_| is_a_value));
         let qualifiers = qualifiers.ok_or_else(|| match is_a_value {
             true => anyhow!("the filter has '{word}' with no host, net or port before it"),
             false => anyhow!("the filter cannot have '{word}' there; {SYNTAX}"),
@@ -147,13 +197,20 @@ impl<'a> Parser<'a> {
     }
 
     fn one_of<T: Copy>(&mut self, meanings: &[(&str, T)]) -> Option<T> {
-        meanings.iter().find(|(word, _)| self.has(word)).map(|(_, meaning)| *meaning)
+        meanings
+            .iter()
+            .find(|(word, _)| self.has(word))
+            .map(|(_, meaning)| *meaning)
     }
 }
 
 impl Qualifiers {
     fn test(self, word: &str) -> Result<Filter> {
-        let address = || word.parse::<IpAddr>().ok().map(|it| IpNet::from(it.to_canonical()));
+        let address = || {
+            word.parse::<IpAddr>()
+                .ok()
+                .map(|it| IpNet::from(it.to_canonical()))
+        };
         let network = match self.kind {
             Kind::Port => {
                 // tcpdump reads a leading zero as octal.

@@ -9,10 +9,22 @@ fn it_is_read_as_tcpdump_reads_it() {
     for (typed, meant) in [
         ("tcp", "tcp"),
         ("  TCP\tPort 80\r\n", "tcp and port 80"),
-        ("udp dst port 53 or 123", "(udp and dst port 53) or (udp and dst port 123)"),
-        ("port 80 or port 443 and tcp", "(port 80 or port 443) and tcp"),
-        ("not port 22 and not 10250", "not port 22 and not port 10250"),
-        ("!(src 10.0.0.1||dst net fd00::/64)&&udp", "not (src host 10.0.0.1 or dst net fd00::/64) and udp"),
+        (
+            "udp dst port 53 or 123",
+            "(udp and dst port 53) or (udp and dst port 123)",
+        ),
+        (
+            "port 80 or port 443 and tcp",
+            "(port 80 or port 443) and tcp",
+        ),
+        (
+            "not port 22 and not 10250",
+            "not port 22 and not port 10250",
+        ),
+        (
+            "!(src 10.0.0.1||dst net fd00::/64)&&udp",
+            "not (src host 10.0.0.1 or dst net fd00::/64) and udp",
+        ),
         ("not not host ::ffff:10.0.0.1", "host 10.0.0.1"),
         ("net 10.0.0.1", "host 10.0.0.1"),
     ] {
@@ -57,8 +69,17 @@ fn limits_are_stated() {
     let ports = |count| Vec::from_iter((1..=count).map(|port| format!("port {port}"))).join(" or ");
     let nested = |depth| format!("{}tcp{}", "(".repeat(depth), ")".repeat(depth));
     assert!(Filter::parse(&ports(32)).is_ok() && Filter::parse(&nested(8)).is_ok());
-    for (typed, limit) in [(ports(33), "32"), (nested(9), "8"), ("!".repeat(5000), "4096")] {
-        assert!(Filter::parse(&typed).unwrap_err().to_string().ends_with(limit));
+    for (typed, limit) in [
+        (ports(33), "32"),
+        (nested(9), "8"),
+        ("!".repeat(5000), "4096"),
+    ] {
+        assert!(
+            Filter::parse(&typed)
+                .unwrap_err()
+                .to_string()
+                .ends_with(limit)
+        );
     }
 }
 
@@ -71,10 +92,21 @@ fn a_server_goes_by_either_of_its_addresses() {
         backend: "10.244.2.3:8080".parse().unwrap(),
         is_from_an_origin: false,
     };
-    for taken in ["dst host 10.96.0.20", "host 10.244.2.3", "dst port 8080", "src net 10.244.1.0/24"] {
+    for taken in [
+        "dst host 10.96.0.20",
+        "host 10.244.2.3",
+        "dst port 8080",
+        "src net 10.244.1.0/24",
+    ] {
         assert!(parsed(taken).takes(&parties), "{taken}");
     }
-    for left in ["not port 8080", "not host 10.96.0.20", "src port 80", "udp", "net ::/0"] {
+    for left in [
+        "not port 8080",
+        "not host 10.96.0.20",
+        "src port 80",
+        "udp",
+        "net ::/0",
+    ] {
         assert!(!parsed(left).takes(&parties), "{left}");
     }
 }

@@ -39,7 +39,9 @@ pub struct Following(Infallible);
 pub struct Programs(Infallible);
 
 impl Tracer {
-    pub fn start(_: Depth, _: u32, _: &Scope, _: &Node) -> Result<Self> { bail!(NOT_LINUX) }
+    pub fn start(_: Depth, _: u32, _: &Scope, _: &Node) -> Result<Self> {
+        bail!(NOT_LINUX)
+    }
 
     pub fn probe_functions(&self, _: &[String]) -> Result<Text> {
         match self.following.0 {}

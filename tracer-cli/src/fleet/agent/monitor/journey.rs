@@ -36,7 +36,11 @@ pub fn records(
         ),
     };
     // Only a watch of every connection makes anything of a reset in one that is open.
-    targets.extend(case.exchange.is_midstream.then_some(Target::every(protocol)));
+    targets.extend(
+        case.exchange
+            .is_midstream
+            .then_some(Target::every(protocol)),
+    );
     let packets = case.exchange.packets.iter();
     let mut events = Vec::from_iter(packets.flat_map(|one| one.events()).cloned());
     events.sort_by_key(|event| event.time_ns);

@@ -18,9 +18,9 @@ use anyhow::{Context, Result};
 use metrics::Metrics;
 use observer::Monitor;
 pub use recall::Recall;
+use tracer_model::net::Protocol;
 use tracer_model::record::{Destination, Method, Question, Target, Topic};
 use tracer_model::text::Text;
-use tracer_model::net::Protocol;
 use tracer_node::kernel::{Depth, require_root};
 use tracer_node::survey::Focus;
 
@@ -53,7 +53,9 @@ pub async fn monitor(listen: SocketAddr, node_name: Option<String>) -> Result<()
         .observe(Monitor::start(metrics, visibility)?);
     let tell = |news: News| {
         if matches!(news, News::Ready) {
-            say(&format!("watching DNS and Services, with metrics on {listen}"));
+            say(&format!(
+                "watching DNS and Services, with metrics on {listen}"
+            ));
         }
         true
     };

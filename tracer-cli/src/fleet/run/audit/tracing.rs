@@ -117,7 +117,8 @@ impl<T: Transport> Audit<'_, T> {
                 question: about(ports.iter().copied().collect(), Method::Watch),
                 tracing: Tracing {
                     is_light,
-                    read_only: is_light || plan.request.tracing.read_only, functions: plan.request.tracing.functions.clone(),
+                    read_only: is_light || plan.request.tracing.read_only,
+                    functions: plan.request.tracing.functions.clone(),
                 },
                 ..plan.order_to(node, Task::Answer)
             }

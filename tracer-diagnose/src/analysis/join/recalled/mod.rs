@@ -226,7 +226,9 @@ fn headline(report: &Report, topic: &Topic, seen: Option<&Text>) -> Text {
         let what = match topic {
             Topic::Dns { .. } => text!("DNS failure"),
             Topic::Service { .. } => text!("failure of {topic}"),
-            Topic::Traffic { .. } | Topic::Node | Topic::Cluster => text!("failure of DNS or of a Service"),
+            Topic::Traffic { .. } | Topic::Node | Topic::Cluster => {
+                text!("failure of DNS or of a Service")
+            }
         };
         return text!(
             "The monitor saw no {what}{}",
