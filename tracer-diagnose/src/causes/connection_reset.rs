@@ -79,3 +79,34 @@ fn open_connection(case: &Case) -> Option<Finding> {
             .fix(fix),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_model::record::Mishap;
+
+    use super::CAUSE;
+    use crate::testing::*;
+
+    fn reset_by(server: std::net::SocketAddr, was_waiting: bool) -> Verdict {
+        let mut node = TestNode::a().watching_everything();
+        node.connect(CLIENT, server).answered();
+        node.send_segment(CLIENT, server).reset();
+        node.tell_of(server, Mishap::Reset { was_waiting });
+        node.verdict()
+    }
+
+    #[test]
+    fn it_is_proven_only_where_the_reset_was_made() {
+        reset_by(WEB, true)
+            .assert_cause(&CAUSE, Proven)
+            .about(Subject::Port(WEB));
+        reset_by(API, true)
+            .assert_cause(&CAUSE, Likely)
+            .says("or something on the way");
+    }
+
+    #[test]
+    fn a_reset_after_the_last_answer_is_a_way_to_close() {
+        reset_by(WEB, false).assert_healthy();
+    }
+}

@@ -13,7 +13,7 @@ pub static CAUSE: Cause = Cause {
         section: Section::OneNode,
         symptom: "Open connections through a Service are reset now and then.",
         evidence: "A segment in mid-flow had no conntrack state and was left untranslated, and a \
-            reset followed. Only --watch can see this.",
+            reset followed. Only a watch can see this.",
         fix: "If entries expire or are flushed, use TCP keep-alives and find what flushes them. \
             If segments fall outside the TCP window, set nf_conntrack_tcp_be_liberal to 1.",
     },

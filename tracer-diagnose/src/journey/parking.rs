@@ -241,3 +241,52 @@ fn exchange_numbers(event: &mut Event, mut swap: impl FnMut(u16) -> u16) {
         *sequence = swap_wide(*sequence);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_model::record::Record;
+
+    use super::Parking;
+    use crate::journey::Assembler;
+    use crate::testing::*;
+
+    #[test]
+    fn what_is_woken_is_what_was_parked() {
+        let mut node = TestNode::a().watching_everything();
+        for name in ["a.test.", "b.test.", "c.test."] {
+            node.query_for(name, CLIENT, port_of(OUTSIDE, 53))
+                .masqueraded()
+                .leaves();
+            node.connect(CLIENT, API_SERVICE)
+                .translated_to(API)
+                .leaves();
+        }
+        let mut assembler = Assembler::default();
+        for record in node.records() {
+            match record {
+                Record::Scope(scope) => assembler.scope = scope,
+                Record::Event(event) => assembler.add_event(event),
+                _ => {}
+            }
+        }
+        let (mut parking, mut parked) = (Parking::default(), assembler.close(|_| true));
+        parked.retain_mut(|exchange| {
+            exchange.wait(usize::MAX, true);
+            parking.offer((exchange.protocol, exchange.client), exchange, |it| {
+                it.started_ns + 1
+            })
+        });
+        assert_eq!(parked.len(), 4, "all but the first of each kind are parked");
+        assert!(parking.take_due(parked[0].started_ns).0.is_empty());
+        let mut woken = parking.take((parked[0].protocol, parked[0].client));
+        woken.extend(
+            parking
+                .take_due(u64::MAX)
+                .0
+                .into_iter()
+                .map(|(_, exchange)| exchange),
+        );
+        woken.sort_by_key(|exchange| exchange.started_ns);
+        assert_eq!(format!("{woken:#?}"), format!("{parked:#?}"));
+    }
+}

@@ -60,12 +60,15 @@ pub struct PacketReport {
 impl ExchangeReport {
     pub fn new(case: &Case) -> Self {
         let exchange = case.exchange;
-        let is_repeated = |packet: &Packet| {
+        let is_minor = |packet: &Packet| {
             let is_alike = |shown: &Packet| {
                 shown.direction() == packet.direction() && shown.loss() == packet.loss()
             };
-            let is_an_error = matches!(packet.content(), Content::Error { .. });
-            exchange.is_midstream && (is_an_error || case.fate.packet.is_some_and(is_alike))
+            match (exchange.is_midstream, packet.is_substantial()) {
+                (false, is_substantial) => !is_substantial,
+                (true, true) => case.fate.packet.is_some_and(is_alike),
+                (true, false) => !packet.content().has_flag(Content::RST),
+            }
         };
         let report_on = |packet: &Packet| {
             let decisive = case
@@ -79,9 +82,7 @@ impl ExchangeReport {
                 source: first.headers.tuple.source,
                 destination: first.headers.tuple.destination,
                 decisive,
-                minor: !decisive
-                    && ((!packet.is_substantial() && !exchange.is_midstream)
-                        || is_repeated(packet)),
+                minor: !decisive && is_minor(packet),
                 hops: hops(case, packet, decisive),
             }
         };

@@ -4,9 +4,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use tracer_model::net::DNS_PORT;
+use tracer_model::net::{DNS_PORT, Protocol};
 use tracer_model::node::{NetnsId, Node};
-use tracer_model::record::{Method, Missed, Question, Record, Scope, Target, Topic, Visibility};
+use tracer_model::record::{
+    Method, Mishap, Missed, Question, Record, Scope, SocketNews, Target, Topic, Visibility,
+};
 use tracer_model::text::{Kind, Redact, StandIns};
 
 use super::node::{TestNode, protocol_of};
@@ -20,6 +22,7 @@ pub(super) struct Run {
     /// What the first request, or the watch, is for. With none, the run is `doctor`.
     pub server: Option<SocketAddr>,
     pub is_a_watch: bool,
+    is_broad: bool,
     pub is_untraced: bool,
     pub baseline: Option<Arc<Node>>,
     /// Each with its time, since requests can overlap.
@@ -45,6 +48,28 @@ impl TestNode {
         self.run.is_a_watch = true;
         self.run.watched.push(server);
         self
+    }
+
+    /// As `nettrace watch` does.
+    pub fn watching_everything(mut self) -> Self {
+        (self.run.is_a_watch, self.run.is_broad) = (true, true);
+        self
+    }
+
+    /// What the socket of the last request's client went through.
+    pub fn tell_of(&mut self, server: SocketAddr, mishap: Mishap) {
+        let (client, _) = *self.run.requests.last().expect("no request");
+        let netns = self.state.pod_at(client.ip()).expect("no such pod").id;
+        let time_ns = self.run.next_start_ns() - SECOND_NS + 1;
+        let news = SocketNews {
+            time_ns,
+            netns,
+            client,
+            server,
+            is_the_servers: false,
+            mishap,
+        };
+        self.run.records.push((time_ns, Record::Socket(news)));
     }
 
     /// No packet is seen, and only a probe's socket tells how it went.
@@ -100,6 +125,7 @@ impl TestNode {
     fn question(&self) -> Question {
         Question {
             topic: match self.run.server {
+                _ if self.run.is_broad => Topic::Traffic { filter: None },
                 None => Topic::Node,
                 Some(server) if server.port() == DNS_PORT => Topic::Dns { name: None },
                 Some(server) => Topic::Service {
@@ -127,6 +153,7 @@ impl TestNode {
             port: server.port(),
         };
         let targets = match self.run.is_a_watch {
+            _ if self.run.is_broad => [Protocol::Tcp, Protocol::Udp].map(Target::every).into(),
             true => self.run.watched.iter().map(target).collect(),
             false => Target::ANY_DNS.into(),
         };

@@ -4,6 +4,8 @@
 //! counted, so those that are followed lose nothing. The counts race between CPUs, which only
 //! makes the limits a little loose.
 
+use core::num::NonZeroU32;
+
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE};
 use tracer_common::filter::{Endpoint, Flow, counter};
 
@@ -13,6 +15,7 @@ use crate::maps::{EVENTS, count};
 /// In about a second. A source below the first is never turned away.
 const FEW: u32 = 500;
 const MOST: u32 = 45_000;
+const FLAGS: u32 = Flow::NEEDS_NO_PORT | Flow::KEEPS_ITS_PORT;
 const SOURCES: usize = 512;
 const REFUSALS: usize = 256;
 
@@ -27,8 +30,8 @@ static mut SHARES: [Share; SOURCES] = [Share { second: 0, used: 0 }; _];
 static mut REFUSED: [u32; REFUSALS] = [0; _];
 
 /// Returns the flow's flags. `netns` is zero for a flow from outside.
-#[inline(always)]
-pub fn admit(client: &Endpoint, netns: u32, is_trouble: bool) -> Option<u32> {
+#[inline(never)]
+pub fn admit(client: &Endpoint, netns: u32, is_trouble: bool) -> Option<NonZeroU32> {
     let second = tick() >> 2;
     let name = (client.address[0] ^ client.address[3] ^ second.rotate_left(16))
         .wrapping_mul(0x9e37_79b1)
@@ -52,12 +55,12 @@ pub fn admit(client: &Endpoint, netns: u32, is_trouble: bool) -> Option<u32> {
     }
     share.used += 1;
     if share.used <= FEW {
-        return Some(0);
+        return NonZeroU32::new(FLAGS);
     }
     let is_nearly_full =
         EVENTS.query(BPF_RB_AVAIL_DATA.into()) > EVENTS.query(BPF_RB_RING_SIZE.into()) / 4 * 3;
     if share.used <= MOST && !is_nearly_full {
-        return Some(Flow::OF_A_CROWD);
+        return NonZeroU32::new(FLAGS | Flow::OF_A_CROWD);
     }
     *refused = name;
     count(counter::TURNED_AWAY);

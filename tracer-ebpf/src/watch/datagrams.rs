@@ -4,10 +4,11 @@
 //! sightings down. After that only its drops are reported, until a pause makes it a new exchange.
 //! An entry that is pushed out is made again, and its flow is then reported as if it were new.
 
+use crate::filter::flow_of;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use tracer_common::event::{Conntrack, point};
-use tracer_common::filter::Endpoint;
+use tracer_common::filter::{Endpoint, Flow};
 use tracer_common::watch::OPENING_SIGHTINGS;
 
 use super::{DNS_PORT, Occasion, Sighting, Verdict, tick};
@@ -128,8 +129,12 @@ fn begin(seen: &Sighting, ends: [u64; 2]) -> bool {
         Occasion::NewDestination
     };
     let is_followed = is_reply || !seen.may_open() || seen.open(false, occasion);
-    let is_dns =
-        is_followed && is_translated && seen.entry.original().destination_port() == DNS_PORT;
+    let is_dns = is_followed
+        && if is_translated {
+            seen.entry.original().destination_port() == DNS_PORT
+        } else {
+            was_a_query(seen)
+        };
     let pair = Pair {
         last_tick: now,
         left: [if is_followed { OPENING_SIGHTINGS } else { 0 }; 2],
@@ -137,6 +142,13 @@ fn begin(seen: &Sighting, ends: [u64; 2]) -> bool {
         is_dns: is_dns.into(),
     };
     PAIRS.insert(ends[0].wrapping_add(ends[1]), pair, 0).is_ok()
+}
+
+/// IPVS and eBPF datapaths can change a query's port too, and leave conntrack out of it.
+#[inline(always)]
+fn was_a_query(seen: &Sighting) -> bool {
+    let is_passed_on = !seen.is_made_here && seen.point != point::RECEIVE;
+    is_passed_on && flow_of(&seen.ends.source).is_some_and(|flow| flow.flags & Flow::DNS != 0)
 }
 
 /// For a flow whose first request was not seen, or a reply that comes from another address.
@@ -147,7 +159,7 @@ fn is_answering(seen: &Sighting) -> bool {
     let is_from_a_server = seen.ends.source.port < FIRST_EPHEMERAL_PORT;
     is_to_a_client
         && !is_new_to_conntrack
-        && (is_from_a_server || crate::filter::flow_of(&seen.ends.destination).is_some())
+        && (is_from_a_server || flow_of(&seen.ends.destination).is_some())
 }
 
 impl Pair {

@@ -181,7 +181,7 @@ impl Sighting<'_> {
     /// Has its client followed, if the filter and the source's share allow that.
     #[inline(never)]
     fn open(&self, is_reply: bool, occasion: Occasion) -> bool {
-        let mut parties = Parties::between(Ends::EMPTY.source, Ends::EMPTY.source);
+        let mut parties = Parties::NOBODY;
         parties.read(self.ends, self.entry, is_reply);
         let client = parties.client();
         let is_known = flow_of(client).is_some();
@@ -195,6 +195,11 @@ impl Sighting<'_> {
             }
             return false;
         }
+        let is_dns = u32::from(parties.dialled().port == DNS_PORT) * Flow::DNS;
+        if let Some(flow) = flow_of(client).filter(|_| is_at_its_start) {
+            // Its port may have been another socket's.
+            flow.flags = (flow.flags & !Flow::DNS) | is_dns;
+        }
         if is_known && occasion == Occasion::Opening {
             return true;
         }
@@ -206,12 +211,7 @@ impl Sighting<'_> {
         let Some(flags) = admit(client, source, occasion == Occasion::Trouble) else {
             return false;
         };
-        follow(
-            client,
-            flags | Flow::NEEDS_NO_PORT | Flow::KEEPS_ITS_PORT,
-            client.port.into(),
-            self.point,
-        );
+        follow(client, flags.get() | is_dns, client.port.into(), self.point);
         true
     }
 

@@ -12,6 +12,7 @@ use crate::kernel::blur;
 pub struct Parties([Endpoint; 3]);
 
 impl Parties {
+    pub const NOBODY: Self = Self([Ends::EMPTY.source; 3]);
     #[inline(always)]
     pub fn between(client: Endpoint, server: Endpoint) -> Self {
         Self([client, server, server])
@@ -36,6 +37,11 @@ impl Parties {
     #[inline(always)]
     pub fn client(&self) -> &Endpoint {
         &self.0[0]
+    }
+
+    #[inline(always)]
+    pub fn dialled(&self) -> &Endpoint {
+        &self.0[1]
     }
 
     /// The steps are constants, so the verifier follows just their ways.

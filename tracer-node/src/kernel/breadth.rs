@@ -88,3 +88,83 @@ fn compile(filter: &Filter, next @ [if_true, if_false]: [u8; 2], steps: &mut Vec
         (steps.len() - 1) as u8
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use tracer_model::record::Parties;
+
+    use super::*;
+
+    /// As the programs do it.
+    fn run(watch: &Watch, parties: &Parties) -> bool {
+        let mut next = watch.first_step;
+        while let Some(step) = watch.steps.get(usize::from(next)) {
+            let end = [parties.client, parties.dialled, parties.backend][usize::from(step.party)];
+            let (version, address) = words_of(end.ip());
+            let holds = match step.test {
+                Step::PROTOCOL => step.number == u16::from(parties.protocol.number(end.ip())),
+                Step::PORT => step.number == end.port(),
+                _ => {
+                    step.number == u16::from(version)
+                        && (0..4).all(|at| address[at] & step.mask[at] == step.network[at])
+                }
+            };
+            next = if holds { step.if_true } else { step.if_false };
+        }
+        next == Step::ACCEPT
+    }
+
+    fn expression(random: &mut fastrand::Rng, depth: u32) -> String {
+        let tests = [
+            "tcp",
+            "udp port 53",
+            "dst port 80",
+            "src net 10.1.0.0/16",
+            "host 10.2.0.1",
+            "dst net fd00::/8",
+        ];
+        let not = ["", "not "][random.usize(..2)];
+        if depth == 0 || random.u8(..4) == 0 {
+            return format!("{not}{}", tests[random.usize(..tests.len())]);
+        }
+        let [one, other] = [(); 2].map(|()| expression(random, depth - 1));
+        format!("{not}({one} {} {other})", ["and", "or"][random.usize(..2)])
+    }
+
+    #[test]
+    fn the_kernel_takes_just_what_the_analysis_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let ends = [
+            "10.1.0.1:40000",
+            "10.2.0.1:80",
+            "10.3.0.1:53",
+            "[fd00::1]:80",
+            "[a02:1::]:53",
+        ];
+        for _ in 0..2000 {
+            let text = expression(&mut random, 4);
+            let scope = Scope {
+                targets: vec![Target::every(Protocol::Tcp)],
+                filter: Filter::parse(&text).unwrap(),
+                ..Scope::default()
+            };
+            let [client, dialled, backend]: [SocketAddr; 3] =
+                [(); 3].map(|()| ends[random.usize(..ends.len())].parse().unwrap());
+            let protocol = [Protocol::Tcp, Protocol::Udp][random.usize(..2)];
+            let parties = Parties {
+                protocol,
+                client,
+                dialled,
+                backend,
+                is_from_an_origin: false,
+            };
+            assert_eq!(
+                run(&of(&scope, &Node::default()).unwrap(), &parties),
+                scope.takes(&parties),
+                "{text}"
+            );
+        }
+    }
+}
