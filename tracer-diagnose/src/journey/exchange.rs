@@ -80,18 +80,13 @@ impl Exchange {
             }
             _ => request.last(),
         });
-        let replying = || {
-            let reply = self.packets.first().filter(|_| self.is_midstream)?.first();
-            Some(
-                reply
-                    .translation()
-                    .map_or(reply.far_end(), |(_, reply)| reply.source),
-            )
-        };
-        (seen
-            .map(|event| event.headers.tuple.destination)
-            .or_else(replying))
-        .unwrap_or(self.server)
+        let first = self.packets.first().map(Packet::first);
+        match first.filter(|it| self.is_midstream && it.direction == Direction::Reply) {
+            Some(reply) => reply
+                .translation()
+                .map_or(reply.far_end(), |(_, reply)| reply.source),
+            None => seen.map_or(self.server, |event| event.headers.tuple.destination),
+        }
     }
 
     /// The pod, or the node, that has the backend's address.

@@ -72,13 +72,14 @@ fn report(socket: Address, kind: u8) -> Option<()> {
     }
     blur(&mut ends);
     let [client, server] = ends;
+    let parties = Parties::between(client, server);
     let is_wanted = flow_of(&client).is_some()
         || (kind != SocketEvent::GAVE_UP
-            && Parties::between(client, server).pass_the_filter(place & namespace::WATCHED != 0));
+            && parties.pass_the_filter(&(place & namespace::WATCHED != 0)));
     if !is_wanted {
         return None;
     }
-    admit(&client, netns, true)?;
+    admit(&parties, netns, true)?;
     if kind == SocketEvent::RESENT {
         segments::mark(first.to_be(), is_the_servers);
     }

@@ -9,6 +9,7 @@ use core::num::NonZeroU32;
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE};
 use tracer_common::filter::{Endpoint, Flow, counter};
 
+use super::parties::Parties;
 use super::tick;
 use crate::maps::{EVENTS, count};
 
@@ -31,11 +32,13 @@ static mut REFUSED: [u32; REFUSALS] = [0; _];
 
 /// Returns the flow's flags. `netns` is zero for a flow from outside.
 #[inline(never)]
-pub fn admit(client: &Endpoint, netns: u32, is_trouble: bool) -> Option<NonZeroU32> {
+pub fn admit(parties: &Parties, netns: u32, is_trouble: bool) -> Option<NonZeroU32> {
     let second = tick() >> 2;
-    let name = (client.address[0] ^ client.address[3] ^ second.rotate_left(16))
-        .wrapping_mul(0x9e37_79b1)
-        ^ u32::from(client.port);
+    let hash = |end: &Endpoint| {
+        (end.address[0] ^ end.address[3]).wrapping_mul(0x9e37_79b1) ^ u32::from(end.port)
+    };
+    let name =
+        (hash(parties.client()) ^ second).wrapping_mul(0x85eb_ca6b) ^ hash(parties.dialled());
     let index =
         (netns % (SOURCES as u32 / 2 - 1) + u32::from(netns != 0)) * 2 + u32::from(is_trouble);
     let share = &raw mut SHARES;
@@ -51,7 +54,11 @@ pub fn admit(client: &Endpoint, netns: u32, is_trouble: bool) -> Option<NonZeroU
         return None;
     }
     if share.second != second {
-        *share = Share { second, used: 0 };
+        let is_still_busy = share.second.wrapping_add(1) == second && share.used > 2 * FEW;
+        *share = Share {
+            second,
+            used: if is_still_busy { FEW } else { 0 },
+        };
     }
     share.used += 1;
     if share.used <= FEW {

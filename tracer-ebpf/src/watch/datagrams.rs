@@ -11,7 +11,7 @@ use tracer_common::event::{Conntrack, point};
 use tracer_common::filter::{Endpoint, Flow};
 use tracer_common::watch::OPENING_SIGHTINGS;
 
-use super::{DNS_PORT, Occasion, Sighting, Verdict, tick};
+use super::{DNS_PORT, Sighting, Verdict, tick};
 use crate::conntrack::ANY_NAT;
 use crate::headers::Ends;
 
@@ -70,30 +70,46 @@ pub fn judge(seen: &Sighting) -> Verdict {
     if source.port == DNS_PORT || destination.port == DNS_PORT {
         let is_reply =
             destination.port != DNS_PORT || (source.port == DNS_PORT && seen.seems_a_reply());
-        let is_refused = !is_reply && seen.may_open() && !seen.open(false, Occasion::Opening);
-        return if is_refused {
-            Verdict::IGNORE
-        } else {
-            Verdict::report(is_reply).with(Verdict::DNS, true)
-        };
+        return Verdict::report(is_reply)
+            .with(Verdict::DNS, true)
+            .with(Verdict::OPENS, !is_reply && seen.may_open());
     }
     let ends = [hash_of(source), hash_of(destination)];
-    let is_new = seen.place != 0 && seen.point != point::FUNCTION && begin(seen, ends);
+    let is_translated = seen.ends.inner_offset == 0 && seen.entry.status() & ANY_NAT != 0;
+    let is_new =
+        seen.place != 0 && seen.point != point::FUNCTION && begin(seen, ends, is_translated);
     let Some(pair) = pair_of(ends) else {
         return Verdict::IGNORE;
     };
     let (is_reply, is_dns) = (way(ends) == pair.way_of_replies, pair.is_dns != 0);
+    let verdict = Verdict::report(is_reply)
+        .with(Verdict::DNS, is_dns)
+        .with(Verdict::UNDER_WAY, !is_new && !is_dns);
     let left = pair.left(ends);
     if *left == 0 {
-        if seen.point != point::DROP || seen.place == 0 || !seen.open(is_reply, Occasion::Trouble) {
-            return Verdict::IGNORE;
-        }
-    } else if !is_dns && (seen.point == point::TRANSMIT || seen.point == point::RECEIVE) {
+        return match seen.point == point::DROP && seen.place != 0 {
+            true => verdict.with(
+                Verdict::OPENS | Verdict::IS_ONE_MORE | Verdict::TROUBLE,
+                true,
+            ),
+            false => Verdict::IGNORE,
+        };
+    }
+    if !is_dns && (seen.point == point::TRANSMIT || seen.point == point::RECEIVE) {
         *left -= 1;
     }
-    Verdict::report(is_reply)
-        .with(Verdict::DNS, is_dns)
-        .with(Verdict::UNDER_WAY, !is_new && !is_dns)
+    // One socket can open any number of flows.
+    verdict
+        .with(Verdict::OPENS, is_new && !is_reply && seen.may_open())
+        .with(Verdict::IS_ONE_MORE, !is_translated)
+}
+
+/// For a flow that is not to be followed.
+#[inline(never)]
+pub fn settle(ends: &Ends) {
+    if let Some(pair) = pair_of([hash_of(&ends.source), hash_of(&ends.destination)]) {
+        (pair.left, pair.is_dns) = ([0; 2], 0);
+    }
 }
 
 /// It counts as an answer to the datagram that it quotes, so a closed port cannot flood the ring.
@@ -109,7 +125,7 @@ pub fn takes_an_error(quoted: &Ends) -> bool {
 
 /// Returns whether this sighting is the first of its pair, or the first after a pause.
 #[inline(always)]
-fn begin(seen: &Sighting, ends: [u64; 2]) -> bool {
+fn begin(seen: &Sighting, ends: [u64; 2], is_translated: bool) -> bool {
     let now = tick();
     let is_reply = match pair_of(ends) {
         Some(pair) if now.wrapping_sub(pair.last_tick) <= PAUSE_TICKS => {
@@ -122,22 +138,14 @@ fn begin(seen: &Sighting, ends: [u64; 2]) -> bool {
         }
         _ => is_answering(seen),
     };
-    let is_translated = seen.ends.inner_offset == 0 && seen.entry.status() & ANY_NAT != 0;
-    let occasion = if is_translated {
-        Occasion::Opening
+    let is_dns = if is_translated {
+        seen.entry.original().destination_port() == DNS_PORT
     } else {
-        Occasion::NewDestination
+        was_a_query(seen)
     };
-    let is_followed = is_reply || !seen.may_open() || seen.open(false, occasion);
-    let is_dns = is_followed
-        && if is_translated {
-            seen.entry.original().destination_port() == DNS_PORT
-        } else {
-            was_a_query(seen)
-        };
     let pair = Pair {
         last_tick: now,
-        left: [if is_followed { OPENING_SIGHTINGS } else { 0 }; 2],
+        left: [OPENING_SIGHTINGS; 2],
         way_of_replies: way(ends) ^ u8::from(!is_reply),
         is_dns: is_dns.into(),
     };

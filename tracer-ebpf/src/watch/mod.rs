@@ -11,7 +11,7 @@ pub mod segments;
 
 use core::mem::MaybeUninit;
 
-use tracer_common::event::point;
+use tracer_common::event::{Conntrack, point};
 use tracer_common::filter::{Endpoint, Flow, namespace};
 use tracer_common::watch::Watch;
 
@@ -21,6 +21,8 @@ use parties::Parties;
 use crate::conntrack::Entry;
 use crate::filter::{Followed, flow_of, follow, learn_from_nat};
 use crate::headers::{Ends, TCP, UDP};
+use crate::kernel::blur;
+use crate::maps::FLOWS;
 
 /// Filled in by the loader.
 #[unsafe(no_mangle)]
@@ -70,7 +72,8 @@ pub fn takes(ends: &Ends) -> bool {
     is_on() && (ends.source.protocol == TCP || has_datagrams())
 }
 
-/// What to report of a packet. It comes in one byte, since a function can return no more cheaply.
+/// What to do about a packet. It is one byte, which [`followed`] hides from the verifier, so that
+/// all that comes after is checked once and not for each way of deciding.
 #[derive(Clone, Copy)]
 pub struct Verdict(u8);
 
@@ -80,15 +83,21 @@ impl Verdict {
     const REPLY: u8 = 2;
     const DNS: u8 = 4;
     const UNDER_WAY: u8 = 8;
+    /// Its client is to be followed, if the filter and its source's share allow that.
+    const OPENS: u8 = 16;
+    /// With that, it takes from the share even if its client is followed already.
+    const IS_ONE_MORE: u8 = 32;
+    const TROUBLE: u8 = 64;
+    const MARKS: u8 = 128;
 
     #[inline(always)]
     fn report(is_reply: bool) -> Self {
-        Self(Self::REPORT | (u8::from(is_reply) * Self::REPLY))
+        Self(Self::REPORT).with(Self::REPLY, is_reply)
     }
 
     #[inline(always)]
-    fn with(self, flag: u8, is_set: bool) -> Self {
-        Self(self.0 | (u8::from(is_set) * flag))
+    fn with(self, flags: u8, are_set: bool) -> Self {
+        Self(self.0 | (u8::from(are_set) * flags))
     }
 
     #[inline(always)]
@@ -107,30 +116,36 @@ pub fn followed(seen: &Sighting) -> Option<Followed> {
         UDP => datagrams::judge(seen),
         _ => return None,
     };
-    crate::kernel::blur(&mut verdict);
+    blur(&mut verdict);
     if !verdict.has(Verdict::REPORT) {
         return None;
+    }
+    if verdict.has(Verdict::OPENS) && !seen.open(verdict) {
+        if ends.source.protocol == UDP {
+            datagrams::settle(ends);
+        }
+        return None;
+    }
+    blur(&mut verdict);
+    if verdict.has(Verdict::MARKS) {
+        segments::mark(ends.sequence, verdict.has(Verdict::REPLY));
     }
     if ends.inner_offset == 0 && !ends.is_quoted {
         learn_from_nat(seen.entry, false, seen.point);
     }
     let is_reply = verdict.has(Verdict::REPLY);
+    let is_a_segment = ends.source.protocol == TCP;
     let flow = match flow_of(client_of(ends, is_reply != ends.is_quoted)) {
         Some(flow) => flow,
         // A marked segment is known without one.
-        None if ends.source.protocol == TCP
-            && seen.place != 0
-            && verdict.has(Verdict::UNDER_WAY) =>
-        {
-            unfiled()
-        }
+        None if is_a_segment && seen.place != 0 && verdict.has(Verdict::UNDER_WAY) => unfiled(),
         None => return None,
     };
     Some(Followed {
         flow,
         is_reply,
         is_dns: verdict.has(Verdict::DNS),
-        is_under_way: verdict.has(Verdict::UNDER_WAY) && ends.source.protocol == UDP,
+        is_under_way: verdict.has(Verdict::UNDER_WAY) && !is_a_segment,
     })
 }
 
@@ -161,16 +176,6 @@ fn unfiled() -> &'static mut Flow {
     unsafe { &mut *flow }
 }
 
-/// Why a flow is to be followed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Occasion {
-    /// A client that is followed already needs no more.
-    Opening,
-    /// One socket can open any number of these, so each has to be admitted.
-    NewDestination,
-    Trouble,
-}
-
 impl Sighting<'_> {
     /// In its server's pod, a request no longer shows whom it was sent to.
     #[inline(always)]
@@ -178,40 +183,48 @@ impl Sighting<'_> {
         (self.is_made_here || self.place & namespace::NODE != 0) && self.point != point::FUNCTION
     }
 
-    /// Has its client followed, if the filter and the source's share allow that.
+    /// Returns whether its client is now followed.
     #[inline(never)]
-    fn open(&self, is_reply: bool, occasion: Occasion) -> bool {
+    fn open(&self, verdict: Verdict) -> bool {
         let mut parties = Parties::NOBODY;
-        parties.read(self.ends, self.entry, is_reply);
+        parties.read(self.ends, self.entry, verdict.has(Verdict::REPLY));
         let client = parties.client();
-        let is_known = flow_of(client).is_some();
-        let is_at_its_start = self.is_made_here && !is_reply;
-        let is_watched = self.place & namespace::WATCHED != 0
-            && (self.is_made_here || self.place & namespace::NODE == 0);
+        let is_in_a_pod = self.place & namespace::NODE == 0;
+        let mut facts = [
+            flow_of(client).is_some(),
+            self.is_made_here && !verdict.has(Verdict::REPLY),
+            self.place & namespace::WATCHED != 0 && (self.is_made_here || is_in_a_pod),
+        ];
+        blur(&mut facts);
+        let [is_known, is_at_its_start, is_watched] = &facts;
         // Further on, the address that passed the filter may have been translated away.
-        if (is_at_its_start || !is_known) && !parties.pass_the_filter(is_watched) {
-            if is_known && client.protocol == TCP {
-                let _ = crate::maps::FLOWS.remove(client);
+        if (*is_at_its_start || !is_known) && !parties.pass_the_filter(is_watched) {
+            if client.protocol == TCP {
+                let _ = FLOWS.remove(client);
             }
             return false;
         }
-        let is_dns = u32::from(parties.dialled().port == DNS_PORT) * Flow::DNS;
-        if let Some(flow) = flow_of(client).filter(|_| is_at_its_start) {
-            // Its port may have been another socket's.
-            flow.flags = (flow.flags & !Flow::DNS) | is_dns;
+        let dns_flag = u32::from(parties.dialled().port == DNS_PORT) * Flow::DNS;
+        if !is_known || verdict.has(Verdict::IS_ONE_MORE) {
+            let is_trouble = verdict.has(Verdict::TROUBLE);
+            let source = if self.is_made_here || is_trouble {
+                self.netns
+            } else {
+                0
+            };
+            let Some(flags) = admit(&parties, source, is_trouble) else {
+                return false;
+            };
+            follow(
+                client,
+                flags.get() | dns_flag,
+                client.port.into(),
+                self.point,
+            );
         }
-        if is_known && occasion == Occasion::Opening {
-            return true;
+        if *is_at_its_start {
+            set_dns_flag(client, dns_flag);
         }
-        let source = if self.is_made_here || occasion == Occasion::Trouble {
-            self.netns
-        } else {
-            0
-        };
-        let Some(flags) = admit(client, source, occasion == Occasion::Trouble) else {
-            return false;
-        };
-        follow(client, flags.get() | is_dns, client.port.into(), self.point);
         true
     }
 
@@ -219,7 +232,6 @@ impl Sighting<'_> {
     /// port is nearly always the higher one.
     #[inline(always)]
     fn seems_a_reply(&self) -> bool {
-        use tracer_common::event::Conntrack;
         let (source, destination) = (&self.ends.source, &self.ends.destination);
         match self.entry.info() {
             Conntrack::ESTABLISHED if self.ends.inner_offset == 0 => false,
@@ -229,6 +241,14 @@ impl Sighting<'_> {
                 _ => source.port < destination.port,
             },
         }
+    }
+}
+
+/// Its port may have been another socket's.
+#[inline(never)]
+fn set_dns_flag(client: &Endpoint, flag: u32) {
+    if let Some(flow) = flow_of(client) {
+        flow.flags = (flow.flags & !Flow::DNS) | flag;
     }
 }
 

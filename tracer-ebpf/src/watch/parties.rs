@@ -46,7 +46,7 @@ impl Parties {
 
     /// The steps are constants, so the verifier follows just their ways.
     #[inline(never)]
-    pub fn pass_the_filter(&self, is_watched: bool) -> bool {
+    pub fn pass_the_filter(&self, is_watched: &bool) -> bool {
         let mut next = setting!(first_step);
         while usize::from(next) < MAX_STEPS {
             let at = usize::from(next);
@@ -67,7 +67,7 @@ impl Parties {
                     let version = u32::from(u16::from(party.version) ^ number);
                     version | differs_in(0) | differs_in(1) | differs_in(2) | differs_in(3) == 0
                 }
-                _ => is_watched,
+                _ => *is_watched,
             };
             next = if holds {
                 setting!(steps[at].if_true)

@@ -7,7 +7,7 @@
 use tracer_common::event::point;
 use tracer_common::filter::{Flow, namespace};
 
-use super::{Occasion, Sighting, Verdict, client_of, tick};
+use super::{Sighting, Verdict, client_of, tick};
 use crate::filter::flow_of;
 use crate::headers::{ACK, RST, SYN};
 
@@ -55,12 +55,7 @@ pub fn judge(seen: &Sighting) -> Verdict {
     let (ends, flags) = (seen.ends, seen.ends.tcp_flags);
     if flags & SYN != 0 {
         let is_reply = flags & ACK != 0;
-        let is_refused = !is_reply && seen.may_open() && !seen.open(false, Occasion::Opening);
-        return if is_refused {
-            Verdict::IGNORE
-        } else {
-            Verdict::report(is_reply)
-        };
+        return Verdict::report(is_reply).with(Verdict::OPENS, !is_reply && seen.may_open());
     }
     let mark_here = *slot(ends.sequence);
     if mark_here.sequence == ends.sequence
@@ -91,14 +86,16 @@ pub fn judge(seen: &Sighting) -> Verdict {
             Verdict::IGNORE
         };
     }
-    let is_followed_already = !is_dropped && flow_of(client_of(ends, is_reply)).is_some();
-    if !is_followed_already
-        && (seen.point == point::FUNCTION || !seen.open(is_reply, Occasion::Trouble))
-    {
-        return Verdict::IGNORE;
-    }
-    if is_dropped && ends.length > 0 && flags & RST == 0 {
-        mark(ends.sequence, is_reply);
-    }
-    Verdict::report(is_reply).with(Verdict::UNDER_WAY, is_dropped)
+    let is_followed_already = seen.point == point::FUNCTION
+        || (!is_dropped && flow_of(client_of(ends, is_reply)).is_some());
+    Verdict::report(is_reply)
+        .with(
+            Verdict::OPENS | Verdict::IS_ONE_MORE | Verdict::TROUBLE,
+            !is_followed_already,
+        )
+        .with(Verdict::UNDER_WAY, is_dropped)
+        .with(
+            Verdict::MARKS,
+            is_dropped && ends.length > 0 && flags & RST == 0,
+        )
 }
