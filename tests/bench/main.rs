@@ -6,8 +6,10 @@ mod flood;
 mod joining;
 mod measure;
 mod overhead;
+mod pods;
 mod scale;
 mod speed;
+mod verdict;
 
 use std::process::{ExitCode, Stdio};
 
@@ -16,6 +18,7 @@ use lab::cluster::{Lab, Shape};
 use lab::plan::Family;
 use lab::proxy::Mode;
 use lab::sandbox;
+use lab::wiring::Wiring;
 
 fn main() -> Result<ExitCode> {
     let Some(task) = sandbox::task() else {
@@ -41,9 +44,23 @@ fn main() -> Result<ExitCode> {
         ["overhead"] => overhead::run(&mut lab(Mode::Nftables, false)?)?,
         ["speed"] => speed::run(&mut lab(Mode::Nftables, false)?)?,
         ["scale"] => {
-            println!("| Mode | Size | Healthy | Broken | doctor |");
+            println!("| Mode | Size | Healthy | Broken | doctor | doctor, every Service |");
             for mode in [Mode::Nftables, Mode::IptablesNft, Mode::IptablesLegacy] {
                 scale::run(&mut lab(mode, false)?)?;
+            }
+        }
+        ["pods"] => {
+            println!("| Pods | 100 | 1,000 | Ratio |");
+            for routed in [false, true] {
+                let wiring = Wiring {
+                    routed,
+                    ..Wiring::default()
+                };
+                let shape = Shape {
+                    wiring,
+                    ..Shape::default()
+                };
+                pods::run(&Lab::build(0, Mode::Nftables, Family::V4, shape)?, wiring)?;
             }
         }
         ["routes"] => {

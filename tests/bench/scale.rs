@@ -2,12 +2,12 @@
 
 use std::net::{Ipv4Addr, UdpSocket};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use lab::cluster::Lab;
 use lab::server::bind;
 use socket2::Type;
 
-use crate::measure::{median, run_to_the_end};
+use crate::verdict::{Cost, time_report, time_verdict};
 
 pub fn run(lab: &mut Lab) -> Result<()> {
     lab.node
@@ -27,15 +27,16 @@ pub fn run(lab: &mut Lab) -> Result<()> {
             .read("/proc/sys/net/netfilter/nf_conntrack_count")?;
 
         let (healthy, doctor) = (
-            measure(lab, &["dns"], None)?,
-            measure(lab, &["doctor"], None)?,
+            time_verdict(lab, &["dns"], None)?,
+            time_verdict(lab, &["doctor"], None)?,
         );
         let switch = "net.bridge.bridge-nf-call-iptables";
         lab.node.sysctl(switch, "0")?;
-        let broken = measure(lab, &["dns"], Some("bridge-netfilter-off"))?;
+        let broken = time_verdict(lab, &["dns"], Some("bridge-netfilter-off"))?;
+        let thorough = doctor_of_every_service(lab)?;
         lab.node.sysctl(switch, "1")?;
         println!(
-            "| {} | {services} Services, {pod_count} pods, {} entries | {healthy} | {broken} | {doctor} |",
+            "| {} | {services} Services, {pod_count} pods, {} entries | {healthy} | {broken} | {doctor} | {thorough} |",
             lab.proxy.mode.name(),
             count.trim(),
         );
@@ -78,9 +79,12 @@ pub fn with_routes_and_sets(lab: &Lab) -> Result<()> {
     )?;
 
     let dns = ["dns", "--pod", &lab.client.name];
-    let (healthy, doctor) = (measure(lab, &dns, None)?, measure(lab, &["doctor"], None)?);
+    let (healthy, doctor) = (
+        time_verdict(lab, &dns, None)?,
+        time_verdict(lab, &["doctor"], None)?,
+    );
     lab.add_iptables(lab.proxy.mode, "filter", &format!("-A {chain} -j DROP"))?;
-    let broken = measure(lab, &dns, Some("network-policy-drop"))?;
+    let broken = time_verdict(lab, &dns, Some("network-policy-drop"))?;
     let mode = lab.proxy.mode.name();
     println!(
         "| {mode} | {ROUTES} routes, {MEMBERS} ipset members | {healthy} | {broken} | {doctor} |"
@@ -88,20 +92,28 @@ pub fn with_routes_and_sets(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// The median seconds and the peak MiB of five runs, as a table's cell.
-fn measure(lab: &Lab, arguments: &[&str], cause: Option<&str>) -> Result<String> {
-    let (mut times, mut peak) = (Vec::new(), 0f64);
-    let arguments: Vec<_> = arguments.iter().map(|word| word.to_string()).collect();
-    for _ in 0..5 {
-        let (report, seconds, mebibytes) = run_to_the_end(&lab.node, &arguments)?;
-        match cause {
-            Some(cause) => report.has("findings.0.cause", cause)?,
-            None => report.has("status", "healthy")?,
-        };
-        times.push(seconds);
-        peak = peak.max(mebibytes);
-    }
-    Ok(format!("{:.2} s, {peak:.0} MiB", median(times)))
+/// `doctor` with bridge netfilter off, when the only pod on the bridge that serves anything serves
+/// the last Service. It has to read them all to find that.
+fn doctor_of_every_service(lab: &mut Lab) -> Result<Cost> {
+    let (usual, local, remote) = (lab.proxy.services.clone(), lab.local.ip(), lab.remote.ip());
+    let endpoints = lab
+        .proxy
+        .services
+        .iter_mut()
+        .flat_map(|it| &mut it.endpoints);
+    endpoints
+        .filter(|endpoint| endpoint.ip() == local)
+        .for_each(|endpoint| endpoint.set_ip(remote));
+    let last = lab.proxy.services.last_mut().context("no Service")?;
+    last.endpoints[0].set_ip(local);
+    let name = last.name;
+    lab.sync()?;
+    let cost = time_report(lab, &["doctor"], |report| {
+        report.has("findings.0.cause", "bridge-netfilter-off")?;
+        report.finding_mentions(name)
+    });
+    lab.proxy.services = usual;
+    cost
 }
 
 /// With UDP flows, the kind that nettrace has to read.

@@ -17,6 +17,8 @@ pub enum Part {
     Speed,
     /// A node with 5,000 Services, 250 pods and 100,000 conntrack entries
     Scale,
+    /// A node with 1,000 pods, against one with 100
+    Pods,
     /// A node with 50,000 routes and 100,000 ipset members
     Routes,
     /// A watch of 20,000 exchanges a second
