@@ -14,6 +14,15 @@ macro_rules! numbers {
 
 numbers! {
     AF_BRIDGE: u8 = 7;
+    IFLA_ADDRESS: u16 = 1;
+    IFLA_IFNAME: u16 = 3;
+    IFLA_MTU: u16 = 4;
+    IFLA_LINK: u16 = 5;
+    IFLA_MASTER: u16 = 10;
+    IFLA_LINKINFO: u16 = 18;
+    IFLA_PROMISCUITY: u16 = 30;
+    IFLA_LINK_NETNSID: u16 = 37;
+    IFLA_XDP: u16 = 43;
     NETLINK_ROUTE: isize = 0;
     NETLINK_XFRM: isize = 6;
     NETLINK_NETFILTER: isize = 12;

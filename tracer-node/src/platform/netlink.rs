@@ -1,6 +1,7 @@
 //! Blocking netlink requests. A connection stays in the namespace of the thread that opened it.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
@@ -85,14 +86,17 @@ impl Connection {
 
     /// Reads one datagram. `flags` are those of `recv`.
     pub fn receive(&self, flags: i32) -> io::Result<Vec<Message>> {
-        let mut datagram = Vec::with_capacity(DATAGRAM_LEN);
-        while let Err(error) = self.socket.recv(&mut datagram, flags) {
-            if error.kind() != io::ErrorKind::Interrupted {
-                return Err(error);
+        // Tens of thousands of such buffers, each cut down after use, would fragment the heap.
+        thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(DATAGRAM_LEN)));
+        BUFFER.with_borrow_mut(|datagram| {
+            datagram.clear();
+            while let Err(error) = self.socket.recv(datagram, flags) {
+                if error.kind() != io::ErrorKind::Interrupted {
+                    return Err(error);
+                }
             }
-        }
-        datagram.shrink_to_fit();
-        Ok(split(Bytes::from(datagram)))
+            Ok(split(Bytes::copy_from_slice(datagram)))
+        })
     }
 }
 

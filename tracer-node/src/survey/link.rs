@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use bytes::BufMut;
 use ipnet::IpNet;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
@@ -16,7 +17,21 @@ use tracer_model::text::Mac;
 
 use super::netkit::netkit_from;
 use super::programs::program_with_id;
-use crate::platform::{Connection, abi};
+use crate::platform::{Connection, abi, attributes};
+
+const LINK_HEADER_LEN: usize = 16;
+/// Those that [`from_message`] looks at.
+const LINK_ATTRIBUTES: [u16; 9] = [
+    abi::IFLA_ADDRESS,
+    abi::IFLA_IFNAME,
+    abi::IFLA_MTU,
+    abi::IFLA_LINK,
+    abi::IFLA_MASTER,
+    abi::IFLA_LINKINFO,
+    abi::IFLA_PROMISCUITY,
+    abi::IFLA_LINK_NETNSID,
+    abi::IFLA_XDP,
+];
 
 /// Lists one rtnetlink table. `header_len` is the size of its request's fixed part.
 pub fn dump<T: Parseable<[u8]>>(
@@ -46,8 +61,9 @@ pub fn dump_family<T: Parseable<[u8]>>(
 }
 
 pub fn read_links(route: &Connection) -> io::Result<Vec<Link>> {
-    let messages = dump::<LinkMessage>(route, abi::RTM_GETLINK, 16)?;
-    let mut links: Vec<_> = messages.into_iter().map(from_message).collect();
+    let messages = route.dump(abi::RTM_GETLINK, &[0; LINK_HEADER_LEN])?;
+    let parsed = messages.iter().filter_map(|one| parse_link(&one.payload));
+    let mut links: Vec<_> = parsed.map(from_message).collect();
     for message in dump::<AddressMessage>(route, abi::RTM_GETADDR, 8)? {
         if let Some(link) = links
             .iter_mut()
@@ -57,6 +73,20 @@ pub fn read_links(route: &Connection) -> io::Result<Vec<Link>> {
         }
     }
     Ok(links)
+}
+
+/// Most of a link's message is counters and settings that nothing here reads.
+fn parse_link(payload: &[u8]) -> Option<LinkMessage> {
+    let (header, rest) = payload.split_at_checked(LINK_HEADER_LEN)?;
+    let mut wanted = header.to_vec();
+    for (kind, value) in attributes(rest).filter(|(kind, _)| LINK_ATTRIBUTES.contains(kind)) {
+        wanted.put_u16_ne(4 + value.len() as u16);
+        wanted.put_u16_ne(kind);
+        wanted.put_slice(value);
+        wanted.resize(wanted.len().next_multiple_of(4), 0);
+    }
+    let parsed = LinkMessage::parse(&wanted[..]);
+    (parsed.inspect_err(|error| log::debug!("rtnetlink: {error}"))).ok()
 }
 
 fn from_message(message: LinkMessage) -> Link {

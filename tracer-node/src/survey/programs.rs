@@ -59,10 +59,10 @@ pub fn in_traffic_control(route: &Connection, link: &Link) -> Vec<Program> {
     ];
     let mut programs = Vec::new();
     for (attachment, parent) in sides {
-        let tcx = platform::tcx_programs(&link.name, attachment == Attachment::TcIngress);
-        programs.extend(tcx.into_iter().map(|(id, name)| Program {
+        let tcx = platform::tcx_programs(link.index, attachment == Attachment::TcIngress);
+        programs.extend(tcx.into_iter().flatten().map(|id| Program {
             is_tcx: true,
-            ..program(attachment, Some(id), name)
+            ..program_with_id(attachment, id)
         }));
         programs.extend(
             filters(route, link.index, parent).filter_map(|one| from_filter(attachment, one)),

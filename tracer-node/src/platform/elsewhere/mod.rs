@@ -42,14 +42,11 @@ unsupported! {
     fn since_boot() -> Duration;
     fn socket_in_cgroup(&File, Option<&User>, (Domain, Type, i32)) -> Socket;
     fn sockets(Protocol) -> Vec<node::Socket>;
+    fn tcx_programs(u32, bool) -> Vec<u32>;
 }
 
 pub fn program_name(_: u32) -> Option<String> {
     None
-}
-
-pub fn tcx_programs(_: &str, _: bool) -> Vec<(u32, Option<String>)> {
-    Vec::new()
 }
 
 pub fn segment_room(_: &impl AsRawFd) -> Option<u32> {

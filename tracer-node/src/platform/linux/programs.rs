@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType};
-
 use super::bpf;
 use crate::platform::c_string;
 
@@ -18,18 +16,16 @@ pub fn program_name(id: u32) -> Option<String> {
     Some(c_string(bytemuck::cast_slice(&info[16..]))).filter(|name| !name.is_empty())
 }
 
-/// The id and name of each program on one side of a device.
-pub fn tcx_programs(device: &str, ingress: bool) -> Vec<(u32, Option<String>)> {
+/// The ids of the programs on one side of a device. aya's call would look the index up each time.
+pub fn tcx_programs(index: u32, ingress: bool) -> io::Result<Vec<u32>> {
+    const BPF_TCX_INGRESS: u32 = 46;
+    const BPF_TCX_EGRESS: u32 = 47;
     let side = if ingress {
-        TcAttachType::Ingress
+        BPF_TCX_INGRESS
     } else {
-        TcAttachType::Egress
+        BPF_TCX_EGRESS
     };
-    let (_, programs) = SchedClassifier::query_tcx(device, side).unwrap_or_default();
-    programs
-        .iter()
-        .map(|info| (info.id(), name_of(info)))
-        .collect()
+    attached_to(index, side, 0)
 }
 
 /// The ids of the programs on one end of the netkit pair with this primary. aya has no call for it.
@@ -83,10 +79,4 @@ fn attached_to(target: u32, attach_type: u32, flags: u32) -> io::Result<Vec<u32>
     unsafe { bpf::call(BPF_PROG_QUERY, &mut query)? };
     ids.truncate(query.count as usize);
     Ok(ids)
-}
-
-fn name_of(info: &ProgramInfo) -> Option<String> {
-    info.name_as_str()
-        .filter(|name| !name.is_empty())
-        .map(str::to_owned)
 }

@@ -15,8 +15,8 @@ use nix::sys::statfs::{NSFS_MAGIC, fstatfs};
 use nix::time::{ClockId, clock_gettime};
 
 pub fn open_netlink(protocol: isize) -> io::Result<Socket> {
-    let mut socket = Socket::new(protocol)?;
-    socket.bind_auto()?;
+    let socket = Socket::new(protocol)?;
+    // This binds it too.
     socket.connect(&SocketAddr::new(0, 0))?;
     Ok(socket)
 }
