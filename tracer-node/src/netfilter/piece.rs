@@ -35,6 +35,15 @@ pub fn joined_comments(pieces: &[Piece], beside: Option<&str>) -> Option<Comment
     (!comments.is_empty()).then(|| comments.join("; ").into())
 }
 
+/// With no room to spare, since a large node keeps 100,000 of these.
+pub fn steps_of(pieces: Vec<Piece>) -> Vec<Step> {
+    let mut steps = Vec::with_capacity(pieces.iter().map(|piece| piece.steps.len()).sum());
+    for mut piece in pieces {
+        steps.append(&mut piece.steps);
+    }
+    steps
+}
+
 /// Finds the names of things that rules know by number.
 #[derive(Clone, Copy)]
 pub struct Names {

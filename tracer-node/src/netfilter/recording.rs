@@ -31,7 +31,7 @@ pub fn decode(records: Vec<(u16, Bytes)>) -> Ruleset {
             message::NEW_SET => dump.sets.push(payload),
             message::NEW_ELEMENTS => dump.elements.push(payload),
             family => legacy.extend(Family::from_number(family as u8).and_then(|family| {
-                xtables::decode_legacy(family, &payload, &Interest::in_everything(), names)
+                xtables::decode_legacy(family, payload.into(), &Interest::in_everything(), names)
             })),
         }
     }

@@ -5,9 +5,10 @@
 //! jumps name their target by offset.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
-use crate::netfilter::piece::joined_comments;
+use crate::netfilter::piece::{joined_comments, steps_of};
 use tracer_model::net::{Family, Hook};
 use tracer_model::netfilter::{
     Backend, Base, Chain, Condition, Entry, Field, Interest, Pattern, Step, Table,
@@ -21,6 +22,7 @@ use crate::netfilter::piece::{Names, Piece};
 use crate::platform::c_str;
 
 const EXTENSION_HEADER_LEN: usize = 32;
+const BYTES_GIVEN_BACK_AT_ONCE: usize = 1 << 20;
 
 /// Offsets in `ipt_entry` or `ip6t_entry`.
 struct Layout {
@@ -61,60 +63,46 @@ struct RawEntry<'a> {
 /// Its name, and its bytes with their header.
 type RawExtension<'a> = (Cow<'a, str>, Blob<'a>);
 
+/// Where a chain's entries are.
+type Run = Range<usize>;
+
+/// What has to be known of the whole table before any chain can be decoded.
+struct Outline {
+    family: Family,
+    chain_at: BTreeMap<usize, String>,
+    hooks: HashMap<usize, Hook>,
+    runs: Vec<Run>,
+}
+
 /// `raw` is the table's `ipt_getinfo`, followed by its entries.
-pub fn decode(family: Family, raw: &[u8], interest: &Interest, names: Names) -> Option<Table> {
+pub fn decode(
+    family: Family,
+    mut raw: Vec<u8>,
+    interest: &Interest,
+    names: Names,
+) -> Option<Table> {
     let (info, body) = raw.split_at_checked(INFO_LEN)?;
     let info = Blob(info);
     let mut table = Table::new(Backend::IptablesLegacy, family, info.string(0, 32)?.into());
-    let entries = split_entries(family, body)?;
-
-    let (mut chain_at, mut hooks) = (HashMap::new(), HashMap::new());
-    let valid_hooks = info.u32(32)?;
-    for number in (0..5).filter(|number| valid_hooks & 1 << number != 0) {
-        let hook = Hook::from_number(family, number)?;
-        let offset = info.u32(36 + 4 * number as usize)? as usize;
-        chain_at.insert(offset, hook.to_string().to_uppercase());
-        hooks.insert(offset, hook);
-    }
-    for entry in entries.iter().filter(|entry| entry.is_heading()) {
-        chain_at.insert(
-            entry.end(),
-            entry.target.1.string(EXTENSION_HEADER_LEN, 30)?,
-        );
-    }
-
-    let mut runs = Vec::new();
-    for run in
-        entries.chunk_by(|_, next| !next.is_heading() && !chain_at.contains_key(&next.offset))
-    {
-        if !run.last()?.is_heading() {
-            runs.push((chain_at.get(&run.first()?.offset)?, run));
-        }
-    }
-    let (mut later, mut next): (Vec<_>, Vec<_>) = runs
-        .into_iter()
-        .partition(|(name, _)| belongs_to_a_service(&table.name, name));
+    let outline = Outline::of(family, info, body)?;
+    let named = (outline.runs.iter()).map(|run| Some((outline.chain_at.get(&run.start)?, run)));
+    let all: Vec<_> = named.collect::<Option<_>>()?;
+    let (mut later, mut next): (Vec<_>, Vec<_>) =
+        (all.iter().copied()).partition(|(name, _)| belongs_to_a_service(&table.name, name));
     if !interest.puts_off(later.len()) {
-        next.append(&mut later);
+        // From the end, so that the bytes can be given back as the table grows.
+        for (name, run) in all.into_iter().rev() {
+            outline.add_chain(&mut table, name, &raw[INFO_LEN..], run, names)?;
+            raw.truncate(INFO_LEN + run.start);
+            if raw.capacity() - raw.len() > BYTES_GIVEN_BACK_AT_ONCE {
+                raw.shrink_to_fit();
+            }
+        }
+        return Some(table);
     }
     while !next.is_empty() {
         for (name, run) in next {
-            let (last, rules) = run.split_last()?;
-            let mut chain = Chain::default();
-            for rule in rules {
-                chain.rules.push(rule.decode(name, &chain_at, names)?);
-            }
-            if let Some(&hook) = hooks.get(&run.first()?.offset) {
-                chain.base = Some(Base {
-                    hook,
-                    priority: priority(&table.name, hook),
-                    policy: last.verdict(&chain_at)?.steps.first()?.verdict()?,
-                    nat: table.name == "nat",
-                    devices: Vec::new(),
-                    packets: last.bytes.u64(last.layout.packets),
-                });
-            }
-            table.chains.insert(name.clone().into(), chain);
+            outline.add_chain(&mut table, name, body, run, names)?;
         }
         let missing = interest.missing_chains(&table);
         next = later
@@ -122,6 +110,72 @@ pub fn decode(family: Family, raw: &[u8], interest: &Interest, names: Names) -> 
             .collect();
     }
     Some(table)
+}
+
+impl Outline {
+    fn of(family: Family, info: Blob, body: &[u8]) -> Option<Self> {
+        let (mut chain_at, mut hooks) = (BTreeMap::new(), HashMap::new());
+        let valid_hooks = info.u32(32)?;
+        for number in (0..5).filter(|number| valid_hooks & 1 << number != 0) {
+            let hook = Hook::from_number(family, number)?;
+            let offset = info.u32(36 + 4 * number as usize)? as usize;
+            chain_at.insert(offset, hook.to_string().to_uppercase());
+            hooks.insert(offset, hook);
+        }
+        let (mut runs, mut offset) = (Vec::<Run>::new(), 0);
+        while offset < body.len() {
+            let entry = RawEntry::at(family, body, offset)?;
+            match runs.last_mut() {
+                _ if entry.is_heading() => {
+                    let name = entry.target.1.string(EXTENSION_HEADER_LEN, 30)?;
+                    chain_at.insert(entry.end(), name);
+                }
+                Some(run) if !chain_at.contains_key(&offset) => run.end = entry.end(),
+                _ => runs.push(offset..entry.end()),
+            }
+            offset = entry.end();
+        }
+        Some(Self {
+            family,
+            chain_at,
+            hooks,
+            runs,
+        })
+    }
+
+    fn add_chain(
+        &self,
+        table: &mut Table,
+        name: &str,
+        body: &[u8],
+        run: &Run,
+        names: Names,
+    ) -> Option<()> {
+        let (mut entries, mut offset) = (Vec::new(), run.start);
+        while offset < run.end {
+            let entry = RawEntry::at(self.family, body, offset)?;
+            offset = entry.end();
+            entries.push(entry);
+        }
+        let (last, rules) = entries.split_last()?;
+        let mut chain = Chain::default();
+        chain.rules.reserve_exact(rules.len());
+        for rule in rules {
+            chain.rules.push(rule.decode(name, &self.chain_at, names)?);
+        }
+        if let Some(&hook) = self.hooks.get(&run.start) {
+            chain.base = Some(Base {
+                hook,
+                priority: priority(&table.name, hook),
+                policy: last.verdict(&self.chain_at)?.steps.first()?.verdict()?,
+                nat: table.name == "nat",
+                devices: Vec::new(),
+                packets: last.bytes.u64(last.layout.packets),
+            });
+        }
+        table.chains.insert(name.into(), chain);
+        Some(())
+    }
 }
 
 fn priority(table: &str, hook: Hook) -> i32 {
@@ -135,38 +189,30 @@ fn priority(table: &str, hook: Hook) -> i32 {
     }
 }
 
-fn split_entries(family: Family, body: &[u8]) -> Option<Vec<RawEntry<'_>>> {
-    let layout = if family == Family::Ip6 { &IPV6 } else { &IPV4 };
-    let (mut entries, mut offset) = (Vec::new(), 0);
-    while offset < body.len() {
+/// The first of `bytes`, and what follows it.
+fn split_extension(bytes: &[u8]) -> Option<(RawExtension<'_>, &[u8])> {
+    let len = Some(Blob(bytes).u16(0)? as usize).filter(|len| *len >= EXTENSION_HEADER_LEN)?;
+    let (whole, after) = bytes.split_at_checked(len)?;
+    Some(((c_str(Blob(whole).bytes(2, 29)?), Blob(whole)), after))
+}
+
+impl<'a> RawEntry<'a> {
+    fn at(family: Family, body: &'a [u8], offset: usize) -> Option<Self> {
+        let layout = if family == Family::Ip6 { &IPV6 } else { &IPV4 };
         let len = Blob(body).u16(offset + layout.target_offset + 2)? as usize;
         let bytes = Blob(Blob(body).bytes(offset, len)?);
         let target_offset = bytes.u16(layout.target_offset)? as usize;
-        entries.push(RawEntry {
+        let (target, after) = split_extension(bytes.0.get(target_offset..)?)?;
+        after.is_empty().then_some(Self {
             family,
             layout,
             offset,
             bytes,
             matches: bytes.0.get(layout.matches..target_offset)?,
-            target: split_extensions(bytes.0.get(target_offset..)?)?.pop()?,
-        });
-        offset += len;
+            target,
+        })
     }
-    Some(entries)
-}
 
-fn split_extensions(mut rest: &[u8]) -> Option<Vec<RawExtension<'_>>> {
-    let mut extensions = Vec::new();
-    while !rest.is_empty() {
-        let len = Some(Blob(rest).u16(0)? as usize).filter(|len| *len >= EXTENSION_HEADER_LEN)?;
-        let (whole, after) = rest.split_at_checked(len)?;
-        extensions.push((c_str(Blob(whole).bytes(2, 29)?), Blob(whole)));
-        rest = after;
-    }
-    Some(extensions)
-}
-
-impl RawEntry<'_> {
     fn is_heading(&self) -> bool {
         self.target.0 == "ERROR"
     }
@@ -178,12 +224,15 @@ impl RawEntry<'_> {
     fn decode(
         &self,
         chain: &str,
-        chain_at: &HashMap<usize, String>,
+        chain_at: &BTreeMap<usize, String>,
         names: Names,
     ) -> Option<Entry> {
         let mut pieces = self.header()?;
-        for extension in &split_extensions(self.matches)? {
-            pieces.push(self.extension(extension)?.as_match(names));
+        let mut rest = self.matches;
+        while !rest.is_empty() {
+            let (extension, after) = split_extension(rest)?;
+            pieces.push(self.extension(&extension)?.as_match(names));
+            rest = after;
         }
         pieces.push(match &*self.target.0 {
             "" => self.verdict(chain_at)?,
@@ -195,11 +244,11 @@ impl RawEntry<'_> {
             comment: joined_comments(&pieces, None),
             purpose: None,
             packets: self.bytes.u64(self.layout.packets),
-            steps: pieces.into_iter().flat_map(|piece| piece.steps).collect(),
+            steps: steps_of(pieces),
         })
     }
 
-    fn extension<'a>(&self, (name, whole): &'a RawExtension<'a>) -> Option<Extension<'a>> {
+    fn extension<'b>(&self, (name, whole): &'b RawExtension<'b>) -> Option<Extension<'b>> {
         Some(Extension {
             family: self.family,
             name,
@@ -264,7 +313,7 @@ impl RawEntry<'_> {
     }
 
     /// The standard target: a verdict as `-verdict - 1`, or the offset to go on at.
-    fn verdict(&self, chain_at: &HashMap<usize, String>) -> Option<Piece> {
+    fn verdict(&self, chain_at: &BTreeMap<usize, String>) -> Option<Piece> {
         let is_goto = self.bytes.u8(self.layout.flags)? & self.layout.goto_flag != 0;
         let step = match self.target.1.u32(EXTENSION_HEADER_LEN)? as i32 {
             -1 => Step::Drop,

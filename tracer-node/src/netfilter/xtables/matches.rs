@@ -23,7 +23,7 @@ pub fn decode(extension: &Extension, names: Names) -> Option<Options> {
         ("state", 0) => conntrack_match::state(data, options)?,
         ("mark", 1) => mark(data, Field::Mark, options)?,
         ("connmark", 1) => mark(data, Field::Unknown, options)?,
-        ("comment", 0) => options.say(format!("--comment {}", quoted(&data.string(0, 256)?))),
+        ("comment", 0) => options.say(["--comment ", &quoted(&data.string(0, 256)?)].concat()),
         // iptables-save prints two spaces here.
         ("nfacct", 0 | 1) => {
             options.say(format!("--nfacct-name  {}", quoted(&data.string(0, 32)?)))

@@ -37,7 +37,7 @@ pub fn read_legacy_tables(interest: &Interest, names: Names) -> Vec<Result<Table
                 };
                 let raw =
                     sockopt::read_table(family, name).map_err(|error| problem(text!("{error}")))?;
-                legacy::decode(family, &raw, interest, names)
+                legacy::decode(family, raw, interest, names)
                     .ok_or_else(|| problem(text!("its layout is unknown")))
             })),
             Err(error) => tables.push(Err(text!(
@@ -91,13 +91,13 @@ impl Extension<'_> {
         let name = self.name;
         let (text, steps) = match options {
             Some(options) => (
-                format!("{flag} {}{}", options.alias.unwrap_or(name), options.text),
+                [flag, " ", options.alias.unwrap_or(name), &options.text].concat(),
                 options.steps,
             ),
             None => (format!("{flag} <{name}>"), vec![otherwise]),
         };
         Piece {
-            nft: format!("<{text}>"),
+            nft: ["<", &text, ">"].concat(),
             iptables: Some(text),
             steps,
             comment: None,
@@ -116,6 +116,7 @@ struct Options {
 
 impl Options {
     fn say(&mut self, words: impl AsRef<str>) {
+        self.text.reserve(1 + words.as_ref().len());
         self.text.push(' ');
         self.text.push_str(words.as_ref());
     }

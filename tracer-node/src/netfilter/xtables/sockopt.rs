@@ -31,25 +31,26 @@ pub fn read_table(family: Family, name: &str) -> io::Result<Vec<u8>> {
         _ => (Domain::IPV4, libc::IPPROTO_IP),
     };
     let socket = Socket::new(domain, Type::DGRAM, None)?;
-    let request = |rest: &[u8], len: usize| {
-        let mut request = name.as_bytes().to_vec();
-        request.resize(NAME_LEN, 0);
-        request.extend(rest);
-        request.resize(len, 0);
-        request
+    let mut name = name.as_bytes().to_vec();
+    name.resize(NAME_LEN, 0);
+    let read_info = || {
+        let mut info = [0; INFO_LEN];
+        info[..NAME_LEN].copy_from_slice(&name);
+        exchange(&socket, level, GET_INFO, &mut info).map(|()| info)
     };
-    let read_info = || exchange(&socket, level, GET_INFO, request(&[], INFO_LEN));
     for _ in 0..ATTEMPTS {
         let info = read_info()?;
         let size = Blob(&info).u32(INFO_LEN - 4).unwrap_or_default();
-        let entries = request(&size.to_ne_bytes(), ENTRIES_HEADER_LEN + size as usize);
+        // The entries can run to tens of megabytes, so they are read straight to their place.
+        let mut table = vec![0; INFO_LEN + size as usize];
+        let request = &mut table[INFO_LEN - ENTRIES_HEADER_LEN..];
+        request[..NAME_LEN].copy_from_slice(&name);
+        request[NAME_LEN..][..4].copy_from_slice(&size.to_ne_bytes());
         // The kernel notices a replaced table only if its size changed, so compare the rest.
-        match exchange(&socket, level, GET_ENTRIES, entries) {
-            Ok(mut entries) if read_info()? == info => {
-                // In place, since the entries can run to tens of megabytes.
-                entries.reserve_exact(INFO_LEN);
-                entries.splice(..ENTRIES_HEADER_LEN, info);
-                return Ok(entries);
+        match exchange(&socket, level, GET_ENTRIES, request) {
+            Ok(()) if read_info()? == info => {
+                table[..INFO_LEN].copy_from_slice(&info);
+                return Ok(table);
             }
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             _ => {}
@@ -71,14 +72,14 @@ pub fn ipset_name(index: u16) -> Option<String> {
     ]
     .concat();
     request.resize(8 + NAME_LEN, 0);
-    let answer = exchange(&socket, libc::IPPROTO_IP, SO_IP_SET, request).ok()?;
-    Blob(&answer)
+    exchange(&socket, libc::IPPROTO_IP, SO_IP_SET, &mut request).ok()?;
+    Blob(&request)
         .string(8, NAME_LEN)
         .filter(|name| !name.is_empty())
 }
 
 /// These options read their question from the buffer that they then fill.
-fn exchange(socket: &Socket, level: i32, option: i32, mut buffer: Vec<u8>) -> io::Result<Vec<u8>> {
+fn exchange(socket: &Socket, level: i32, option: i32, buffer: &mut [u8]) -> io::Result<()> {
     let mut len = libc::socklen_t::try_from(buffer.len()).map_err(io::Error::other)?;
     // SAFETY: the kernel writes at most `len` bytes, which is the buffer's length.
     let result = unsafe {
@@ -91,7 +92,7 @@ fn exchange(socket: &Socket, level: i32, option: i32, mut buffer: Vec<u8>) -> io
         )
     };
     if result == 0 {
-        Ok(buffer)
+        Ok(())
     } else {
         Err(io::Error::last_os_error())
     }

@@ -1,5 +1,7 @@
 //! Prints rules as `iptables-save` does.
 
+use std::borrow::Cow;
+
 use tracer_model::netfilter::{Condition, Field, Pattern, Step};
 
 use crate::netfilter::piece::{PROTOCOLS, Piece, TCP_FLAGS, flag_names, name_or_number};
@@ -16,14 +18,17 @@ const HEADER: [(Field, &str); 5] = [
 /// `comment` is one that is kept beside the rule instead of in a match.
 pub fn rule_text(chain: &str, pieces: &[Piece], comment: Option<&str>) -> String {
     let mut printer = Printer::default();
-    let (targets, matches): (Vec<_>, Vec<_>) = pieces.iter().partition(|piece| is_target(piece));
-    matches.into_iter().for_each(|piece| printer.print(piece));
-    printer
-        .rest
-        .extend(comment.map(|comment| format!("-m comment --comment {}", quoted(comment))));
-    targets.into_iter().for_each(|piece| printer.print(piece));
-    let words = printer.header.into_iter().flatten().chain(printer.rest);
-    words.fold(format!("-A {chain}"), |text, word| text + " " + &word)
+    let matches = pieces.iter().filter(|piece| !is_target(piece));
+    matches.for_each(|piece| printer.print(piece));
+    let comment = comment.map(|comment| format!("-m comment --comment {}", quoted(comment)));
+    printer.rest.extend(comment.map(Cow::from));
+    let targets = pieces.iter().filter(|piece| is_target(piece));
+    targets.for_each(|piece| printer.print(piece));
+    let mut words = Vec::with_capacity(2 + pieces.len() + 1);
+    words.extend(["-A", chain]);
+    words.extend(printer.header.iter().flatten().map(String::as_str));
+    words.extend(printer.rest.iter().map(|word| &**word));
+    words.join(" ")
 }
 
 fn is_target(piece: &Piece) -> bool {
@@ -35,29 +40,29 @@ fn is_target(piece: &Piece) -> bool {
 }
 
 #[derive(Default)]
-struct Printer {
+struct Printer<'a> {
     header: [Vec<String>; HEADER.len()],
-    rest: Vec<String>,
+    rest: Vec<Cow<'a, str>>,
     protocol: Option<String>,
     /// Native expressions of one protocol share a `-m`.
     open_match: Option<String>,
 }
 
-impl Printer {
-    fn print(&mut self, piece: &Piece) {
+impl<'a> Printer<'a> {
+    fn print(&mut self, piece: &'a Piece) {
         let text = match (&piece.iptables, &piece.steps[..]) {
-            (Some(text), _) => Some(text.clone()),
+            (Some(text), _) => Some(Cow::from(text)),
             (None, [Step::If(condition)]) if self.condition(condition).is_some() => return,
-            (None, [Step::Jump(chain)]) => Some(format!("-j {chain}")),
-            (None, [Step::Goto(chain)]) => Some(format!("-g {chain}")),
+            (None, [Step::Jump(chain)]) => Some(["-j ", chain].concat().into()),
+            (None, [Step::Goto(chain)]) => Some(["-g ", chain].concat().into()),
             (None, [step @ (Step::Accept | Step::Drop | Step::Return | Step::Queue)]) => step
                 .verdict()
-                .map(|verdict| format!("-j {}", verdict.to_string().to_uppercase())),
+                .map(|verdict| format!("-j {}", verdict.to_string().to_uppercase()).into()),
             (None, [Step::SetMark { keep, flip }]) => {
-                Some(format!("-j MARK --set-xmark {flip:#x}/{:#x}", !keep))
+                Some(format!("-j MARK --set-xmark {flip:#x}/{:#x}", !keep).into())
             }
             _ if piece.nft.is_empty() => None,
-            _ => Some(format!("<{}>", piece.nft.trim_matches(['<', '>']))),
+            _ => Some(format!("<{}>", piece.nft.trim_matches(['<', '>'])).into()),
         };
         self.rest.extend(text.filter(|text| !text.is_empty()));
         self.open_match = None;
@@ -103,7 +108,7 @@ impl Printer {
             _ => return None,
         };
         if self.open_match.as_ref() != Some(&name) {
-            self.rest.push(format!("-m {name}"));
+            self.rest.push(format!("-m {name}").into());
         }
         // Native expressions test TCP's flags before its ports, but flags are printed last.
         let follows_flags = self
@@ -112,7 +117,7 @@ impl Printer {
             .is_some_and(|last| last.contains("--tcp-flags"));
         self.rest.insert(
             self.rest.len() - usize::from(follows_flags),
-            format!("{not}{option}"),
+            format!("{not}{option}").into(),
         );
         self.open_match = Some(name).filter(|name| self.protocol.as_ref() == Some(name));
         Some(())
@@ -160,15 +165,19 @@ pub fn tcp_flags_option(mask: u32, value: u32) -> String {
 }
 
 pub fn quoted(text: &str) -> String {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-');
     if !text.is_empty() && text.chars().all(is_plain) {
         return text.into();
     }
-    let escaped = text
-        .replace('\\', "\\\\")
-        .replace('"', "\\\"")
-        .replace('\'', "\\'");
-    format!("\"{escaped}\"")
+    let mut quoted = String::with_capacity(text.len() + 2);
+    quoted.push('"');
+    for letter in text.chars() {
+        if matches!(letter, '\\' | '"' | '\'') {
+            quoted.push('\\');
+        }
+        quoted.push(letter);
+    }
+    quoted + "\""
 }
 
 /// iptables-nft writes this target as a native `log`.
