@@ -7,7 +7,7 @@ use anyhow::Result;
 use tracer_diagnose::analysis::needs_every_service;
 use tracer_diagnose::evidence::flows::has_stuck_flows;
 use tracer_model::net::{DNS_PORT, Protocol};
-use tracer_model::netfilter::Interest;
+use tracer_model::node::Node;
 use tracer_model::record::{Answer, ProbeKind, Query, Question, Role, Scope, Target, Topic};
 use tracer_model::text::{DnsName, Text};
 use tracer_node::probe::ProbePlan;
@@ -283,17 +283,14 @@ fn over_udp(ports: &[(Protocol, SocketAddr)]) -> Vec<IpAddr> {
 
 /// A large node's Services take seconds to read in full, so that is done only where it can matter.
 fn survey_for_doctor(focus: &Focus) -> Result<Survey> {
-    let mut survey = Survey::take(focus)?;
-    if has_stuck_flows(&survey.node, &survey.node.dns_service(), &[]) {
-        std::thread::sleep(CLEAN_UP);
-        survey = Survey::take(focus)?;
-    }
-    if !needs_every_service(&survey.node) {
+    let may_be_cleaning_up = |node: &Node| has_stuck_flows(node, &node.dns_service(), &[]);
+    let survey = Survey::take_with_every_service_if(focus, |node| {
+        needs_every_service(node) && !may_be_cleaning_up(node)
+    })?;
+    if !may_be_cleaning_up(&survey.node) {
         return Ok(survey);
     }
     drop(survey);
-    Survey::take(&Focus {
-        interest: Interest::in_everything(),
-        ..focus.clone()
-    })
+    std::thread::sleep(CLEAN_UP);
+    Survey::take_with_every_service_if(focus, needs_every_service)
 }

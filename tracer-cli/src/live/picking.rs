@@ -1,5 +1,6 @@
 //! Picks the pods to probe from, when the operator named none.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -73,12 +74,9 @@ pub fn pick(
     }
     // Policies go by Kubernetes namespace, so a spare from another one stands the better chance.
     let namespace_of = |source: &Source| source.name.split('/').next().map(str::to_owned);
-    let mut tried: Vec<_> = sources.chosen.iter().map(namespace_of).collect();
-    let (fresh, stale): (Vec<_>, Vec<_>) = sources.spares.drain(..).partition(|spare| {
-        let is_fresh = !tried.contains(&namespace_of(spare));
-        tried.push(namespace_of(spare));
-        is_fresh
-    });
+    let mut tried: HashSet<_> = sources.chosen.iter().map(namespace_of).collect();
+    let (fresh, stale): (Vec<_>, Vec<_>) =
+        (sources.spares.drain(..)).partition(|spare| tried.insert(namespace_of(spare)));
     sources.spares = [fresh, stale].concat();
     sources.last_resort = of_node(survey, true);
     if !sources.chosen.is_empty() {

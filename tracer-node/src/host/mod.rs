@@ -4,8 +4,10 @@ mod files;
 mod modules;
 mod netns;
 mod process;
+mod workers;
 
 pub use files::Root;
 pub use modules::is_present;
 pub use netns::{Netns, on_a_thread};
 pub use process::Process;
+pub use workers::{map_in_parallel, workers_for};

@@ -98,7 +98,7 @@ impl<'a> Pods<'a> {
         let mut existing = pod_directories(root, kubelet);
         if root.exists(&state) {
             let uids = root.list(&state);
-            existing.retain(|pod| uids.iter().any(|uid| *pod.uid == **uid));
+            existing.retain(|pod| uids.binary_search_by(|uid| (**uid).cmp(&pod.uid)).is_ok());
         }
         Self {
             root,

@@ -3,8 +3,8 @@
 //! CRI-O holds a pod's namespaces by mounts, with no `pause`, so a pod whose container has crashed
 //! is empty. What the runtime told the CNI plugin still names it.
 
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use tracer_model::text::Id;
 
@@ -22,14 +22,14 @@ pub struct Sandbox {
 /// Reads nothing until it is asked.
 pub struct Sandboxes<'a> {
     root: &'a Root,
-    by_file_name: OnceCell<BTreeMap<String, Sandbox>>,
+    by_file_name: OnceLock<BTreeMap<String, Sandbox>>,
 }
 
 impl<'a> Sandboxes<'a> {
     pub fn on(root: &'a Root) -> Self {
         Self {
             root,
-            by_file_name: OnceCell::new(),
+            by_file_name: OnceLock::new(),
         }
     }
 

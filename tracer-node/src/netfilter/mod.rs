@@ -24,6 +24,7 @@ mod xtables;
 pub use conntrack::read_conntrack;
 pub use features::missing_features;
 pub use ipvs::read_ipvs;
+pub use nft::Memo;
 pub use ruleset::read_rules;
 pub use trace::{Selection, TraceSwitch, TraceTables};
 pub use verdict::verdict_from_code;

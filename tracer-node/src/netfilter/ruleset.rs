@@ -4,18 +4,19 @@ use tracer_model::netfilter::{Interest, Ruleset};
 use tracer_model::text::{Text, text};
 
 use super::ipset::read_ipsets;
+use super::nft::Memo;
 use super::piece::Names;
 use super::{engines, nft, presence, xtables};
 
 /// Also gives a sentence for each part that could not be read.
-pub fn read_rules(interest: &Interest) -> (Ruleset, Vec<Text>) {
+pub fn read_rules(interest: &Interest, memo: &mut Memo) -> (Ruleset, Vec<Text>) {
     let names = Names {
         interface: interface_name,
         ipset: xtables::ipset_name,
     };
     let (mut tables, mut problems) = (Vec::new(), Vec::new());
     if presence::has_nf_tables() {
-        match nft::read(interest, names) {
+        match nft::read(interest, names, memo) {
             Ok(found) => tables = found,
             Err(error) => problems.push(text!("The nftables rules could not be read: {error}.")),
         }

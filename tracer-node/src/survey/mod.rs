@@ -7,6 +7,7 @@ mod link;
 mod namespace;
 mod neighbours;
 mod netkit;
+mod pod_reading;
 mod pods;
 mod programs;
 mod proxy_needs;
@@ -21,17 +22,18 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
+use pod_reading::add_pods;
 use proxy_needs::add_missing_features;
 use route::{read_neighbour_tables, read_routes};
 use tracer_model::net::Protocol;
 use tracer_model::netfilter::Interest;
 use tracer_model::node::{NetnsId, Node, ResolvConf};
-use tracer_model::text::{HostName, count, text};
+use tracer_model::text::{HostName, text};
 
-use super::kubernetes::{PodDirectory, Sandboxes, node_root, pod_directories};
+use super::kubernetes::{PodDirectory, node_root, pod_directories};
 use crate::host::{Netns, Process, Root};
 use crate::kubernetes::{read_host_ports, read_kubernetes};
-use crate::netfilter::{read_conntrack, read_ipvs, read_rules};
+use crate::netfilter::{Memo, read_conntrack, read_ipvs, read_rules};
 use crate::platform::abi::NETLINK_ROUTE;
 use crate::platform::{Connection, require_spare_files};
 
@@ -71,7 +73,15 @@ struct Handle {
 
 impl Survey {
     pub fn take(focus: &Focus) -> Result<Self> {
-        Self::read(focus).context("cannot read this node's network")
+        Self::take_with_every_service_if(focus, |_| false)
+    }
+
+    /// Goes on to read every Service's rules, if `is_needed` says so of the node without them.
+    pub fn take_with_every_service_if(
+        focus: &Focus,
+        is_needed: impl FnOnce(&Node) -> bool,
+    ) -> Result<Self> {
+        Self::read(focus, is_needed).context("cannot read this node's network")
     }
 
     /// For a focus that has gained addresses. It reads only conntrack again if it can.
@@ -92,12 +102,15 @@ impl Survey {
         self.handles.get(&id)?.resolv_conf.clone()
     }
 
-    fn read(focus: &Focus) -> Result<Self> {
+    fn read(focus: &Focus, needs_every_service: impl FnOnce(&Node) -> bool) -> Result<Self> {
         require_spare_files(FILES_FOR_READING)?;
         let (taken_ns, own) = (crate::kernel::now_ns(), Netns::current()?);
         // On a large node the rules take as long as all the rest.
         let interest = focus.interest.clone();
-        let rules = std::thread::Builder::new().spawn(move || read_rules(&interest))?;
+        let rules = std::thread::Builder::new().spawn(move || {
+            let mut memo = Memo::default();
+            (read_rules(&interest, &mut memo), memo)
+        })?;
         let (root, processes) = (node_root(own.id), Process::all());
         let route = Connection::open(NETLINK_ROUTE)?;
         let mut node = Node {
@@ -120,6 +133,7 @@ impl Survey {
         };
         node.host.routes = read_routes(&route)?;
         namespace::complete(&mut node.host, &route)?;
+        sysctl::add_node_settings(&mut node.host.sysctls);
         // Asked for again, as a kernel without udp_diag leaves the node's own list unknown.
         let listeners = crate::platform::sockets(Protocol::Tcp).unwrap_or_default();
         node.kubernetes = read_kubernetes(&root, &processes, own.id, &listeners);
@@ -147,11 +161,11 @@ impl Survey {
                 resolv_conf,
             },
         );
-        let rules = rules
+        let (rules, mut memo) = rules
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        node.gaps
-            .extend(namespace::set_rules(&mut node.host, rules));
+        let gaps_in_rules = namespace::set_rules(&mut node.host, rules);
+        node.gaps.extend_from_slice(&gaps_in_rules);
         if let Some(name) = &focus.node_name {
             node.host.name.clone_from(name);
         }
@@ -161,6 +175,10 @@ impl Survey {
         crate::cilium::add_to(&mut node, &root, &focus.flows);
         add_missing_features(&mut node);
         add_conntrack(&mut node, focus);
+        if needs_every_service(&node) {
+            node.gaps.retain(|gap| !gaps_in_rules.contains(gap));
+            add_every_service(&mut node, &mut memo);
+        }
         Ok(Self {
             node: Arc::new(node),
             processes,
@@ -169,6 +187,15 @@ impl Survey {
             handles,
         })
     }
+}
+
+fn add_every_service(node: &mut Node, memo: &mut Memo) {
+    (node.host.rules, node.cache) = Default::default();
+    let rules = read_rules(&Interest::in_everything(), memo);
+    node.gaps
+        .extend(namespace::set_rules(&mut node.host, rules));
+    (node.missing_features, node.lacks_the_other_mode) = Default::default();
+    add_missing_features(node);
 }
 
 fn add_conntrack(node: &mut Node, focus: &Focus) {
@@ -189,87 +216,4 @@ fn add_conntrack(node: &mut Node, focus: &Focus) {
             .gaps
             .push(text!("The conntrack table cannot be read: {error}.")),
     }
-}
-
-fn add_pods(
-    node: &mut Node,
-    (own, route): (&Netns, &Connection),
-    root: &Root,
-    processes: &[Process],
-    directories: &[PodDirectory],
-    focus: &Focus,
-) -> Result<HashMap<NetnsId, Handle>> {
-    let (mut handles, sandboxes) = (HashMap::new(), Sandboxes::on(root));
-    let links = node
-        .host
-        .links
-        .iter()
-        .filter(|link| pods::may_lead_to_a_pod(&node.host, link));
-    let mut unexplored: Vec<_> = links.cloned().collect();
-    let candidates = pods::candidates(processes, focus.netns.as_ref())?;
-    require_spare_files(FILES_FOR_READING)?;
-    for (id, candidate) in candidates {
-        let number = pods::local_number(route, &candidate.netns);
-        let links: Vec<_> = unexplored
-            .extract_if(.., |link| link.peer_namespace == number)
-            .collect();
-        let is_named = focus.netns.as_ref().is_some_and(|named| named.id == id);
-        if id == node.host.id {
-            continue;
-        }
-        let read = candidate.netns.enter(|| {
-            let route = Connection::open(NETLINK_ROUTE)?;
-            let mut pod = namespace::outline(id, &route)?;
-            pods::find_parents(&mut pod, &route, own);
-            let is_sure = is_named || pod.parent_link().is_some();
-            if is_sure || !links.is_empty() {
-                pod.routes = read_routes(&route)?;
-            }
-            let is_ours = is_sure
-                || links
-                    .iter()
-                    .any(|link| pods::is_pod(&pod, &node.host, link));
-            if is_ours {
-                namespace::complete(&mut pod, &route)?;
-                namespace::set_rules(&mut pod, read_rules(&focus.interest));
-            }
-            std::io::Result::Ok(is_ours.then_some(pod))
-        });
-        match read.and_then(|inner| inner) {
-            Ok(None) => {}
-            Ok(Some(mut pod)) => {
-                let resolv_conf =
-                    candidate.describe(&mut pod, directories, &sandboxes, node.name());
-                let ports = node
-                    .host
-                    .links
-                    .iter_mut()
-                    .filter(|own| links.iter().any(|one| one.index == own.index));
-                ports.for_each(|port| port.pod = Some(id));
-                node.pods.push(pod);
-                handles.insert(
-                    id,
-                    Handle {
-                        netns: candidate.netns,
-                        resolv_conf: resolv_conf.map(Arc::from),
-                    },
-                );
-            }
-            // Another node's, as far as anything here shows.
-            Err(_) if links.is_empty() && !is_named => {}
-            Err(error) => node
-                .gaps
-                .push(text!("Network namespace {id} cannot be read: {error}.")),
-        }
-    }
-    if let Some(first) = unexplored.first() {
-        node.gaps.push(text!(
-            "Packets are not followed past {}, such as {}, whose other end cannot be opened from here.{}",
-            count(unexplored.len(), "veth"),
-            first.name,
-            pods::obstacle().map(|why| text!(" {why}"))
-        ));
-    }
-    node.pods.sort_by(|one, other| one.name.cmp(&other.name));
-    Ok(handles)
 }

@@ -14,7 +14,7 @@ use super::netkit::list_programs;
 use super::programs::in_traffic_control;
 use super::routing_rules::read_routing_rules;
 
-use super::sysctl::read_sysctls;
+use super::sysctl::read_link_settings;
 
 use crate::platform::{Connection, sockets};
 
@@ -39,7 +39,7 @@ pub fn complete(here: &mut Namespace, route: &Connection) -> io::Result<()> {
     here.sockets = both
         .inspect_err(|error| log::debug!("sock_diag: {error}"))
         .ok();
-    here.sysctls = read_sysctls(&here.links);
+    here.sysctls = read_link_settings(&here.links);
     (here.routing_rules, here.ipsec) = (read_routing_rules(route), read_ipsec());
     let readers = std::fs::read("/proc/thread-self/net/netfilter/nfnetlink_queue");
     // The file comes with the module, which the first reader loads.

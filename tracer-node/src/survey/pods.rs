@@ -5,7 +5,7 @@
 //! the routes: a pod's way out leads here or this node has a way to it, and the node's way out does
 //! not lead there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
@@ -15,7 +15,7 @@ use anyhow::Result;
 use netlink_packet_core::{Emitable, Parseable};
 use netlink_packet_route::nsid::{NsidAttribute, NsidMessage};
 use tracer_model::node::{Link, Namespace, NetnsId, ResolvConf};
-use tracer_model::text::Term;
+use tracer_model::text::{Id, Term};
 
 use crate::host::{Netns, Process, Root, on_a_thread};
 use crate::kubernetes::{PodDirectory, Sandboxes, is_a_pods};
@@ -117,10 +117,13 @@ pub fn local_number(route: &Connection, netns: &Netns) -> Option<i32> {
         })
 }
 
-pub fn may_lead_to_a_pod(host: &Namespace, link: &Link) -> bool {
-    matches!(&*link.kind, "veth" | "netkit")
-        && link.peer_namespace.is_some()
-        && !host.uplinks().any(|uplink| uplink == link.index)
+pub fn links_that_may_lead_to_pods(host: &Namespace) -> impl Iterator<Item = &Link> {
+    let uplinks = Vec::from_iter(host.uplinks());
+    host.links.iter().filter(move |link| {
+        matches!(&*link.kind, "veth" | "netkit")
+            && link.peer_namespace.is_some()
+            && !uplinks.contains(&link.index)
+    })
 }
 
 /// Whether `far`, at the other end of `link`, depends on it as a pod does.
@@ -158,7 +161,7 @@ impl Candidate<'_> {
     pub fn describe(
         &self,
         pod: &mut Namespace,
-        directories: &[PodDirectory],
+        directories: &HashMap<&Id, &PodDirectory>,
         sandboxes: &Sandboxes,
         node_name: &str,
     ) -> Option<String> {
@@ -191,9 +194,7 @@ impl Candidate<'_> {
             .or_else(|| Some(vacant?.pod_uid.clone()));
         pod.sandbox = self.sandbox(pod).map(Term::from);
 
-        let directory = directories
-            .iter()
-            .find(|directory| pod.pod_uid.as_ref() == Some(&directory.uid));
+        let directory = pod.pod_uid.as_ref().and_then(|uid| directories.get(uid));
         let by_hostname = || {
             let hostname =
                 hostname_of(processes.first()?).filter(|hostname| hostname != node_name)?;

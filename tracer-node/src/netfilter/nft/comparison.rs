@@ -10,7 +10,7 @@ use super::uapi::{cmp, payload, range};
 use crate::netfilter::piece::Piece;
 use crate::netfilter::wire::Attributes;
 
-impl Machine<'_, '_> {
+impl Machine<'_> {
     pub fn compare(&mut self, data: Attributes) -> Option<()> {
         let operand = self.operand(data.number(cmp::SOURCE)?);
         let value = data.value(cmp::DATA)?;

@@ -11,7 +11,7 @@ use super::uapi::{VERDICT_REGISTER, dynset, lookup, set};
 use crate::netfilter::piece::{Names, Piece};
 use crate::netfilter::wire::Attributes;
 
-impl Machine<'_, '_> {
+impl Machine<'_> {
     pub fn lookup(&mut self, data: Attributes) -> Option<()> {
         let name = data.string(lookup::SET)?;
         let key = self.key(data.number(lookup::SOURCE)?, &name)?;
@@ -49,7 +49,7 @@ impl Machine<'_, '_> {
                     .get(&name)?
                     .members
                     .first()
-                    .and_then(|member| member.value)
+                    .and_then(|member| member.value.as_deref())
                     .map_or(4, <[u8]>::len);
                 self.store(register, len, Register::Mapped { key, set: name })?;
                 Piece::new("", step)
@@ -86,7 +86,7 @@ impl Machine<'_, '_> {
         format!(
             "{} map {}",
             key_text(key),
-            self.set_text(key, name, |member| member.value.map(&value_text))
+            self.set_text(key, name, |member| member.value.as_deref().map(&value_text))
         )
     }
 
@@ -205,7 +205,7 @@ fn covers_every_choice(key: &[Operand], set: &RawSet) -> bool {
     };
     let is_choice = |member: &Member| {
         operand
-            .number(member.first)
+            .number(&member.first)
             .is_some_and(|number| choices.contains(&number))
     };
     set.members.len() == choices.len() && set.members.iter().all(is_choice)

@@ -20,6 +20,7 @@ use super::uapi::{
 use crate::netfilter::piece::{Names, Piece};
 use crate::netfilter::wire::Attributes;
 use crate::netfilter::xtables::Extension;
+use crate::platform::c_str;
 
 const NFT_SOCKET_CGROUPV2: u32 = 3;
 /// All that iptables-nft writes, in any version.
@@ -57,10 +58,10 @@ pub enum Register {
     },
 }
 
-pub struct Machine<'a, 'b> {
+pub struct Machine<'a> {
     pub family: Family,
     pub names: Names,
-    pub sets: &'a mut Sets<'b>,
+    pub sets: &'a mut Sets,
     pub context: Context,
     /// The pieces that `nft` leaves out if a later header field implies them, by header.
     pub implied: BTreeMap<u32, usize>,
@@ -71,8 +72,8 @@ pub struct Machine<'a, 'b> {
     registers: BTreeMap<usize, Register>,
 }
 
-impl<'a, 'b> Machine<'a, 'b> {
-    pub fn new(family: Family, names: Names, sets: &'a mut Sets<'b>) -> Self {
+impl<'a> Machine<'a> {
+    pub fn new(family: Family, names: Names, sets: &'a mut Sets) -> Self {
         let ip_version = match family {
             Family::Ip => Some(4),
             Family::Ip6 => Some(6),
@@ -95,8 +96,8 @@ impl<'a, 'b> Machine<'a, 'b> {
 
     pub fn run(mut self, expressions: Attributes) -> Decoded {
         for item in expressions.items() {
-            let name = item.string(expression::NAME).unwrap_or_default();
-            self.decoded.is_native_only |= !IPTABLES_EXPRESSIONS.contains(&name.as_str());
+            let name = c_str(item.bytes(expression::NAME).unwrap_or_default());
+            self.decoded.is_native_only |= !IPTABLES_EXPRESSIONS.contains(&&*name);
             if self.execute(&name, item.nested(expression::DATA)).is_none() {
                 self.registers.clear();
                 self.push(Piece::new(format!("<{name}>"), [Step::Unknown]));
@@ -335,7 +336,7 @@ impl<'a, 'b> Machine<'a, 'b> {
         self.decoded.has_extensions = true;
         let extension = Extension {
             family: self.family,
-            name: &data.string(xt::NAME)?,
+            name: &c_str(data.bytes(xt::NAME)?),
             revision: data.number(xt::REVISION)?,
             data: data.bytes(xt::INFO).unwrap_or_default(),
         };

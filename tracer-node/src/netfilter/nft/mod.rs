@@ -8,12 +8,13 @@ mod lookup;
 mod machine;
 mod nat;
 mod operand;
+mod requests;
 mod sets;
 mod statement;
 mod tables;
 pub mod uapi;
 
-pub use dump::read;
+pub use dump::{Memo, read};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use tables::Dump;
 #[cfg(any(test, feature = "fuzzing"))]

@@ -14,7 +14,7 @@ use crate::netfilter::wire::{Attributes, big_endian};
 
 const MAPS_PREFIX: u32 = 0x40;
 
-impl Machine<'_, '_> {
+impl Machine<'_> {
     pub fn nat(&mut self, data: Attributes) -> Option<Piece> {
         let is_dnat = data.number(nat::TYPE)? == 1;
         let family = Family::from_number(data.number(nat::FAMILY)? as u8)?;
@@ -26,9 +26,12 @@ impl Machine<'_, '_> {
         {
             let address_len = if family == Family::Ip6 { 16 } else { 4 };
             let members = &self.sets.get(&set)?.members;
-            let has_ports = members
-                .iter()
-                .any(|member| member.value.is_some_and(|value| value.len() > address_len));
+            let has_ports = members.iter().any(|member| {
+                member
+                    .value
+                    .as_ref()
+                    .is_some_and(|value| value.len() > address_len)
+            });
             if has_ports || self.family == Family::Inet {
                 text += &format!(" {family}");
             }
@@ -79,7 +82,7 @@ impl Machine<'_, '_> {
         address_len: usize,
     ) -> Option<Vec<SocketAddr>> {
         let map = self.sets.get(name)?;
-        let target = |member: &Member| mapped_target(member.value?, address_len);
+        let target = |member: &Member| mapped_target(member.value.as_ref()?, address_len);
         if let [
             number @ Operand {
                 choices: Some(choices),
@@ -88,7 +91,9 @@ impl Machine<'_, '_> {
         ] = key
         {
             let is_drawn = |member: &&Member| {
-                let ends = number.number(member.first).zip(number.number(&member.last));
+                let ends = number
+                    .number(&member.first)
+                    .zip(number.number(&member.last));
                 ends.is_none_or(|(first, last)| first < choices.end && last >= choices.start)
             };
             return map.members.iter().filter(is_drawn).map(target).collect();

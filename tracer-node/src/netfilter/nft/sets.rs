@@ -19,30 +19,37 @@ pub fn changes_with_traffic(flags: u32) -> bool {
 /// The kind and length of each part of a key, and whether its bytes were swapped.
 pub type Reading = Vec<(Kind, usize, bool)>;
 
-pub struct Sets<'a> {
-    raw: HashMap<String, RawSet<'a>>,
-    used: BTreeMap<String, Vec<Element>>,
+#[derive(Default)]
+pub struct Sets {
+    raw: HashMap<String, RawSet>,
+    used: BTreeMap<SetName, Vec<Element>>,
     /// How the first user of each set read its keys.
     readings: HashMap<String, Reading>,
 }
 
-pub struct RawSet<'a> {
+pub struct RawSet {
     pub flags: u32,
     pub key_len: usize,
-    pub members: Vec<Member<'a>>,
+    pub members: Vec<Member>,
 }
 
-pub struct Member<'a> {
+pub struct Member {
     /// Empty for the catch-all element.
-    pub first: &'a [u8],
+    pub first: Vec<u8>,
     pub last: Vec<u8>,
-    pub value: Option<&'a [u8]>,
+    pub value: Option<Vec<u8>>,
     pub verdict: Option<(String, Step)>,
     pub comment: Option<String>,
 }
 
-impl<'a> Sets<'a> {
-    pub fn new(sets: &[Attributes<'a>], element_lists: &[Attributes<'a>]) -> Self {
+impl Sets {
+    /// Adds `sets`, and borrows those that the table has in the model so far.
+    pub fn begin_batch(
+        &mut self,
+        sets: &[Attributes],
+        element_lists: &[Attributes],
+        used: BTreeMap<SetName, Vec<Element>>,
+    ) {
         let mut lists: HashMap<_, Vec<_>> = HashMap::new();
         for list in element_lists {
             lists
@@ -62,14 +69,17 @@ impl<'a> Sets<'a> {
                 },
             ))
         };
-        Self {
-            raw: sets.iter().filter_map(decode).collect(),
-            used: BTreeMap::new(),
-            readings: HashMap::new(),
-        }
+        self.raw.extend(sets.iter().filter_map(decode));
+        self.used = used;
     }
 
-    pub fn get(&self, name: &str) -> Option<&RawSet<'a>> {
+    /// Gives back the model's sets. No later rule can use an anonymous one.
+    pub fn end_batch(&mut self) -> BTreeMap<SetName, Vec<Element>> {
+        self.raw.retain(|_, raw| raw.flags & set::IS_ANONYMOUS == 0);
+        std::mem::take(&mut self.used)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&RawSet> {
         self.raw.get(name)
     }
 
@@ -104,16 +114,10 @@ impl<'a> Sets<'a> {
             element.verdict = Some(verdict(member));
         }
     }
-
-    pub fn into_used(self) -> BTreeMap<SetName, Vec<Element>> {
-        let used = self.used.into_iter();
-        used.map(|(name, elements)| (name.into(), elements))
-            .collect()
-    }
 }
 
 /// In order of their keys, with the two elements of each interval joined.
-fn members(elements: Vec<Attributes<'_>>, flags: u32) -> Vec<Member<'_>> {
+fn members(elements: Vec<Attributes<'_>>, flags: u32) -> Vec<Member> {
     let keyed = elements.into_iter().map(|item| {
         let is_start = item.number(element::FLAGS).unwrap_or(0) & element::ENDS_INTERVAL == 0;
         (item.value(element::KEY).unwrap_or_default(), is_start, item)
@@ -141,9 +145,9 @@ fn members(elements: Vec<Attributes<'_>>, flags: u32) -> Vec<Member<'_>> {
     };
     starts
         .map(|start @ (_, &(first, _, item))| Member {
-            first,
+            first: first.to_vec(),
             last: last_key(start),
-            value: item.value(element::DATA),
+            value: item.value(element::DATA).map(<[u8]>::to_vec),
             verdict: verdict(item.nested(element::DATA)),
             comment: item.bytes(element::USER_DATA).and_then(comment_in),
         })

@@ -1,8 +1,9 @@
 //! Assembles tables from a dump, and tells those of iptables-nft from native ones.
 
-use std::collections::{BTreeMap, HashMap};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-use crate::netfilter::piece::joined_comments;
+use crate::netfilter::piece::{joined_comments, steps_of};
 use bytes::Bytes;
 use tracer_model::net::{Family, Hook};
 use tracer_model::netfilter::{Backend, Base, Chain, Entry, Pattern, Table};
@@ -15,13 +16,14 @@ use crate::netfilter::piece::Names;
 use crate::netfilter::verdict::verdict_from_code;
 use crate::netfilter::wire::{Attributes, family_of};
 use crate::netfilter::xtables;
-use crate::platform::{attributes, c_string};
+use crate::platform::{attributes, c_str, c_string};
 
 const IPTABLES_TABLES: [&str; 5] = ["filter", "nat", "mangle", "raw", "security"];
 
 /// The payloads of the kernel's messages.
 #[derive(Default)]
 pub struct Dump {
+    #[cfg(any(test, feature = "fuzzing"))]
     pub tables: Vec<Bytes>,
     pub chains: Vec<Bytes>,
     pub rules: Vec<Bytes>,
@@ -29,38 +31,92 @@ pub struct Dump {
     pub elements: Vec<Bytes>,
 }
 
+#[cfg(any(test, feature = "fuzzing"))]
 pub fn decode(dump: &Dump, names: Names) -> Vec<Table> {
-    let [chains, rules, sets, elements] =
-        [&dump.chains, &dump.rules, &dump.sets, &dump.elements].map(|list| by_table(list));
-    let decode_table = |payload: &Bytes| {
-        let header = Attributes::of_message(payload);
-        let key = (family_of(payload)?, header.string(table::NAME)?);
-        let flags = header.number(table::FLAGS).unwrap_or(0);
-        if flags & table::IS_OWNED != 0 && key.1.starts_with(OWN_TABLE_PREFIX) {
-            return None;
-        }
-        let [chains, rules, sets, elements] = [&chains, &rules, &sets, &elements]
-            .map(|all| all.get(&key).map_or(&[][..], Vec::as_slice));
-        let mut table = Table::new(Backend::Nftables, key.0, key.1.into());
-        table.dormant = flags & table::IS_DORMANT != 0;
-        table.owned = flags & table::IS_OWNED != 0;
-        table.chains = chains
-            .iter()
-            .filter_map(|chain| decode_chain(table.family, *chain))
-            .map(|(name, chain)| (name.into(), chain))
-            .collect();
-        add_rules(&mut table, rules, Sets::new(sets, elements), names);
-        Some(table)
-    };
-    dump.tables.iter().filter_map(decode_table).collect()
+    let mut assembly = Assembly::new(&dump.tables, names);
+    assembly.add(dump);
+    assembly.finish()
 }
 
-fn by_table(payloads: &[Bytes]) -> HashMap<(Family, String), Vec<Attributes<'_>>> {
-    let mut groups: HashMap<_, Vec<_>> = HashMap::new();
+/// Tables that gain their chains a batch at a time.
+pub struct Assembly {
+    tables: Vec<(Table, Sets)>,
+    names: Names,
+    /// The first batch has the base chains, and so decides whose each table is.
+    has_begun: bool,
+}
+
+impl Assembly {
+    pub fn new(tables: &[Bytes], names: Names) -> Self {
+        let tables = tables.iter().filter_map(|payload| empty_table(payload));
+        Self {
+            tables: tables.map(|table| (table, Sets::default())).collect(),
+            names,
+            has_begun: false,
+        }
+    }
+
+    /// `batch` has whole chains, their anonymous sets, and any named sets not yet given.
+    pub fn add(&mut self, batch: &Dump) {
+        let lists = [&batch.chains, &batch.rules, &batch.sets, &batch.elements];
+        let lists = lists.map(|list| by_table(list));
+        for (table, sets) in &mut self.tables {
+            let key = (table.family as u8, Cow::Owned(table.name.to_string()));
+            let [chains, rules, new_sets, elements] =
+                (lists.each_ref()).map(|all| all.get(&key).map_or(&[][..], Vec::as_slice));
+            sets.begin_batch(new_sets, elements, std::mem::take(&mut table.sets));
+            let mut rules = decode_rules(table.family, rules, sets, self.names);
+            table.sets = sets.end_batch();
+            let chains = chains.iter().filter_map(|message| {
+                let (name, chain) = decode_chain(table.family, *message)?;
+                let rules = rules.remove(name.as_str()).unwrap_or_default();
+                Some((name, chain, rules))
+            });
+            let chains = Vec::from_iter(chains);
+            if !self.has_begun && is_of_iptables(table, &chains) {
+                table.backend = Backend::IptablesNft;
+            }
+            chains.into_iter().for_each(|draft| add_chain(table, draft));
+        }
+        self.has_begun = true;
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.tables.iter().map(|(table, _)| table)
+    }
+
+    pub fn finish(self) -> Vec<Table> {
+        self.tables.into_iter().map(|(table, _)| table).collect()
+    }
+}
+
+/// A chain's name, the chain without its rules, and those.
+type Draft<'a> = (String, Chain, Vec<(Attributes<'a>, Decoded)>);
+
+/// `None` for one of nettrace's own.
+fn empty_table(payload: &[u8]) -> Option<Table> {
+    let header = Attributes::of_message(payload);
+    let (family, name) = (family_of(payload)?, header.string(table::NAME)?);
+    let flags = header.number(table::FLAGS).unwrap_or(0);
+    if flags & table::IS_OWNED != 0 && name.starts_with(OWN_TABLE_PREFIX) {
+        return None;
+    }
+    let mut table = Table::new(Backend::Nftables, family, name.into());
+    table.dormant = flags & table::IS_DORMANT != 0;
+    table.owned = flags & table::IS_OWNED != 0;
+    Some(table)
+}
+
+fn by_table(payloads: &[Bytes]) -> BTreeMap<(u8, Cow<'_, str>), Vec<Attributes<'_>>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for payload in payloads {
         let message = Attributes::of_message(payload);
         // Every kind of object names its table in the same attribute.
-        if let Some(key) = family_of(payload).zip(message.string(chain::TABLE)) {
+        if let Some(key) = payload
+            .first()
+            .copied()
+            .zip(message.bytes(chain::TABLE).map(c_str))
+        {
             groups.entry(key).or_default().push(message);
         }
     }
@@ -104,56 +160,48 @@ fn decode_base(family: Family, message: Attributes) -> Option<Base> {
     })
 }
 
-fn add_rules(table: &mut Table, messages: &[Attributes], mut sets: Sets, names: Names) {
-    let may_be_iptables = matches!(table.family, Family::Ip | Family::Ip6)
-        && IPTABLES_TABLES.contains(&table.name.as_str());
-    let mut decoded: BTreeMap<String, Vec<(Attributes, Decoded)>> = BTreeMap::new();
+/// By chain.
+fn decode_rules<'a>(
+    family: Family,
+    messages: &[Attributes<'a>],
+    sets: &mut Sets,
+    names: Names,
+) -> BTreeMap<Cow<'a, str>, Vec<(Attributes<'a>, Decoded)>> {
+    let mut decoded: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for message in messages {
-        let rule =
-            Machine::new(table.family, names, &mut sets).run(message.nested(rule::EXPRESSIONS));
-        let chain = message.string(rule::CHAIN).unwrap_or_default();
+        let rule = Machine::new(family, names, sets).run(message.nested(rule::EXPRESSIONS));
+        let chain = c_str(message.bytes(rule::CHAIN).unwrap_or_default());
         decoded.entry(chain).or_default().push((*message, rule));
     }
-    table.sets = sets.into_used();
+    decoded
+}
 
-    let is_iptables = |name: &str, chain: &Chain| {
-        may_be_iptables
-            && looks_like_iptables(name, chain, decoded.get(name).map_or(&[], Vec::as_slice))
-    };
-    let has_extensions = decoded
-        .values()
-        .flatten()
-        .any(|(_, rule)| rule.has_extensions);
-    if table
-        .chains
-        .iter()
-        .any(|(name, chain)| is_iptables(name, chain) && (has_extensions || chain.base.is_some()))
-        || table
-            .chains
-            .iter()
-            .all(|(name, chain)| is_iptables(name, chain))
-            && may_be_iptables
-    {
-        table.backend = Backend::IptablesNft;
-        for (name, chain) in &mut table.chains {
-            chain.backend = (!is_iptables(name, chain)).then_some(Backend::Nftables);
-        }
+fn is_of_iptables(table: &Table, chains: &[Draft]) -> bool {
+    let may_be = matches!(table.family, Family::Ip | Family::Ip6)
+        && IPTABLES_TABLES.contains(&table.name.as_str());
+    let mut rules = chains.iter().flat_map(|(_, _, rules)| rules);
+    let has_extensions = rules.any(|(_, rule)| rule.has_extensions);
+    let shows_it =
+        |draft: &Draft| looks_like_iptables(draft) && (has_extensions || draft.1.base.is_some());
+    may_be && (chains.iter().any(shows_it) || chains.iter().all(looks_like_iptables))
+}
+
+fn add_chain(table: &mut Table, draft: Draft) {
+    let is_foreign = table.backend == Backend::IptablesNft && !looks_like_iptables(&draft);
+    let (name, mut chain, rules) = draft;
+    chain.backend = is_foreign.then_some(Backend::Nftables);
+    let backend = chain.backend.unwrap_or(table.backend);
+    chain.rules.reserve_exact(rules.len());
+    for (message, rule) in rules {
+        chain.rules.push(entry(backend, &name, message, rule));
     }
-    for (name, rules) in decoded {
-        if let Some(chain) = table.chains.get_mut(name.as_str()) {
-            let backend = chain.backend.unwrap_or(table.backend);
-            chain.rules = rules
-                .into_iter()
-                .map(|(message, rule)| entry(backend, &name, message, rule))
-                .collect();
-        }
-    }
+    table.chains.insert(name.into(), chain);
 }
 
 /// iptables-nft names a base chain after its hook, gives each rule a counter, and uses no sets.
-fn looks_like_iptables(name: &str, chain: &Chain, rules: &[(Attributes, Decoded)]) -> bool {
+fn looks_like_iptables((name, chain, rules): &Draft) -> bool {
     let is_built_in = |base: &Base| {
-        name == base.hook.to_string().to_uppercase()
+        *name == base.hook.to_string().to_uppercase()
             && [-300, -150, -100, 0, 50, 100, 150].contains(&base.priority)
     };
     rules.iter().any(|(_, rule)| rule.has_extensions)
@@ -169,12 +217,10 @@ fn entry(backend: Backend, chain: &str, message: Attributes, rule: Decoded) -> E
         let words = rule
             .pieces
             .iter()
-            .map(|piece| piece.nft.clone())
+            .map(|piece| piece.nft.as_str())
             .filter(|words| !words.is_empty());
-        let quoted = comment
-            .iter()
-            .map(|comment| format!("comment \"{comment}\""));
-        words.chain(quoted).collect::<Vec<_>>().join(" ")
+        let quoted = (comment.as_ref()).map(|comment| format!("comment \"{comment}\""));
+        Vec::from_iter(words.chain(quoted.as_deref())).join(" ")
     } else {
         xtables::rule_text(chain, &rule.pieces, comment.as_deref())
     };
@@ -184,10 +230,6 @@ fn entry(backend: Backend, chain: &str, message: Attributes, rule: Decoded) -> E
         comment: joined_comments(&rule.pieces, comment.as_deref()),
         purpose: None,
         packets: rule.packets,
-        steps: rule
-            .pieces
-            .into_iter()
-            .flat_map(|piece| piece.steps)
-            .collect(),
+        steps: steps_of(rule.pieces),
     }
 }

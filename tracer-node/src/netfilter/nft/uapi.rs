@@ -61,6 +61,9 @@ pub mod set {
     pub const FLAGS: u16 = 3;
     pub const KEY_TYPE: u16 = 4;
     pub const KEY_LEN: u16 = 5;
+    pub const DESCRIPTION: u16 = 9;
+    /// In the description.
+    pub const SIZE: u16 = 1;
     pub const ID: u16 = 10;
     pub const HANDLE: u16 = 16;
     pub const IS_ANONYMOUS: u32 = 1;
