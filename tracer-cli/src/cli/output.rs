@@ -61,6 +61,8 @@ impl Output {
         let status = self.report(&report)?;
         write_error.map_or(Ok(()), Err)?;
         let saved = session.redacted_capture.take();
+        // The process is about to end, and a large node's rules are slow to free one by one.
+        std::mem::forget(session.survey.node.clone());
         drop(session);
         check_redacted(&report, saved.as_slice())?;
         Ok(status)

@@ -7,7 +7,7 @@ use tracer_model::net::{Direction, Hook, Protocol, Tuple, is_link_local};
 use tracer_model::netfilter::{ConntrackState, PacketFacts, Stop};
 use tracer_model::node::{BridgeNetfilter, Link, Node};
 use tracer_model::record::Point;
-use tracer_model::text::{Text, text};
+use tracer_model::text::{Text, sorted_set, text};
 
 use crate::evidence::Case;
 use crate::finding::accept_rule::accept_within_bridge;
@@ -81,11 +81,12 @@ fn untraced(case: &Case, request: Tuple) -> Option<Finding> {
 
 /// A pod on a bridge that also has one of a Service's endpoints.
 fn node(node: &Node) -> Option<Finding> {
+    let local = sorted_set(node.pods.iter().flat_map(|pod| pod.addresses()));
     let ports = node.services().ports.iter();
     let mut endpoints =
         ports.flat_map(|port| port.endpoints.iter().map(move |one| (port, one.ip())));
     endpoints.find_map(|(service, endpoint)| {
-        let server = node.pod_at(endpoint)?;
+        let server = node.pod_at(*local.get(&endpoint)?)?;
         let bridge = node.bridge_of_pod(server.id)?;
         let subnet = bridge.subnet_of(endpoint)?;
         let others = node.pods.iter().filter(|pod| pod.id != server.id);
