@@ -50,7 +50,7 @@ fn main() -> Result<ExitCode> {
             }
         }
         ["pods"] => {
-            println!("| Pods | 100 | 1,000 | Ratio |");
+            println!("| Pods | 100 | 1,000 | Ratio | CPU |");
             for routed in [false, true] {
                 let wiring = Wiring {
                     routed,

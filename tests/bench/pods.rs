@@ -28,16 +28,18 @@ pub fn run(lab: &Lab, wiring: Wiring) -> Result<()> {
         costs.push(time_verdict(lab, &["dns"], None)?);
     }
     println!(
-        "| {} | {} | {} | {:.1}× |",
+        "| {} | {} | {} | {:.1}× | {:.2} s, {:.2} s |",
         if wiring.routed { "Routed" } else { "Bridged" },
         costs[0],
         costs[1],
-        costs[1].seconds / costs[0].seconds
+        costs[1].seconds / costs[0].seconds,
+        costs[0].cpu_seconds,
+        costs[1].cpu_seconds,
     );
     pods.iter().try_for_each(Pod::stop)
 }
 
-pub fn add_pod(lab: &Lab, wiring: Wiring, number: usize) -> Result<Pod> {
+fn add_pod(lab: &Lab, wiring: Wiring, number: usize) -> Result<Pod> {
     let (range, place) = (number / PODS_IN_A_RANGE, number % PODS_IN_A_RANGE);
     let range = FIRST_RANGE + range as u8;
     let address = |host| lab.plan.pod(lab.family(), range, host);

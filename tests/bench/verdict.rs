@@ -6,13 +6,15 @@ use anyhow::Result;
 use lab::cluster::Lab;
 use lab::report::Report;
 
-use crate::measure::{median, run_to_the_end};
+use crate::measure::{cpu_seconds_of_children, median, run_to_the_end};
 
 const RUNS: usize = 5;
 
 /// The median time and the peak RSS of several runs. It prints as a table's cell.
 pub struct Cost {
     pub seconds: f64,
+    /// The mean, which other work on the machine changes less.
+    pub cpu_seconds: f64,
     mebibytes: f64,
 }
 
@@ -41,6 +43,7 @@ pub fn time_report(
 ) -> Result<Cost> {
     let (mut times, mut peak) = (Vec::new(), 0f64);
     let arguments: Vec<_> = arguments.iter().map(|word| word.to_string()).collect();
+    let cpu_before = cpu_seconds_of_children()?;
     for _ in 0..RUNS {
         let (report, seconds, mebibytes) = run_to_the_end(&lab.node, &arguments)?;
         check(&report)?;
@@ -49,6 +52,7 @@ pub fn time_report(
     }
     Ok(Cost {
         seconds: median(times),
+        cpu_seconds: (cpu_seconds_of_children()? - cpu_before) / RUNS as f64,
         mebibytes: peak,
     })
 }
