@@ -7,6 +7,8 @@
 mod absence;
 pub mod agent;
 mod api;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod install;
 mod intent;
 mod manifest;

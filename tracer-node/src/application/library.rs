@@ -1,6 +1,7 @@
 //! Tells which resolver a process has, from its program and the libraries that it has mapped.
 
 use std::fs::{self, File};
+use std::io::{Read, Seek};
 
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ReadCache};
@@ -14,23 +15,30 @@ const MUSL_WITH_TCP: (u8, u8) = (2, 4);
 /// `None` for a program that was linked statically, which could hold any.
 pub fn resolver_of(process: &Process) -> Option<Resolver> {
     // Even one that links a C library resolves by itself, unless it is told not to.
-    if is_go(process) == Some(true) {
+    let program = File::open(format!("/proc/{}/exe", process.pid));
+    if program.ok().and_then(is_go) == Some(true) {
         return Some(Resolver::Go);
     }
     let maps = fs::read(format!("/proc/{}/maps", process.pid)).ok()?;
-    String::from_utf8_lossy(&maps).lines().find_map(|line| {
+    in_maps(&String::from_utf8_lossy(&maps), |path| {
+        process.root().read_bytes(path).unwrap_or_default()
+    })
+}
+
+pub(super) fn in_maps(maps: &str, read: impl Fn(&str) -> Vec<u8>) -> Option<Resolver> {
+    maps.lines().find_map(|line| {
         let path = &line[line.find('/')?..];
         let name = path.rsplit('/').next()?;
         if name.starts_with("libc.so.6") || name.starts_with("libc-2.") {
             return Some(Resolver::Glibc);
         }
         let is_musl = name.starts_with("ld-musl-") || path.ends_with("musl/libc.so");
-        is_musl.then(|| musl_in(&process.root().read_bytes(path).unwrap_or_default()))
+        is_musl.then(|| musl_in(&read(path)))
     })
 }
 
-fn is_go(process: &Process) -> Option<bool> {
-    let program = ReadCache::new(File::open(format!("/proc/{}/exe", process.pid)).ok()?);
+pub(super) fn is_go(program: impl Read + Seek) -> Option<bool> {
+    let program = ReadCache::new(program);
     let elf = ElfFile64::<Endianness, _>::parse(&program).ok()?;
     Some(elf.section_by_name(".go.buildinfo").is_some())
 }

@@ -1,6 +1,8 @@
 //! The program that a probe stands in for: who it is, and what it goes by.
 
 mod cgroup;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod library;
 
 use std::fs::File;

@@ -12,7 +12,7 @@ use tracer_model::netfilter::Refusal;
 use tracer_model::text::{Text, sorted_set};
 
 use super::cannot_read;
-use super::pins::{Layout, Pins, not_pinned};
+use super::pins::{Layout, Map, Pins, not_pinned};
 use crate::platform::MapKind::Hash;
 use crate::platform::PinnedMap;
 
@@ -40,12 +40,12 @@ pub struct Entry {
     pub refusal: Option<Refusal>,
 }
 
-pub struct Balancer(Vec<FamilyMaps>);
+pub struct Balancer<M = PinnedMap>(pub Vec<FamilyMaps<M>>);
 
-struct FamilyMaps {
-    address_len: usize,
-    services: PinnedMap,
-    backends: PinnedMap,
+pub struct FamilyMaps<M> {
+    pub address_len: usize,
+    pub services: M,
+    pub backends: M,
 }
 
 struct Slot {
@@ -81,7 +81,9 @@ impl Balancer {
             false => Ok(Self(families)),
         }
     }
+}
 
+impl<M: Map> Balancer<M> {
     pub fn entries(&self) -> Result<Vec<Entry>, Text> {
         let mut entries = Vec::new();
         for maps in &self.0 {
@@ -110,7 +112,7 @@ impl Balancer {
     }
 }
 
-impl FamilyMaps {
+impl<M: Map> FamilyMaps<M> {
     fn entry(&self, address: SocketAddr, protocol: u8) -> io::Result<Option<Entry>> {
         let slot = |scope: Scope, number: u16| {
             let (port, number) = (address.port().to_be_bytes(), number.to_ne_bytes());

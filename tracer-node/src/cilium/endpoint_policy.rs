@@ -50,7 +50,7 @@ pub fn describe(ruling: &mut Ruling, endpoint: u16, agent: &Agent) {
     }
 }
 
-fn add_policies(ruling: &mut Ruling, policy: &Value, subjects: &Value) {
+pub(super) fn add_policies(ruling: &mut Ruling, policy: &Value, subjects: &Value) {
     let [ingress, egress] =
         ["ingress", "egress"].map(|side| filters(&policy["realized"]["l4"][side]));
     let (own, other) = if ruling.is_egress {
@@ -192,7 +192,7 @@ fn refused_queries(policy: &Value) -> u64 {
 }
 
 /// Those that Cilium adds to every pod tell nothing.
-fn add_labels(identity: &mut Identity, description: &Value) {
+pub(super) fn add_labels(identity: &mut Identity, description: &Value) {
     let labels = items(&description["labels"]).filter_map(Value::as_str);
     let own = labels
         .filter(|label| !label.contains(":io.cilium."))

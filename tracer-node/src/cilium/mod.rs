@@ -11,6 +11,8 @@
 mod agent;
 mod balancer;
 mod endpoint_policy;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod pins;
 mod policy_maps;
 mod service_names;

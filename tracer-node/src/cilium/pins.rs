@@ -1,5 +1,7 @@
 //! Finds one of Cilium's maps, and recognises its layout or refuses it.
 
+use std::io;
+
 use tracer_model::text::{Term, Text, text};
 
 use crate::host::Root;
@@ -19,6 +21,22 @@ impl Layout {
     pub const fn new(version: &'static str, kind: MapKind, key: usize, value: usize) -> Self {
         let shape = MapShape { kind, key, value };
         Self { version, shape }
+    }
+}
+
+/// A pinned map, or the fuzzer's stand-in for one.
+pub trait Map {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>>;
+    fn keys(&self) -> io::Result<Vec<Vec<u8>>>;
+}
+
+impl Map for PinnedMap {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        PinnedMap::get(self, key)
+    }
+
+    fn keys(&self) -> io::Result<Vec<Vec<u8>>> {
+        PinnedMap::keys(self)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The machine's files, processes, namespaces and modules.
 
 mod files;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod modules;
 mod netns;
 mod process;

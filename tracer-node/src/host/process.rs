@@ -73,10 +73,8 @@ impl Process {
 
     pub fn uptime(&self) -> Option<Duration> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid)).ok()?;
-        // The name can hold spaces, so count from its end: `starttime` is the twentieth field after.
-        let ticks = stat.rsplit_once(") ")?.1.split(' ').nth(19)?;
         let per_second = u32::try_from(sysconf(SysconfVar::CLK_TCK).ok()??).ok()?;
-        let started = Duration::from_secs(ticks.parse().ok()?).checked_div(per_second)?;
+        let started = Duration::from_secs(start_in(&stat)?).checked_div(per_second)?;
         Some(crate::platform::since_boot().ok()?.saturating_sub(started))
     }
 
@@ -91,7 +89,13 @@ impl Process {
     }
 }
 
-fn user_in(status: &str) -> Option<(User, bool)> {
+/// In clock ticks since boot.
+pub(super) fn start_in(stat: &str) -> Option<u64> {
+    // The name can hold spaces, so count from its end: `starttime` is the twentieth field after.
+    stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()
+}
+
+pub(super) fn user_in(status: &str) -> Option<(User, bool)> {
     /// CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH.
     const READS_ANYTHING: u64 = 0b110;
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
@@ -107,7 +111,7 @@ fn user_in(status: &str) -> Option<(User, bool)> {
 }
 
 /// The cgroupfs driver writes `pod<uid>`; the systemd driver writes the dashes as underscores.
-fn uid_in_cgroups(cgroups: &str) -> Option<String> {
+pub(super) fn uid_in_cgroups(cgroups: &str) -> Option<String> {
     // CRI-O's monitor is charged to the pod, but has the node's files, network and user.
     if cgroups.contains("/crio-conmon-") {
         return None;
@@ -121,7 +125,7 @@ fn uid_in_cgroups(cgroups: &str) -> Option<String> {
     })
 }
 
-fn uid_in_hosts_mount(line: &str) -> Option<String> {
+pub(super) fn uid_in_hosts_mount(line: &str) -> Option<String> {
     let mut fields = line.split(' ').skip(3);
     let directory = fields.next()?.strip_suffix("/etc-hosts")?;
     (fields.next()? == "/etc/hosts").then(|| directory.rsplit('/').next().map(str::to_owned))?

@@ -81,7 +81,7 @@ fn within(
     Some(String::from_utf8_lossy(&body.ok()?).into_owned())
 }
 
-async fn exchange(
+pub(crate) async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     host: String,
     path: &str,

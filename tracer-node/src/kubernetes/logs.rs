@@ -89,7 +89,7 @@ fn tail(root: &Root, path: &str) -> io::Result<String> {
     })
 }
 
-fn parse(log: &str) -> Vec<Line> {
+pub(super) fn parse(log: &str) -> Vec<Line> {
     let mut lines: Vec<Line> = Vec::new();
     let mut continues = false;
     for (line, is_partial) in log.lines().filter_map(|it| cri(it).or_else(|| docker(it))) {

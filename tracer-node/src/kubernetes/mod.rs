@@ -9,6 +9,8 @@ mod dns_server;
 #[cfg(test)]
 mod fixture;
 mod flags;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 pub(crate) mod http;
 mod k0s;
 mod kube_proxy;
@@ -28,10 +30,6 @@ use std::time::SystemTime;
 use tracer_model::node::{Kubernetes, NetnsId, Socket};
 
 pub use self::cni_cache::read_host_ports;
-#[cfg(feature = "fuzzing")]
-pub use self::dns_server::corefile::zones;
-#[cfg(feature = "fuzzing")]
-pub use self::kube_proxy::metrics::Metrics;
 use self::pods::Pods;
 pub use self::pods::{PodDirectory, is_a_pods, node_root, pod_directories};
 use self::program::Program;

@@ -106,7 +106,7 @@ fn only_udp_to(address: Option<Ipv4Addr>) -> Writer {
         .nested(FILTER, filter)
 }
 
-fn udp_pin(payload: &[u8]) -> Option<Pin> {
+pub(super) fn udp_pin(payload: &[u8]) -> Option<Pin> {
     let entry = Attributes::of_message(payload);
     let end = |direction, end: End| {
         let tuple = entry.nested(direction);

@@ -65,7 +65,7 @@ pub fn read_ipsets(rules: &Ruleset) -> Ipsets {
 }
 
 /// Only the first message describes the set.
-fn decode(messages: &[Attributes]) -> Option<Ipset> {
+pub(super) fn decode(messages: &[Attributes]) -> Option<Ipset> {
     let (kind, header) = (
         messages.first()?.string(TYPE_NAME)?,
         messages[0].nested(HEADER),

@@ -6,6 +6,8 @@
 mod conntrack;
 mod engines;
 mod features;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod ipset;
 mod ipvs;
 mod nft;

@@ -6,7 +6,7 @@ use tracer_model::netfilter::{ConntrackState, Interest, Ipvs, PacketFacts, Rules
 
 use super::nft::uapi::message;
 use super::piece::Names;
-use super::{nft, xtables};
+use super::{engines, nft, xtables};
 
 /// Netlink messages by their kind, and legacy tables by their family.
 pub fn split(mut bytes: Bytes) -> Vec<(u16, Bytes)> {
@@ -43,7 +43,8 @@ pub fn decode(records: Vec<(u16, Bytes)>) -> Ruleset {
 
 /// Does all that nettrace does with a ruleset.
 pub fn exercise(records: Vec<(u16, Bytes)>) {
-    let rules = decode(records);
+    let mut rules = decode(records);
+    rules.tables.iter_mut().for_each(engines::label);
     Services::of(&rules, &Ipvs::default());
     for packet in [
         packet(Protocol::Udp, "10.244.1.9:9", "10.96.0.10:53"),

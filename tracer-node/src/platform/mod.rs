@@ -18,6 +18,8 @@ pub use here::{
     locate_in_root, netkit_programs, open_netlink, port_users, program_name, receive_icmp_errors,
     segment_room, set_mark, since_boot, socket_in_cgroup, sockets, tcx_programs,
 };
+#[cfg(feature = "fuzzing")]
+pub use netlink::split as split_datagram;
 pub use netlink::{Connection, Message, attribute, attributes, c_str, c_string, frame};
 pub use resources::{raise_to_the_hard_limit, require_spare_files, shortage, unless_short};
 

@@ -119,7 +119,7 @@ pub fn frame(kind: u16, flags: u16, payload: &[u8]) -> Vec<u8> {
     message
 }
 
-fn split(mut datagram: Bytes) -> Vec<Message> {
+pub fn split(mut datagram: Bytes) -> Vec<Message> {
     let mut messages = Vec::new();
     while let Ok(header) = NetlinkBuffer::new_checked(&datagram[..]) {
         let (kind, flags, length) = (

@@ -43,8 +43,12 @@ impl Inspector {
     pub fn for_plan(plan: &ProbePlan) -> Arc<Self> {
         let application = plan.source.application();
         let bundle = BUNDLES.iter().find_map(|path| application.read(path));
-        let (bundle, mut roots) = (bundle.unwrap_or_default(), RootCertStore::empty());
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&bundle).flatten());
+        Self::trusting(&bundle.unwrap_or_default())
+    }
+
+    pub(super) fn trusting(bundle: &[u8]) -> Arc<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle).flatten());
         Arc::new(Self {
             roots,
             provider: Arc::new(provider()),

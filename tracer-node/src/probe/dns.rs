@@ -56,7 +56,7 @@ fn encode(query: &Query) -> io::Result<(u16, Vec<u8>)> {
     Ok((id, message.to_vec().map_err(io::Error::other)?))
 }
 
-fn decode(id: u16, bytes: &[u8], largest_packet: Option<u32>) -> Response {
+pub(super) fn decode(id: u16, bytes: &[u8], largest_packet: Option<u32>) -> Response {
     const HEADER_LEN: usize = 12;
     // A server may cut a truncated answer in the middle of a record. Only its header is then read.
     let header_alone = || {

@@ -4,6 +4,8 @@
 mod certificate;
 mod dns;
 mod echo;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod ports;
 mod socket;
 mod source;

@@ -92,7 +92,7 @@ pub async fn fetch(
     }
 }
 
-async fn request(
+pub(super) async fn request(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     get: &Get,
     patience: Duration,

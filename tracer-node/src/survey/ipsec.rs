@@ -42,7 +42,7 @@ pub fn read_ipsec() -> Ipsec {
 }
 
 /// From `struct xfrm_userpolicy_info`. `None` for one of a socket, or of an xfrm interface.
-fn policy_from(payload: &[u8]) -> Option<IpsecPolicy> {
+pub(super) fn policy_from(payload: &[u8]) -> Option<IpsecPolicy> {
     let (info, attributes) = payload.split_first_chunk::<POLICY_LEN>()?;
     let number =
         |bytes: &[u8], at: usize| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));

@@ -59,7 +59,7 @@ pub fn read_links(route: &Connection) -> io::Result<Vec<Link>> {
     Ok(links)
 }
 
-fn from_message(message: LinkMessage) -> Link {
+pub(super) fn from_message(message: LinkMessage) -> Link {
     let flags = message.header.flags;
     let mut link = Link {
         index: message.header.index,
@@ -163,7 +163,7 @@ pub fn mac_text(bytes: &[u8]) -> Option<Mac> {
 }
 
 /// On a point-to-point link `Address` is the far end, and `Local` ours.
-fn own_address(message: &AddressMessage) -> Option<IpNet> {
+pub(super) fn own_address(message: &AddressMessage) -> Option<IpNet> {
     let addresses = message
         .attributes
         .iter()

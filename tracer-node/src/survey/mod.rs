@@ -2,6 +2,8 @@
 //!
 //! It comes from netlink, `/proc` and kubelet's files, so it works when the cluster does not.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod ipsec;
 mod link;
 mod namespace;

@@ -53,7 +53,7 @@ pub fn add_neighbours(route: &Connection, links: &mut [Link]) -> io::Result<()> 
     Ok(())
 }
 
-fn ends(message: &NeighbourMessage) -> (Option<IpAddr>, Option<Mac>) {
+pub(super) fn ends(message: &NeighbourMessage) -> (Option<IpAddr>, Option<Mac>) {
     let (mut address, mut mac) = (None, None);
     for attribute in &message.attributes {
         match attribute {

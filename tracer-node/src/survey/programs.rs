@@ -89,7 +89,7 @@ fn filters(route: &Connection, device: u32, parent: u32) -> impl Iterator<Item =
     messages.filter_map(|message| TcMessage::parse(&message.payload[..]).ok())
 }
 
-fn from_filter(attachment: Attachment, filter: TcMessage) -> Option<Program> {
+pub(super) fn from_filter(attachment: Attachment, filter: TcMessage) -> Option<Program> {
     let options = filter
         .attributes
         .into_iter()

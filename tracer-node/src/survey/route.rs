@@ -20,7 +20,7 @@ pub fn read_routes(route: &Connection) -> io::Result<Vec<Route>> {
     Ok(messages.into_iter().filter_map(route_from).collect())
 }
 
-fn route_from(message: RouteMessage) -> Option<Route> {
+pub(super) fn route_from(message: RouteMessage) -> Option<Route> {
     let header = message.header;
     let mut destination = match header.address_family {
         AddressFamily::Inet => IpAddr::from(Ipv4Addr::UNSPECIFIED),
@@ -86,7 +86,7 @@ pub fn read_neighbour_tables(route: &Connection) -> io::Result<Vec<NeighbourTabl
         .collect())
 }
 
-fn table_from(message: NeighbourTableMessage) -> NeighbourTable {
+pub(super) fn table_from(message: NeighbourTableMessage) -> NeighbourTable {
     let mut table = NeighbourTable {
         ipv6: message.header.family == AddressFamily::Inet6,
         ..NeighbourTable::default()

@@ -24,7 +24,7 @@ pub fn read_routing_rules(route: &Connection) -> Vec<RoutingRule> {
         .collect()
 }
 
-fn rule_from(message: RuleMessage) -> Option<RoutingRule> {
+pub(super) fn rule_from(message: RuleMessage) -> Option<RoutingRule> {
     let header = message.header;
     let mut rule = RoutingRule {
         ipv6: match header.family {

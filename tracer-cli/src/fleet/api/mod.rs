@@ -11,7 +11,7 @@ mod named_service;
 mod nodes;
 mod pods;
 mod policies;
-mod proxy;
+pub(super) mod proxy;
 mod readiness;
 mod resident;
 mod rollout;

@@ -19,3 +19,5 @@ pub use conversation::greet;
 
 pub use plan::{Plan, Request};
 pub use steps::FleetRun;
+#[cfg(feature = "fuzzing")]
+pub use {conversation::Conversation, spool::Spool};

@@ -1,8 +1,8 @@
 //! kube-proxy's state, from its process, its configuration, its metrics and its log.
 
-mod complaints;
+pub(super) mod complaints;
 
-pub(super) mod metrics;
+mod metrics;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;

@@ -5,7 +5,7 @@
 //! so they go with the process however it ends. Legacy iptables reports nothing, the flag is lost
 //! at every veth, and reports are dropped when they come faster than they are read.
 
-mod messages;
+pub(super) mod messages;
 mod rules;
 
 use std::collections::BTreeSet;
