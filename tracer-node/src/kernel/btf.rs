@@ -12,6 +12,8 @@ const MAGIC: u16 = 0xeb9f;
 const RECORD_LEN: usize = 12;
 /// Bounds the walk through nested and renamed types, which corrupt data could make endless.
 const MAX_DEPTH: usize = 16;
+/// In the search for one name. Structs that contain themselves multiply it at each depth.
+const MAX_MEMBERS: usize = 1 << 16;
 
 mod kind {
     pub const INT: u32 = 1;
@@ -215,10 +217,17 @@ impl<'base> Btf<'base> {
     }
 
     /// A member's offset in bits and its type, looking inside unnamed structs and unions.
-    fn member(&self, within: Type<'_>, name: &str, depth: usize) -> Option<(u32, Type<'_>)> {
+    fn member(
+        &self,
+        within: Type<'_>,
+        name: &str,
+        depth: usize,
+        left: &mut usize,
+    ) -> Option<(u32, Type<'_>)> {
         if depth > MAX_DEPTH || !matches!(within.kind(), kind::STRUCT | kind::UNION) {
             return None;
         }
+        *left = left.checked_sub(within.items.len() / 12)?;
         // With the flag set, the top byte of an offset is a bit field's width.
         let mask = if within.info >> 31 == 1 {
             0x00ff_ffff
@@ -231,7 +240,7 @@ impl<'base> Btf<'base> {
                 return Some((offset, found));
             }
             let unnamed = (word(member, 0)? == 0).then_some(found)?;
-            let (inner, found) = self.member(unnamed, name, depth + 1)?;
+            let (inner, found) = self.member(unnamed, name, depth + 1, left)?;
             Some((offset.checked_add(inner)?, found))
         })
     }
@@ -251,7 +260,8 @@ impl Structure<'_> {
     /// `path` names nested members with dots, as C does.
     pub fn bit_offset(self, path: &str) -> Option<u32> {
         let step = |(offset, within): (u32, _), name| {
-            let (inner, found) = self.btf.member(within, name, 0)?;
+            let mut left = MAX_MEMBERS;
+            let (inner, found) = self.btf.member(within, name, 0, &mut left)?;
             Some((offset.checked_add(inner)?, found))
         };
         Some(path.split('.').try_fold((0, self.definition), step)?.0)
@@ -326,6 +336,13 @@ pub(super) mod tests {
             ["outer", "extra"].map(|name| module.structure_id(name)),
             [Some(3), Some(4)]
         );
+    }
+
+    #[test]
+    fn the_search_ends_in_a_struct_that_contains_itself() {
+        let outer = [&[1, kind::STRUCT << 24 | 8, 4][..], &[0, 1, 0].repeat(8)].concat();
+        let btf = Btf::parse(blob(&outer, "\0outer\0"), None).unwrap();
+        assert_eq!(btf.structure("outer").unwrap().offset("a"), None);
     }
 
     #[test]
