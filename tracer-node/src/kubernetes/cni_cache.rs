@@ -17,6 +17,9 @@ use crate::host::Root;
 const STATE: &str = "/var/lib/cni";
 /// Those of containerd and CRI-O; of cri-dockerd; and of Multus, for the plugins that it calls.
 const RESULTS: [&str; 3] = ["results", "cache/results", "multus/results"];
+/// Each mapping is repeated for each address, and so is the pod's UID.
+const MAX_ADDRESSES: usize = 16;
+const MAX_UID_LEN: usize = 64;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -68,7 +71,8 @@ struct Assignment {
 impl Attachment {
     pub fn pod_uid(&self) -> Option<&str> {
         let mut arguments = self.cni_args.iter();
-        arguments.find_map(|(key, value)| (key == "K8S_POD_UID").then_some(&**value))
+        let (_, uid) = arguments.find(|(key, _)| key == "K8S_POD_UID")?;
+        (uid.len() <= MAX_UID_LEN).then_some(uid)
     }
 
     /// Its network namespace's, under `/run/netns`.
@@ -81,9 +85,10 @@ impl Attachment {
     /// Each mapping, for each of the pod's addresses that it can lead to.
     fn host_ports(&self) -> impl Iterator<Item = HostPort> {
         let mappings = self.capability_args.port_mappings.iter().flatten();
-        mappings.flat_map(|mapping| {
+        let uid = self.pod_uid();
+        mappings.flat_map(move |mapping| {
             let own = self.result.ips.iter().map(|it| it.address.addr());
-            own.filter_map(|own| {
+            own.take(MAX_ADDRESSES).filter_map(move |own| {
                 let only = mapping.host_ip.parse::<IpAddr>().ok();
                 let is_usable =
                     !own.is_loopback() && only.is_none_or(|it| it.is_ipv4() == own.is_ipv4());
@@ -94,7 +99,7 @@ impl Attachment {
                     address: only.filter(|it| !it.is_unspecified()),
                     port: mapping.host_port,
                     target: SocketAddr::new(own, mapping.container_port),
-                    pod_uid: self.pod_uid().map(Into::into),
+                    pod_uid: uid.map(Into::into),
                 })
             })
         })
@@ -162,5 +167,18 @@ mod tests {
                 "udp 53 10.0.0.2:5353"
             ]
         );
+    }
+
+    #[test]
+    fn many_mappings_and_addresses_do_not_multiply() {
+        let mappings = [r#"{"hostPort":1,"containerPort":1,"protocol":"tcp"}"#; 100].join(",");
+        let ips = [r#"{"address":"10.0.0.2/24"}"#; 100].join(",");
+        let uid = "a".repeat(MAX_UID_LEN + 1);
+        let cached = attachment(&format!(
+            r#""cniArgs":[["K8S_POD_UID","{uid}"]],"result":{{"ips":[{ips}]}},
+            "capabilityArgs":{{"portMappings":[{mappings}]}}"#
+        ));
+        assert_eq!(cached.host_ports().count(), 100 * MAX_ADDRESSES);
+        assert_eq!(cached.pod_uid(), None);
     }
 }

@@ -6,6 +6,10 @@ use std::net::{IpAddr, SocketAddr};
 use tracer_model::node::{Forwarder, Zone};
 
 const MAX_ZONES: usize = 64;
+/// Of one zone. CoreDNS refuses more than 15 on a line.
+const MAX_FORWARDERS: usize = 64;
+/// Twice the longest name. A block's names and paths are copied for each of its lines and zones.
+const MAX_WORD_LEN: usize = 512;
 
 /// None for a placeholder, such as `{$UPSTREAM}`.
 fn parse(target: &str) -> Option<Forwarder> {
@@ -33,17 +37,20 @@ pub fn zones(corefile: &str) -> (Zone, Vec<Zone>) {
         let line = line.split('#').next().unwrap_or_default();
         let words: Vec<_> = line
             .split_whitespace()
+            .filter(|it| it.len() <= MAX_WORD_LEN)
             .map(|it| it.trim_matches('"'))
             .collect();
         for part in words.split_inclusive(|word| matches!(*word, "{" | "}")) {
             match (depth, part) {
                 (0, ["import", ..]) => {}
-                (0, keys) => block.extend(names(keys).take(MAX_ZONES)),
+                (0, keys) => block.extend(names(keys).take(MAX_ZONES - block.len())),
                 (1, ["forward" | "proxy", from, targets @ ..]) => {
                     let from = Vec::from_iter(names(&[from]).filter(|name| !name.is_empty()));
                     forwarded = if from.is_empty() { block.clone() } else { from };
+                    let targets = Vec::from_iter(targets.iter().filter_map(|it| parse(it)));
                     change(&forwarded, &|zone| {
-                        (zone.forwarders).extend(targets.iter().filter_map(|it| parse(it)));
+                        let room = MAX_FORWARDERS - zone.forwarders.len();
+                        zone.forwarders.extend(targets.iter().take(room).cloned());
                     });
                 }
                 (1, ["kubernetes", served @ ..]) => {
@@ -133,5 +140,14 @@ mod tests {
             (cached[0].forwards_over_tcp, root.forwards_over_tcp),
             (true, false)
         );
+    }
+
+    #[test]
+    fn many_zones_with_many_forwarders_do_not_multiply() {
+        let keys = String::from_iter((0..1000).rev().map(|number| format!("z{number:03},\n")));
+        let (long, lines) = ("a".repeat(MAX_WORD_LEN + 1), "forward . ::1\n".repeat(1000));
+        let (_, served) = zones(&format!("{long} {keys}{{\n{lines}}}"));
+        assert_eq!((served.len(), served[0].name.as_str()), (MAX_ZONES, "z936"));
+        assert_eq!(served[0].forwarders.len(), MAX_FORWARDERS);
     }
 }
