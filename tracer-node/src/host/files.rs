@@ -16,6 +16,7 @@ use super::on_a_thread;
 use crate::platform::{User, act_as_user, locate_in_root};
 
 const MAX_FILE_LEN: u64 = 1 << 20;
+const MAX_NAMES: usize = 1 << 16;
 
 #[derive(Clone, Debug)]
 pub struct Root(PathBuf);
@@ -59,25 +60,26 @@ impl Root {
     }
 
     pub fn read_bytes(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.open(path)?
-            .take(MAX_FILE_LEN + 1)
-            .read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > MAX_FILE_LEN {
-            return Err(io::Error::other("it is larger than 1 MiB"));
-        }
-        Ok(bytes)
+        read_at_most(self.open(path)?, MAX_FILE_LEN)
     }
 
-    /// The names in a directory, sorted; none if it cannot be read.
+    /// The names in a directory, sorted; none if it cannot be read, or has too many.
     pub fn list(&self, path: impl AsRef<Path>) -> Vec<String> {
+        self.list_at_most(path.as_ref(), MAX_NAMES)
+    }
+
+    fn list_at_most(&self, path: &Path, limit: usize) -> Vec<String> {
         let entries = self
-            .locate(path.as_ref())
+            .locate(path)
             .and_then(|found| descriptor_path(&found).read_dir());
         let entries = entries.into_iter().flatten().flatten();
         let mut names: Vec<_> = entries
             .filter_map(|entry| entry.file_name().into_string().ok())
+            .take(limit + 1)
             .collect();
+        if names.len() > limit {
+            return Vec::new();
+        }
         names.sort();
         names
     }
@@ -107,6 +109,19 @@ impl Root {
     }
 }
 
+/// `limit` is a whole number of MiB.
+pub fn read_at_most(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::other(format!(
+            "it is larger than {} MiB",
+            limit >> 20
+        )));
+    }
+    Ok(bytes)
+}
+
 fn reopen(found: OwnedFd) -> io::Result<File> {
     let found = File::from(found);
     if !found.metadata()?.is_file() {
@@ -127,4 +142,23 @@ fn only_decoding_takes_a_byte_order_mark_away() {
     let root = Root::at(directory.path());
     assert_eq!(root.read("/file").unwrap(), "\u{feff}text");
     assert_eq!(root.read_decoded("/file").unwrap(), "text");
+}
+
+#[cfg(test)]
+#[test]
+fn an_endless_source_is_refused() {
+    let error = read_at_most(io::repeat(0), 2 << 20).unwrap_err();
+    assert_eq!(error.to_string(), "it is larger than 2 MiB");
+}
+
+#[cfg(all(test, target_os = "linux"))]
+#[test]
+fn a_directory_with_too_many_names_is_not_listed() {
+    let directory = tempfile::tempdir().unwrap();
+    for name in ["b", "a"] {
+        File::create(directory.path().join(name)).unwrap();
+    }
+    let list = |limit| Root::at(directory.path()).list_at_most("/".as_ref(), limit);
+    assert_eq!(list(2), ["a", "b"]);
+    assert!(list(1).is_empty());
 }

@@ -7,7 +7,7 @@ mod modules;
 mod netns;
 mod process;
 
-pub use files::Root;
+pub use files::{Root, read_at_most};
 pub use modules::is_present;
 pub use netns::{Netns, on_a_thread};
 pub use process::Process;

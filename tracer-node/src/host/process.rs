@@ -8,8 +8,11 @@ use nix::unistd::{SysconfVar, sysconf};
 use tracer_model::node::NetnsId;
 use tracer_model::text::Id;
 
-use super::files::Root;
+use super::files::{Root, read_at_most};
 use crate::platform::User;
+
+/// A process decides how long its command line and its lists of mappings and mounts are.
+const MAX_FILE_LEN: u64 = 32 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Process {
@@ -43,10 +46,15 @@ impl Process {
         Root::of_process(self.pid)
     }
 
+    /// One of its files in `/proc`. The names in them can be any bytes.
+    pub fn read(&self, file: &str) -> Option<String> {
+        let file = fs::File::open(format!("/proc/{}/{file}", self.pid)).ok()?;
+        Some(String::from_utf8_lossy(&read_at_most(file, MAX_FILE_LEN).ok()?).into_owned())
+    }
+
     /// The command line. It can hold secrets: take single flags from it, and never store it.
     pub fn arguments(&self) -> Vec<String> {
-        let line = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
-        let line = String::from_utf8_lossy(&line);
+        let line = self.read("cmdline").unwrap_or_default();
         line.split_terminator('\0').map(str::to_owned).collect()
     }
 
@@ -58,7 +66,7 @@ impl Process {
 
     /// With whether it may read any file, whoever it is.
     pub fn user(&self) -> Option<(User, bool)> {
-        user_in(&fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?)
+        user_in(&self.read("status")?)
     }
 
     /// The inode numbers of its open sockets.
@@ -72,7 +80,7 @@ impl Process {
     }
 
     pub fn uptime(&self) -> Option<Duration> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid)).ok()?;
+        let stat = self.read("stat")?;
         let per_second = u32::try_from(sysconf(SysconfVar::CLK_TCK).ok()??).ok()?;
         let started = Duration::from_secs(start_in(&stat)?).checked_div(per_second)?;
         Some(crate::platform::since_boot().ok()?.saturating_sub(started))
@@ -80,9 +88,8 @@ impl Process {
 
     /// The UID of the pod that it runs in, from the directories that kubelet made for it.
     pub fn pod_uid(&self) -> Option<Id> {
-        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid)).ok();
-        let from_mounts = || read("mountinfo")?.lines().find_map(uid_in_hosts_mount);
-        read("cgroup")
+        let from_mounts = || self.read("mountinfo")?.lines().find_map(uid_in_hosts_mount);
+        self.read("cgroup")
             .and_then(|cgroups| uid_in_cgroups(&cgroups))
             .or_else(from_mounts)
             .map(Id::from)
@@ -181,5 +188,17 @@ mod tests {
     fn finds_the_pod_from_its_hosts_file() {
         let line = format!("91 80 8:1 /var/lib/kubelet/pods/{UID}/etc-hosts /etc/hosts rw - ext4");
         assert_eq!(uid_in_hosts_mount(&line).as_deref(), Some(UID));
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_name_that_is_not_utf_8_hides_no_user() {
+        fs::write("/proc/thread-self/comm", b"cut \xc3").unwrap();
+        let thread = Process::with_pid(nix::unistd::gettid().as_raw() as u32).unwrap();
+        assert_eq!(
+            thread.user().unwrap().0.uid,
+            nix::unistd::geteuid().as_raw()
+        );
+        assert!(thread.uptime().is_some());
     }
 }

@@ -6,7 +6,6 @@
 
 use std::fs::File;
 use std::io;
-use std::io::Read;
 use std::path::Path;
 
 use flate2::read::GzDecoder;
@@ -19,7 +18,7 @@ use super::nft::OWN_TABLE_PREFIX;
 use super::nft::batch::{Batch, expression};
 use super::presence::has_nf_tables;
 use super::wire::{Writer, connect};
-use crate::host::Netns;
+use crate::host::{Netns, read_at_most};
 
 struct Feature {
     name: &'static str,
@@ -227,11 +226,10 @@ fn build_options() -> Option<BuildOptions> {
 }
 
 fn read_text(path: &str) -> io::Result<String> {
-    let (mut file, mut text) = (File::open(path)?, String::new());
-    if path.ends_with(".gz") {
-        GzDecoder::new(file).read_to_string(&mut text)?;
-    } else {
-        file.read_to_string(&mut text)?;
-    }
-    Ok(text)
+    const MAX_LEN: u64 = 4 << 20;
+    let bytes = match File::open(path)? {
+        file if path.ends_with(".gz") => read_at_most(GzDecoder::new(file), MAX_LEN)?,
+        file => read_at_most(file, MAX_LEN)?,
+    };
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
