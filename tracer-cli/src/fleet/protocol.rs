@@ -19,6 +19,9 @@ pub const COMMAND: [&str; 3] = ["nettrace", "agent", "serve"];
 pub const GREETING: &str = "nettrace agent ";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// The longest is that of a node with every one of its Services wrong.
+pub const MAX_LINE_LEN: u64 = 32 << 20;
+
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A laptop that sleeps closes no stream, so an agent also ends after this much silence.
 pub const LEASE: Duration = Duration::from_secs(30);

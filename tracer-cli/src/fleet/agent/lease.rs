@@ -1,7 +1,7 @@
 //! Ends the agent with its client. Exec leaves a process running when its stream closes, so the
 //! agent has to notice by itself. Exiting is all the clean-up that it needs.
 
-use std::io::stdin;
+use std::io::{BufRead, Read, stdin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::fleet::protocol::{Control, LEASE, Order};
+use crate::fleet::protocol::{Control, LEASE, MAX_LINE_LEN, Order};
 
 pub struct Lease {
     first_line: Receiver<String>,
@@ -23,10 +23,7 @@ impl Lease {
     /// Has threads of its own, so that a busy or blocked agent ends too.
     pub fn begin() -> Self {
         let (line_sender, lines) = mpsc::channel();
-        thread::spawn(move || {
-            let mut read = stdin().lines().map_while(Result::ok);
-            read.try_for_each(|line| line_sender.send(line))
-        });
+        thread::spawn(move || lines_of(stdin().lock()).try_for_each(|line| line_sender.send(line)));
         let (order_sender, first_line) = mpsc::channel();
         let is_told_to_stop = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&is_told_to_stop);
@@ -54,6 +51,19 @@ impl Lease {
             thread::park();
         }
     }
+}
+
+/// They end at one that is too long, as if the client had hung up.
+fn lines_of(mut input: impl BufRead) -> impl Iterator<Item = String> {
+    std::iter::from_fn(move || {
+        let mut line = String::new();
+        let length = input
+            .by_ref()
+            .take(MAX_LINE_LEN)
+            .read_line(&mut line)
+            .ok()?;
+        (1..MAX_LINE_LEN).contains(&(length as u64)).then_some(line)
+    })
 }
 
 /// Returns when the client has hung up or fallen silent.
@@ -88,5 +98,11 @@ mod tests {
         listen(&lines, Duration::ZERO, &order, &is_told_to_stop);
         assert_eq!(first_line.try_iter().collect::<Vec<_>>(), ["the order"]);
         assert!(!is_told_to_stop.into_inner());
+    }
+
+    #[test]
+    fn an_endless_line_ends_the_input() {
+        let input = std::io::BufReader::new(b"the order\n".chain(std::io::repeat(b' ')));
+        assert_eq!(Vec::from_iter(lines_of(input)), ["the order\n"]);
     }
 }

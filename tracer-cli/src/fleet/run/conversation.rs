@@ -15,12 +15,12 @@ use tracer_model::text::{Quote, text};
 
 use super::spool::{Incoming, Slot};
 use crate::fleet::absence::Absence;
-use crate::fleet::protocol::{Control, GREETING, HEARTBEAT, Message, Order, VERSION, line};
+use crate::fleet::protocol::{
+    Control, GREETING, HEARTBEAT, MAX_LINE_LEN, Message, Order, VERSION, line,
+};
 use crate::fleet::transport::{AgentStreams, Transport};
 use crate::live::checking::{Inspection, Outcome};
 
-/// The longest is that of a node with every one of its Services wrong.
-const MAX_LINE_LEN: u64 = 32 << 20;
 const MAX_CHUNK_LEN: u64 = 1 << 20;
 const MAX_CAPTURES: usize = 64;
 /// A watch is stopped at this size, so that a busy node does not fill the operator's disk.
