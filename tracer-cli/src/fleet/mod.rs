@@ -8,6 +8,8 @@ mod absence;
 pub mod agent;
 mod api;
 mod bulletin;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod install;
 mod intent;
 mod manifest;

@@ -3,17 +3,22 @@
 //! aya cannot link a call to a kernel function, so the programs call a placeholder, and the call is
 //! rewritten here.
 
+use std::io::Read;
+
+use flate2::bufread::DeflateDecoder;
 use tracer_common::layout::CAST_PLACEHOLDER;
 
-static OBJECT: &[u8] = include_bytes!("../../ebpf/programs.o");
+static DEFLATED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/programs.deflate"));
 
 const HELPER: u8 = 0;
 const KERNEL_FUNCTION: u8 = 2;
 
 /// In words, which keeps it aligned for the ELF reader. `cast_function` is a BTF id.
 pub fn with_casts(cast_function: Option<u32>) -> Vec<u64> {
-    let mut words = vec![0; OBJECT.len().div_ceil(8)];
-    bytemuck::cast_slice_mut(&mut words)[..OBJECT.len()].copy_from_slice(OBJECT);
+    let mut object = Vec::new();
+    (DeflateDecoder::new(DEFLATED).read_to_end(&mut object)).expect("the build deflated it");
+    let mut words = vec![0; object.len().div_ceil(8)];
+    bytemuck::cast_slice_mut(&mut words)[..object.len()].copy_from_slice(&object);
     if let Some(function) = cast_function {
         let placeholders = words
             .iter_mut()

@@ -76,7 +76,7 @@ pub fn read_links(route: &Connection) -> io::Result<Vec<Link>> {
 }
 
 /// Most of a link's message is counters and settings that nothing here reads.
-fn parse_link(payload: &[u8]) -> Option<LinkMessage> {
+pub(super) fn parse_link(payload: &[u8]) -> Option<LinkMessage> {
     let (header, rest) = payload.split_at_checked(LINK_HEADER_LEN)?;
     let mut wanted = header.to_vec();
     for (kind, value) in attributes(rest).filter(|(kind, _)| LINK_ATTRIBUTES.contains(kind)) {
@@ -89,7 +89,7 @@ fn parse_link(payload: &[u8]) -> Option<LinkMessage> {
     (parsed.inspect_err(|error| log::debug!("rtnetlink: {error}"))).ok()
 }
 
-fn from_message(message: LinkMessage) -> Link {
+pub(super) fn from_message(message: LinkMessage) -> Link {
     let flags = message.header.flags;
     let mut link = Link {
         index: message.header.index,
@@ -193,7 +193,7 @@ pub fn mac_text(bytes: &[u8]) -> Option<Mac> {
 }
 
 /// On a point-to-point link `Address` is the far end, and `Local` ours.
-fn own_address(message: &AddressMessage) -> Option<IpNet> {
+pub(super) fn own_address(message: &AddressMessage) -> Option<IpNet> {
     let addresses = message
         .attributes
         .iter()
