@@ -55,18 +55,7 @@ const LANES: [&[Stage]; 2] = [
 
 /// Runs every stage even after one fails, so that one run shows all that is wrong.
 pub fn everything(sh: &Shell) -> Result<()> {
-    // Beforehand, because apt takes one caller at a time.
-    let packages = [
-        &LAB_PACKAGES[..],
-        &COMPILERS,
-        &REPORT_PACKAGES,
-        &GUEST_TOOLS,
-        &guest::PACKAGES,
-    ]
-    .concat();
-    system::install(sh, &packages)?;
-    prepare(sh)?;
-    guest::fetch(sh, Kernel::Linux6_12)?;
+    build_and_install(sh)?;
     let run = |sh: &Shell, (name, stage): &Stage| {
         let start = Instant::now();
         let has_passed = stage(sh)
@@ -95,6 +84,28 @@ pub fn everything(sh: &Shell) -> Result<()> {
         "some tests failed"
     );
     Ok(())
+}
+
+/// Fetching waits, and the release build ends on one core, so they go side by side.
+fn build_and_install(sh: &Shell) -> Result<()> {
+    let builder = sh.clone();
+    let binary = thread::spawn(move || binary_under_test(&builder));
+    // All at once, because apt takes one caller at a time.
+    let packages = [
+        &LAB_PACKAGES[..],
+        &COMPILERS,
+        &REPORT_PACKAGES,
+        &GUEST_TOOLS,
+        &guest::PACKAGES,
+    ];
+    let rest = system::install(sh, &packages.concat()).and_then(|()| {
+        guest::fetch(sh, Kernel::Linux6_1)?;
+        guest::fetch(sh, Kernel::Linux6_12)?;
+        let tests = "cargo test --quiet --package lab --test cluster --test scenarios --no-run";
+        Ok(cmd!(sh, "nice").args(tests.split(' ')).run()?)
+    });
+    sh.set_var(BINARY_VARIABLE, binary.join().expect("the build panicked")?);
+    rest
 }
 
 pub fn cluster(sh: &Shell) -> Result<()> {
@@ -179,15 +190,19 @@ pub fn demo(sh: &Shell, in_guest: bool) -> Result<()> {
     Ok(system::as_root(sh, demo).run()?)
 }
 
-/// Installs the lab's tools, and builds nettrace unless a binary has been named.
+/// Installs the lab's tools, and names the binary for the tests.
 pub fn prepare(sh: &Shell) -> Result<()> {
     system::install(sh, &[&LAB_PACKAGES[..], &COMPILERS].concat())?;
-    let binary = match sh.var_os(BINARY_VARIABLE) {
-        Some(named) => std::path::absolute(named)?,
-        None => dist::binary(sh, Architecture::HOST)?,
-    };
-    sh.set_var(BINARY_VARIABLE, binary);
+    sh.set_var(BINARY_VARIABLE, binary_under_test(sh)?);
     Ok(())
+}
+
+/// Builds nettrace unless a binary has been named.
+fn binary_under_test(sh: &Shell) -> Result<PathBuf> {
+    match sh.var_os(BINARY_VARIABLE) {
+        Some(named) => Ok(std::path::absolute(named)?),
+        None => dist::binary(sh, Architecture::HOST),
+    }
 }
 
 fn natively(sh: &Shell, test: &str) -> Result<()> {

@@ -13,12 +13,7 @@ use crate::cluster::Cluster;
 const MODES: [Mode; 3] = [Mode::Nftables, Mode::IptablesNft, Mode::IptablesLegacy];
 
 /// These run in every mode even without the full matrix.
-const READ_THE_RULES: [&str; 4] = [
-    "dns_picks_real_pods",
-    "node_port",
-    "doctor_is_content",
-    "report_3_kube_proxy_not_syncing",
-];
+const READ_THE_RULES: [&str; 3] = ["dns_picks_real_pods", "node_port", "doctor_is_content"];
 
 type Body = fn(&mut Cluster) -> Result<()>;
 

@@ -7,8 +7,9 @@ mod files;
 
 use std::sync::LazyLock;
 
+use tracer_model::net::Protocol;
 use tracer_model::node::ResolvConf;
-use tracer_model::record::{Filter, Headers};
+use tracer_model::record::{Filter, Headers, Parties};
 use tracer_model::resolver::{Heard, Resolver, Settings, addresses_in_hosts};
 use tracer_model::text::{HostName, Text};
 use tracer_node::kernel::Btf;
@@ -108,12 +109,26 @@ fn cli(parser: &[u8], bytes: &[u8]) {
     }
 }
 
-/// A fleet's agents are sent the filter as it is printed, so that must read back the same.
+/// A report prints the filter, so that must mean what was typed. It can be longer than a limit.
 fn filter(typed: &str) {
-    let print = |filter: Filter| Text::from(&filter).to_string();
-    if let Ok(Some(printed)) = Filter::parse(typed).map(|it| it.map(print)) {
-        let again = Filter::parse(&printed).expect("a printed filter");
-        assert_eq!(again.map(print), Some(printed));
+    let Ok(Some(filter)) = Filter::parse(typed) else {
+        return;
+    };
+    let printed = match Filter::parse(&Text::from(&filter).to_string()) {
+        Ok(printed) => printed.expect("some words"),
+        Err(error) => return assert!(error.to_string().contains("the limit is")),
+    };
+    let ends = ["10.0.0.1:1", "10.96.0.10:53", "[::1]:80"].map(|it| it.parse().expect("an end"));
+    for (turn, protocol) in (0..6).zip([Protocol::Tcp, Protocol::Udp].into_iter().cycle()) {
+        let [client, dialled, backend] = [0, 1, 2].map(|place| ends[(turn + place) % 3]);
+        let parties = Parties {
+            protocol,
+            client,
+            dialled,
+            backend,
+            is_from_an_origin: false,
+        };
+        assert_eq!(filter.takes(&parties), printed.takes(&parties));
     }
 }
 

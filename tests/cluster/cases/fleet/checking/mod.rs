@@ -15,18 +15,18 @@ use crate::cluster::Cluster;
 use crate::setup::wait::until;
 use crate::setup::workloads;
 
-pub const ALL: [(&str, Body); 7] = [
+pub const ALL: [(&str, Body); 5] = [
     ("fleet_check_healthy_20_times", healthy::every_time),
-    ("fleet_check_is_harmless", healthy::is_harmless),
     ("fleet_check_many_faults", faults::many_at_once),
-    ("fleet_check_policy", faults::denial_by_any_engine),
     ("fleet_check_interrupted", faults::interrupted),
     ("fleet_check_node_ports", ways_in::node_ports),
     ("fleet_check_kube_proxy_killed", proxy::killed),
 ];
 
-/// Each waits out a long grace, or many time-outs.
-pub const SLOW: [(&str, Body); 3] = [
+/// Each waits out a grace, or many time-outs.
+pub const SLOW: [(&str, Body); 5] = [
+    ("fleet_check_is_harmless/slow", healthy::is_harmless),
+    ("fleet_check_policy/slow", faults::denial_by_any_engine),
     ("fleet_check_one_wide_fault/slow", faults::one_wide_fault),
     ("fleet_check_kube_proxy_cut_off/slow", proxy::cut_off),
     ("fleet_check_paths/slow", faults::paths),
