@@ -10,11 +10,13 @@ use lab::nettrace::Nettrace;
 use lab::report::Report;
 use lab::server::{bind, fetches};
 use nix::sys::signal::Signal;
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Protocol, SockRef, Socket, Type};
 
 use crate::measure::{cpu_seconds_of_children, mebibytes};
 
 const PER_SECOND: u64 = 20_000;
+/// One core cannot open that many.
+const CLIENTS: u64 = 2;
 const BURST: u64 = 20;
 const FLOWS: u32 = 1_000_000;
 const READINGS: u32 = 5;
@@ -54,13 +56,15 @@ fn connections(lab: &mut Lab, length: Duration) -> Result<()> {
         let (start, mut opened) = (Instant::now(), 0);
         while start.elapsed() < length {
             for _ in 0..BURST {
-                // The server closes first, so that the client's port is free again at once.
-                let _near = TcpStream::connect(service)?;
+                // A reset is the cheapest close, and frees the port at once.
+                let near = TcpStream::connect(service)?;
+                SockRef::from(&near).set_linger(Some(Duration::ZERO))?;
+                drop(near);
                 drop(listener.accept()?);
             }
             opened += BURST;
             sleep(
-                Duration::from_secs_f64(opened as f64 / PER_SECOND as f64)
+                Duration::from_secs_f64((opened * CLIENTS) as f64 / PER_SECOND as f64)
                     .saturating_sub(start.elapsed()),
             );
         }
@@ -75,9 +79,13 @@ fn connections(lab: &mut Lab, length: Duration) -> Result<()> {
         mebibytes(watcher.pid(), "VmRSS").map(|size| format!("{size:.0}"))
     };
     let (opened, memory) = scope(|scope| {
-        let client = scope.spawn(|| lab.client.enter(connect));
+        let start = |_| scope.spawn(|| lab.client.enter(connect));
+        let clients = Vec::from_iter((0..CLIENTS).map(start));
         let memory = (0..READINGS).map(read).collect::<Result<Vec<_>>>();
-        (client.join().expect("the client panicked"), memory)
+        let opened = clients
+            .into_iter()
+            .map(|it| it.join().expect("a client panicked"));
+        (opened.sum::<Result<u64>>(), memory)
     });
     let (opened, report) = (opened?, Report::of(&watcher.finish(Some(Signal::SIGINT))?)?);
     println!(

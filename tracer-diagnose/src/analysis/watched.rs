@@ -72,7 +72,9 @@ impl Analysis {
             has_more = self.assembler.wake_those_due(self.clock_ns);
             news.extend(self.judge_a_batch());
         }
-        self.is_crowded = self.open > MAX_OPEN.max(before);
+        // Their number goes on rising for a time-out after a halving, if more slowly.
+        let room = MAX_OPEN + self.assembler.halvings() as usize * (MAX_OPEN / 16);
+        self.is_crowded = self.open > room.max(before);
         news
     }
 

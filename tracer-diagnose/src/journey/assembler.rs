@@ -112,7 +112,7 @@ impl Assembler {
         if matches!(event.point, Point::Function { .. }) {
             return self.early_calls.place(key, event, self.flows.get_mut(&key));
         }
-        self.wake(key);
+        self.wake(key, event.headers.content.dns().map(|dns| dns.id));
         let open = (self.flows.get_mut(&key))
             .and_then(|open| belonging::among(open, &event, self.scope.is_broad()));
         match open {
@@ -139,7 +139,7 @@ impl Assembler {
             .get(&own)
             .filter(|_| news.is_the_servers)
             .unwrap_or(&own);
-        self.wake(key);
+        self.wake(key, None);
         let is_midstream = news.mishap != Mishap::GaveUp;
         let mut open = self.flows.get_mut(&key).into_iter().flatten();
         if let Some(exchange) = open.rfind(|one| one.is_midstream == is_midstream) {
@@ -160,8 +160,8 @@ impl Assembler {
             .push(exchange);
     }
 
-    fn wake(&mut self, key: FlowKey) {
-        for exchange in self.parking.take(key) {
+    fn wake(&mut self, key: FlowKey, dns_id: Option<u16>) {
+        for exchange in self.parking.take(key, dns_id) {
             self.flows.entry(key).or_default().push(exchange);
         }
     }
@@ -171,7 +171,7 @@ impl Assembler {
         let Self { flows, parking, .. } = self;
         if flows.values().map(Vec::len).sum::<usize>() > Parking::WORTHWHILE_FROM {
             flows.retain(|key, open| {
-                open.retain(|exchange| !parking.offer(*key, exchange, &due));
+                open.retain_mut(|exchange| !parking.offer(*key, exchange, &due));
                 !open.is_empty()
             });
         }
@@ -211,20 +211,23 @@ impl Assembler {
     pub fn add_sampling(&mut self, time_ns: u64, one_in: u32) {
         let halvings = one_in.checked_ilog2().unwrap_or(0);
         let smaller = halvings.max(std::mem::replace(&mut self.halvings, halvings));
-        self.mark_lossy(time_ns, |exchange| {
-            let query = exchange.request().and_then(|first| first.content().dns());
-            query.is_none_or(|query| !is_sampled(query.id, smaller))
-        });
+        self.mark_lossy(time_ns, |id| id.is_none_or(|id| !is_sampled(id, smaller)));
     }
 
-    fn mark_lossy(&mut self, time_ns: u64, is_affected: impl Fn(&Exchange) -> bool) {
+    /// How often the share that is reported has been halved.
+    pub fn halvings(&self) -> u32 {
+        self.halvings
+    }
+
+    /// `is_affected` is given the DNS id.
+    fn mark_lossy(&mut self, time_ns: u64, is_affected: impl Fn(Option<u16>) -> bool) {
         self.lossy_until_ns = self.lossy_until_ns.max(time_ns);
-        self.parking.mark_lossy();
+        self.parking.mark_lossy(&is_affected);
         let open = self
             .flows
             .values_mut()
             .flatten()
-            .filter(|exchange| exchange.response.is_none() && is_affected(exchange));
+            .filter(|exchange| exchange.response.is_none() && is_affected(exchange.dns_id()));
         open.for_each(|exchange| exchange.is_lossy = true);
     }
 
@@ -355,6 +358,7 @@ fn begin(
         is_midstream: false,
         is_lossy: false,
         is_waiting: false,
+        stays_open: false,
         routed_copy: None,
         onward: None,
         news: None,

@@ -39,6 +39,8 @@ pub struct Exchange {
     pub is_lossy: bool,
     /// It was found unfinished, and nothing has happened to it since.
     pub is_waiting: bool,
+    /// It could not be parked, and trying costs a copy.
+    pub(super) stays_open: bool,
     /// The addresses of a bridge's copy that the node sent on, kept for when it is answered.
     pub routed_copy: Option<Box<Tuple>>,
     /// Set for a connection that was opened beside a proxy, and may be the proxy's own.
@@ -255,6 +257,10 @@ impl Exchange {
         self.packets.truncate(max_packets);
         self.packets.shrink_to_fit();
         self.packets.iter_mut().for_each(Packet::shrink);
+    }
+
+    pub(super) fn dns_id(&self) -> Option<u16> {
+        Some(self.request()?.content().dns()?.id)
     }
 
     pub(super) fn add(&mut self, event: Event) {

@@ -17,7 +17,9 @@ use super::assembler::FlowKey;
 use super::exchange::Exchange;
 use super::packet::Packet;
 
-const MAX_SHAPES: usize = 1024;
+const MAX_KINDS: usize = 512;
+/// A socket's second query, for one, meets conntrack otherwise than its first.
+const SHAPES_OF_A_KIND: usize = 8;
 const MAX_WOKEN_AT_ONCE: usize = 4096;
 const PARKED_FOR_ONE_OPEN: usize = 6;
 /// Stands for the client's address in a shape.
@@ -27,7 +29,7 @@ type Question = Option<Arc<(DnsName, Term)>>;
 
 #[derive(Default)]
 pub struct Parking {
-    shapes: HashMap<(Option<NetnsId>, SocketAddr, SocketAddr, usize), Arc<Exchange>>,
+    shapes: HashMap<(Option<NetnsId>, SocketAddr, SocketAddr, usize), Vec<Arc<Exchange>>>,
     flows: HashMap<FlowKey, Vec<Parked>>,
     count: usize,
 }
@@ -36,6 +38,7 @@ struct Parked {
     shape: Arc<Exchange>,
     numbers: Box<[u16]>,
     question: Question,
+    dns_id: Option<u16>,
     started_ns: u64,
     due_ns: u64,
     is_lossy: bool,
@@ -48,18 +51,24 @@ impl Parking {
     pub fn offer(
         &mut self,
         key: FlowKey,
-        exchange: &Exchange,
+        exchange: &mut Exchange,
         due: impl Fn(&Exchange) -> u64,
     ) -> bool {
-        let is_plain = exchange.is_waiting
-            && !exchange.is_midstream
-            && exchange.news.is_none()
-            && exchange.calls.is_empty();
+        if !exchange.is_waiting || exchange.stays_open {
+            return false;
+        }
+        exchange.stays_open = !self.park(key, exchange, due(exchange));
+        !exchange.stays_open
+    }
+
+    fn park(&mut self, key: FlowKey, exchange: &Exchange, due_ns: u64) -> bool {
+        let is_plain =
+            !exchange.is_midstream && exchange.news.is_none() && exchange.calls.is_empty();
         let Some((shape, numbers, question)) = is_plain.then(|| take_apart(exchange)).flatten()
         else {
             return false;
         };
-        if self.shapes.len() >= MAX_SHAPES {
+        if self.shapes.len() >= MAX_KINDS {
             self.shapes.clear();
         }
         let kind = (
@@ -75,8 +84,10 @@ impl Parking {
                 .map(Packet::events)
                 .eq(shape.packets.iter().map(Packet::events))
         };
-        let Some(shape) = self.shapes.get(&kind).filter(is_alike).cloned() else {
-            self.shapes.insert(kind, shape.into());
+        let known = self.shapes.entry(kind).or_default();
+        let Some(shape) = known.iter().find(is_alike).cloned() else {
+            known.truncate(SHAPES_OF_A_KIND - 1);
+            known.insert(0, shape.into());
             return false;
         };
         let parked = self.flows.entry(key).or_default();
@@ -85,24 +96,28 @@ impl Parking {
             shape,
             numbers: numbers.into(),
             question,
+            dns_id: exchange.dns_id(),
             started_ns: exchange.started_ns,
-            due_ns: due(exchange),
+            due_ns,
             is_lossy: exchange.is_lossy,
         });
         self.count += 1;
         true
     }
 
-    pub fn take(&mut self, key: FlowKey) -> Vec<Exchange> {
-        let parked = (self.count > 0)
-            .then(|| self.flows.remove(&key))
-            .flatten()
-            .unwrap_or_default();
-        self.count -= parked.len();
-        parked
-            .into_iter()
-            .map(|one| one.put_together(key.1))
-            .collect()
+    /// With `dns_id`, the flow's other queries stay.
+    pub fn take(&mut self, key: FlowKey, dns_id: Option<u16>) -> Vec<Exchange> {
+        let Some(parked) = self.flows.get_mut(&key) else {
+            return Vec::new();
+        };
+        let is_meant = |one: &mut Parked| dns_id.zip(one.dns_id).is_none_or(|(a, b)| a == b);
+        let taken = parked.extract_if(.., is_meant);
+        let taken = Vec::from_iter(taken.map(|one| one.put_together(key.1)));
+        if parked.is_empty() {
+            self.flows.remove(&key);
+        }
+        self.count -= taken.len();
+        taken
     }
 
     /// The earliest first, and whether any that is due was left.
@@ -131,11 +146,9 @@ impl Parking {
         self.flows.contains_key(key)
     }
 
-    pub fn mark_lossy(&mut self) {
-        self.flows
-            .values_mut()
-            .flatten()
-            .for_each(|one| one.is_lossy = true);
+    pub fn mark_lossy(&mut self, is_affected: impl Fn(Option<u16>) -> bool) {
+        let all = self.flows.values_mut().flatten();
+        all.for_each(|one| one.is_lossy |= is_affected(one.dns_id));
     }
 
     pub fn weight(&self) -> usize {
@@ -261,15 +274,7 @@ mod tests {
                 .translated_to(API)
                 .leaves();
         }
-        let mut assembler = Assembler::default();
-        for record in node.records() {
-            match record {
-                Record::Scope(scope) => assembler.scope = scope,
-                Record::Event(event) => assembler.add_event(event),
-                _ => {}
-            }
-        }
-        let (mut parking, mut parked) = (Parking::default(), assembler.close(|_| true));
+        let (mut parking, mut parked) = (Parking::default(), assembled(&node).close(|_| true));
         parked.retain_mut(|exchange| {
             exchange.wait(usize::MAX, true);
             parking.offer((exchange.protocol, exchange.client), exchange, |it| {
@@ -278,7 +283,7 @@ mod tests {
         });
         assert_eq!(parked.len(), 4, "all but the first of each kind are parked");
         assert!(parking.take_due(parked[0].started_ns).0.is_empty());
-        let mut woken = parking.take((parked[0].protocol, parked[0].client));
+        let mut woken = parking.take((parked[0].protocol, parked[0].client), None);
         woken.extend(
             parking
                 .take_due(u64::MAX)
@@ -288,5 +293,34 @@ mod tests {
         );
         woken.sort_by_key(|exchange| exchange.started_ns);
         assert_eq!(format!("{woken:#?}"), format!("{parked:#?}"));
+    }
+
+    #[test]
+    fn shapes_that_take_turns_are_all_parked() {
+        let mut node = TestNode::a().watching_everything();
+        for _ in 0..10 {
+            node.query_for("a.test.", CLIENT, port_of(OUTSIDE, 53))
+                .leaves();
+        }
+        let mut exchanges = assembled(&node).close(|_| true);
+        let mut parking = Parking::default();
+        for (turn, exchange) in (0..).zip(&mut exchanges) {
+            exchange.packets[0].events_mut()[0].mark = turn % 2;
+            exchange.wait(usize::MAX, true);
+            let key = (exchange.protocol, exchange.client);
+            assert_eq!(parking.offer(key, exchange, |_| 0), turn >= 2);
+        }
+    }
+
+    fn assembled(node: &TestNode) -> Assembler {
+        let mut assembler = Assembler::default();
+        for record in node.records() {
+            match record {
+                Record::Scope(scope) => assembler.scope = scope,
+                Record::Event(event) => assembler.add_event(event),
+                _ => {}
+            }
+        }
+        assembler
     }
 }

@@ -44,7 +44,7 @@ pub fn everything(cluster: &mut Cluster) -> Result<()> {
     // The second lets the handshake through, and stops the request.
     cluster.nodes[1].add_firewall(
         "forward",
-        "tcp dport 7001 drop; tcp dport 7003 tcp flags psh / psh drop",
+        "tcp dport 7001 drop; tcp dport 7003 tcp flags & psh == psh drop",
     )?;
     let mut client = cluster.start_fleet("watch --json")?;
     expect_words(
