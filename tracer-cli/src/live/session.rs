@@ -279,8 +279,8 @@ impl Session {
         // Messages are fetched first and recorded last, so that each finds its packet's events.
         let (messages, overruns) = self.rules.drain();
         let (events, is_complete) = tracer.read(self.ignores_probes);
-        let mut missed = tracer.newly_missed();
-        self.has_overflowed |= missed.events > 0;
+        let (mut missed, has_overflowed) = tracer.newly_missed();
+        self.has_overflowed |= has_overflowed;
         missed.events += overruns;
         self.record_loss(missed);
         for record in events {

@@ -15,6 +15,7 @@ pub struct Counts {
     /// The kernel's account of each program, which has the runs that it skipped.
     accounts: Vec<String>,
     so_far: Missed,
+    without_room: u64,
 }
 
 impl Counts {
@@ -29,17 +30,19 @@ impl Counts {
                 .collect(),
             map: take_map(ebpf, "COUNTS")?,
             so_far: Missed::default(),
+            without_room: 0,
         })
     }
 
-    pub fn since_last_time(&mut self) -> Missed {
+    pub fn since_last_time(&mut self) -> (Missed, bool) {
         let total = |counter| {
             self.map
                 .get(&counter, 0)
                 .map_or(0, |counts| counts.iter().sum())
         };
+        let without_room = total(counter::LOST);
         let now = Missed {
-            events: total(counter::LOST)
+            events: without_room
                 + self
                     .accounts
                     .iter()
@@ -50,12 +53,14 @@ impl Counts {
             turned_away: total(counter::TURNED_AWAY),
         };
         let before = std::mem::replace(&mut self.so_far, now);
-        Missed {
+        let has_overflowed = without_room > std::mem::replace(&mut self.without_room, without_room);
+        let missed = Missed {
             events: now.events.saturating_sub(before.events),
             unread: now.unread.saturating_sub(before.unread),
             skipped: now.skipped.saturating_sub(before.skipped),
             turned_away: now.turned_away.saturating_sub(before.turned_away),
-        }
+        };
+        (missed, has_overflowed)
     }
 }
 

@@ -127,6 +127,8 @@ impl Tracer {
 
         let types = Btf::from_sys_fs().ok();
         let mut essential = attach::tracepoints(&mut ebpf, types.as_ref())?;
+        // Hardly one run in a thousand of the sockets' programs has news, so a skipped one is no loss.
+        let counts = Counts::take(&mut ebpf, &essential)?;
         let of_sockets = (is_broad && kernel.knows_sockets)
             .then(|| attach::socket_tracepoints(&mut ebpf))
             .flatten();
@@ -162,7 +164,7 @@ impl Tracer {
                 .concat(),
             },
             events,
-            counts: Counts::take(&mut ebpf, &essential)?,
+            counts,
             sampling: take_map(&mut ebpf, "SAMPLING")?,
             had_conntrack: kernel.knows_conntrack || had_types,
             decoder: Decoder {
@@ -239,8 +241,8 @@ impl Tracer {
         (events, false)
     }
 
-    /// What has gone unreported since the last call.
-    pub fn newly_missed(&mut self) -> Missed {
+    /// What has gone unreported since the last call, and whether any of it for lack of room.
+    pub fn newly_missed(&mut self) -> (Missed, bool) {
         self.counts.since_last_time()
     }
 

@@ -53,7 +53,7 @@ impl Tracer {
         match self.following.0 {}
     }
 
-    pub fn newly_missed(&mut self) -> Missed {
+    pub fn newly_missed(&mut self) -> (Missed, bool) {
         match self.following.0 {}
     }
 
