@@ -62,11 +62,10 @@ impl<'a> Board<'a> {
                 .take(room)
                 .for_each(|row| *row = row.redacted(&mut *Redactor::shared()));
         }
-        let table = live_table(&rows, room, width.into());
-        let table = anstream::AutoStream::choice(&stderr())
-            .eq(&anstream::ColorChoice::Never)
-            .then(|| anstream::adapter::strip_str(&table).to_string())
-            .unwrap_or(table);
+        let mut table = live_table(&rows, room, width.into());
+        if anstream::AutoStream::choice(&stderr()) == anstream::ColorChoice::Never {
+            table = anstream::adapter::strip_str(&table).to_string();
+        }
         let ([off, on], up) = (WRAPPING, table.lines().count() + 1);
         self.is_drawn = true;
         let _ = stderr().write_all(format!("{ERASE_BELOW}{off}\n{table}{on}\x1b[{up}A").as_bytes());

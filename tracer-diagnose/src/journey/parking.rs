@@ -25,11 +25,12 @@ const PARKED_FOR_ONE_OPEN: usize = 6;
 /// Stands for the client's address in a shape.
 const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::BROADCAST);
 
+type Kind = (Option<NetnsId>, SocketAddr, SocketAddr, usize);
 type Question = Option<Arc<(DnsName, Term)>>;
 
 #[derive(Default)]
 pub struct Parking {
-    shapes: HashMap<(Option<NetnsId>, SocketAddr, SocketAddr, usize), Vec<Arc<Exchange>>>,
+    shapes: HashMap<Kind, Vec<Arc<Exchange>>>,
     flows: HashMap<FlowKey, Vec<Parked>>,
     count: usize,
 }
