@@ -25,7 +25,11 @@ pub fn scenarios() -> Vec<Scenario> {
         dropped(queue_to_the_client_has_no_room).routed(),
         dropped(hop_limit_runs_out)
             .remote_backend()
+            .in_both_families()
             .resembles("forwarding-off"),
+        dropped(route_has_a_hop_limit_of_one)
+            .remote_backend()
+            .in_both_families(),
     ]
 }
 
@@ -76,6 +80,14 @@ fn uplink_queue_has_no_room(lab: &mut Lab) -> Result<()> {
 
 fn queue_to_the_client_has_no_room(lab: &mut Lab) -> Result<()> {
     check_queue_drop(lab, &lab.client.veth, "reply")
+}
+
+fn route_has_a_hop_limit_of_one(lab: &mut Lab) -> Result<()> {
+    let ip = lab.family().pick("ip -4", "ip -6");
+    let route = lab.client.run(&format!("{ip} route show default"))?;
+    lab.client
+        .run(&format!("{ip} route replace {} hoplimit 1", route.trim()))?;
+    lab.diagnose(&lab.web()).map(drop)
 }
 
 fn hop_limit_runs_out(lab: &mut Lab) -> Result<()> {

@@ -6,6 +6,7 @@ mod dns;
 mod echo;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod marking;
 mod ports;
 mod socket;
 mod source;

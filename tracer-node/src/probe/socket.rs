@@ -4,15 +4,13 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use socket2::{Domain, Socket, Type};
-use tracer_model::net::{MARKED_HOPS, Protocol};
+use tracer_model::net::Protocol;
 use tracer_model::record::{ProbeKind, Response};
 
+use super::marking::mark;
 use super::{ProbePlan, failure, ports};
 
 use crate::platform::{forbid_fragments, leave_half_open, receive_icmp_errors};
-
-/// A source whose hop limit is less has that for a reason, which its probes must share.
-const USUAL_HOPS: u32 = 64;
 
 pub struct Opened {
     pub client: SocketAddr,
@@ -54,11 +52,11 @@ impl Opened {
             return Ok(Err(failure(&error)));
         }
         let mut client = local_address(&datagram)?;
-        let (socket, _port_holder) = match plan.protocol() {
-            Protocol::Tcp => match bound_stream(plan, client.ip(), is_alone)? {
+        let other = match plan.protocol() {
+            Protocol::Tcp => match bound_stream(plan, &datagram, is_alone)? {
                 Ok(socket) => {
                     client = local_address(&socket)?;
-                    (socket, None)
+                    Some(socket)
                 }
                 Err(response) => return Ok(Err(response)),
             },
@@ -67,9 +65,17 @@ impl Opened {
                 let socket = new(plan, Type::RAW, Protocol::Icmp.number(server.ip()).into())?;
                 socket.connect(&server.into())?;
                 forbid_fragments(&socket, server.ip())?;
-                (socket, Some(datagram))
+                Some(socket)
             }
-            _ => (datagram, None),
+            _ => None,
+        };
+        mark(other.as_ref().unwrap_or(&datagram), &datagram, server.ip())?;
+        let (socket, _port_holder) = match other {
+            Some(socket) => (
+                socket,
+                (plan.protocol() == Protocol::Icmp).then_some(datagram),
+            ),
+            None => (datagram, None),
         };
         socket.set_nonblocking(true)?;
         // Otherwise the kernel keeps all but "port unreachable" to itself. A connection that is
@@ -92,22 +98,11 @@ impl Opened {
 
 fn new(plan: &ProbePlan, kind: Type, protocol: i32) -> io::Result<Socket> {
     let identity = &plan.source.application().identity;
-    let (socket, marked) = (
-        identity.socket(Domain::for_address(plan.server), kind, protocol)?,
-        u32::from(*MARKED_HOPS.end()),
-    );
-    match plan.server {
-        SocketAddr::V4(_) if socket.ttl_v4()? >= USUAL_HOPS => socket.set_ttl_v4(marked)?,
-        SocketAddr::V6(_) if socket.unicast_hops_v6()? >= USUAL_HOPS => {
-            socket.set_unicast_hops_v6(marked)?
-        }
-        _ => {}
-    }
-    Ok(socket)
+    identity.socket(Domain::for_address(plan.server), kind, protocol)
 }
 
-fn bound_stream(plan: &ProbePlan, address: IpAddr, is_alone: bool) -> Opening<Socket> {
-    let socket = new(plan, Type::STREAM, 0)?;
+fn bound_stream(plan: &ProbePlan, routed: &Socket, is_alone: bool) -> Opening<Socket> {
+    let (socket, address) = (new(plan, Type::STREAM, 0)?, local_address(routed)?.ip());
     match socket.bind(&SocketAddr::new(address, 0).into()) {
         // The pod has lost its address since.
         Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
@@ -115,7 +110,7 @@ fn bound_stream(plan: &ProbePlan, address: IpAddr, is_alone: bool) -> Opening<So
         }
         // `bind` wants a port that nobody has. `connect` can share one with another destination.
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-            if is_alone && !could_connect(plan)? {
+            if is_alone && !could_connect(plan, routed)? {
                 return ports::shortage().map(Err);
             }
             ports::bind_outside_the_range(&socket, address)?;
@@ -129,8 +124,9 @@ fn bound_stream(plan: &ProbePlan, address: IpAddr, is_alone: bool) -> Opening<So
 }
 
 /// Whether `connect` finds a port. The one SYN that this may send is never acknowledged.
-fn could_connect(plan: &ProbePlan) -> io::Result<bool> {
+fn could_connect(plan: &ProbePlan, routed: &Socket) -> io::Result<bool> {
     let socket = new(plan, Type::STREAM, 0)?;
+    mark(&socket, routed, plan.server.ip())?;
     leave_half_open(&socket)?;
     socket.set_nonblocking(true)?;
     let begun = socket.connect(&plan.server.into());
