@@ -15,6 +15,10 @@ pub fn scenarios() -> Vec<Scenario> {
             .in_each_guest_too()
             .in_old_guests_too()
             .in_guests_only(),
+        Scenario::healthy(stay_with_their_own_query)
+            .remote_backend()
+            .in_both_families()
+            .in_slow_guests_only(),
         Scenario::custom(are_limited_and_work_in_a_watch)
             .once()
             .in_guests_only(),
@@ -50,6 +54,16 @@ fn show_the_way_to_an_unexplained_drop(lab: &mut Lab) -> Result<()> {
         "it passed {calls:?}"
     );
     report.finding_mentions(format!("{ip}_forward had it last"))
+}
+
+/// glibc sends two from one socket, and IPv6 has no id to tell them apart by.
+fn stay_with_their_own_query(lab: &mut Lab) -> Result<()> {
+    let forward = lab.family().pick("ip_forward", "ip6_forward");
+    let report = lab.diagnose(&lab.dns().with(&format!("--functions {forward}")))?;
+    for calls in ["request", "reply"].map(|direction| called(&report, direction)) {
+        ensure!(calls == [format!("{forward}()")], "it passed {calls:?}");
+    }
+    Ok(())
 }
 
 fn are_limited_and_work_in_a_watch(lab: &mut Lab) -> Result<()> {

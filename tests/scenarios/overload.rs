@@ -118,7 +118,7 @@ fn unanswered_flood_is_sampled(lab: &mut Lab) -> Result<()> {
         fs::read_to_string(format!("/proc/{}/status", watcher.pid()))
             .is_ok_and(|status| status.contains("(sleeping)"))
     };
-    for _ in 0..18 {
+    for _ in 0..28 {
         load.run(|sent| sent < 8000)?;
         eventually("nettrace has caught up", is_asleep)?;
     }

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use tracer_model::record::Event;
 
 use super::assembler::FlowKey;
+use super::belonging::has_dns_id;
 use super::exchange::Exchange;
 use super::packet::Packet;
 
@@ -39,20 +40,22 @@ impl EarlyCalls {
 }
 
 impl Exchange {
-    /// In order, up to its drop. One that is sent again may have the same headers, so times decide.
+    /// In order, up to its drop. Packets can have the same headers, and then a call goes to the
+    /// nearest in time.
     pub fn calls_with(&self, packet: &Packet) -> impl Iterator<Item = &Event> {
-        let start_of = |one: &Packet| one.first().time_ns.saturating_sub(LEAD_NS);
-        let twins = self
-            .packets
-            .iter()
-            .filter(|other| other.matches(packet.direction(), &packet.first().headers));
-        let next = twins
-            .map(start_of)
-            .find(|start| *start > packet.last().time_ns);
-        let end = packet.loss().map(|_| packet.last().time_ns).or(next);
-        let span = start_of(packet)..end.unwrap_or(u64::MAX);
-        (self.calls.iter()).filter(move |call| {
-            span.contains(&call.time_ns) && packet.matches(call.direction, &call.headers)
+        self.calls.iter().filter(move |call| {
+            let distances = self.packets.iter().filter_map(|one| distance_ns(one, call));
+            has_dns_id(self, &call.headers)
+                && distance_ns(packet, call).is_some_and(|own| Some(own) == distances.min())
         })
     }
+}
+
+/// How long before or after its events the call was, if it can have been for that packet.
+fn distance_ns(packet: &Packet, call: &Event) -> Option<u64> {
+    let before_ns = packet.first().time_ns.saturating_sub(call.time_ns);
+    let after_ns = call.time_ns.saturating_sub(packet.last().time_ns);
+    let is_in_its_life = before_ns <= LEAD_NS && (after_ns == 0 || packet.loss().is_none());
+    (is_in_its_life && packet.matches(call.direction, &call.headers))
+        .then_some(before_ns.max(after_ns))
 }
