@@ -140,7 +140,11 @@ impl Planter<'_> {
         let (words, marker, random) = (self.words, self.marker, &mut self.random);
         let is_the_first = self.planted.is_empty();
         let planted = self.planted.entry(original.to_owned()).or_insert_with(|| {
-            let is_planted = random.bool() || is_the_first;
+            // Nodes are sorted by name, and a marker on only some would change their order.
+            let is_a_node = ["node-", "worker-"]
+                .iter()
+                .any(|it| original.starts_with(it));
+            let is_planted = random.bool() || is_the_first || is_a_node;
             is_planted.then(|| {
                 [(); 2].map(|()| format!("{marker}{}", words[random.usize(..words.len())]))
             })
