@@ -83,7 +83,7 @@ pub struct NodeOptions {
     #[arg(long, help_heading = "Watching")]
     deep: bool,
 
-    /// Room for events on their way out of the kernel [default: 8MiB]
+    /// Room for events on their way out of the kernel [default: 8MiB, or 16MiB for `watch`]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = "Watching")]
     buffer: Option<u32>,
     /// Keep the capture under this size, in FILE and the older FILE.1 [default: 256MiB]
@@ -229,7 +229,7 @@ impl NodeOptions {
         let defaults = Settings::default();
         Settings {
             limits: Limits {
-                buffer_bytes: self.buffer.unwrap_or(defaults.limits.buffer_bytes),
+                buffer_bytes: self.buffer,
                 capture_bytes: is_a_watch.then(|| self.max_size.unwrap_or(DEFAULT_MAX_SIZE)),
             },
             depth: match is_a_watch && !self.deep {

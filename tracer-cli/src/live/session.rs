@@ -25,22 +25,16 @@ use super::rule_trace::RuleTracer;
 use crate::interrupt::Interrupt;
 
 const MAX_WAITING_MESSAGES: usize = 50_000;
+const BUFFER_BYTES: u32 = 8 << 20;
+/// At 20,000 connections a second, this lasts a reader that waits a seventh of a second for a CPU.
+const BUFFER_BYTES_FOR_ALL_TRAFFIC: u32 = 16 << 20;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Limits {
     /// Of the ring buffer that carries events out of the kernel.
-    pub buffer_bytes: u32,
+    pub buffer_bytes: Option<u32>,
     /// Of a capture's files together.
     pub capture_bytes: Option<u64>,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            buffer_bytes: 8 << 20,
-            capture_bytes: None,
-        }
-    }
 }
 
 pub struct Settings {
@@ -113,31 +107,32 @@ impl Session {
         settings: &Settings,
         to_watch: &Scope,
     ) -> Result<Self> {
-        let (tracer, visibility) = match Tracer::start(
-            settings.depth,
-            settings.limits.buffer_bytes,
-            to_watch,
-            &survey.node,
-        ) {
-            Ok(tracer) => {
-                let visibility = tracer.visibility.clone();
-                (Some(tracer), visibility)
-            }
-            Err(error) if question.is_a_watch() => return Err(error),
-            Err(error) => {
-                let gap = text!(
-                    "Packets cannot be traced, so nothing is proven: {}.",
-                    Quote::from(error.to_string())
-                );
-                (
-                    None,
-                    Visibility {
-                        gaps: vec![gap],
-                        ..Visibility::default()
-                    },
-                )
-            }
+        let usual = match question.is_about_all_traffic() {
+            true => BUFFER_BYTES_FOR_ALL_TRAFFIC,
+            false => BUFFER_BYTES,
         };
+        let buffer_bytes = settings.limits.buffer_bytes.unwrap_or(usual);
+        let (tracer, visibility) =
+            match Tracer::start(settings.depth, buffer_bytes, to_watch, &survey.node) {
+                Ok(tracer) => {
+                    let visibility = tracer.visibility.clone();
+                    (Some(tracer), visibility)
+                }
+                Err(error) if question.is_a_watch() => return Err(error),
+                Err(error) => {
+                    let gap = text!(
+                        "Packets cannot be traced, so nothing is proven: {}.",
+                        Quote::from(error.to_string())
+                    );
+                    (
+                        None,
+                        Visibility {
+                            gaps: vec![gap],
+                            ..Visibility::default()
+                        },
+                    )
+                }
+            };
         let on_functions = tracer.as_ref().filter(|_| !settings.functions.is_empty());
         let on_functions = on_functions
             .map(|tracer| tracer.probe_functions(&settings.functions))
@@ -164,7 +159,7 @@ impl Session {
             origins: Vec::new(),
             depth: settings.depth,
             read_only: settings.read_only,
-            buffer_bytes: settings.limits.buffer_bytes,
+            buffer_bytes,
             ignores_probes: settings.ignores_probes,
             messages: Vec::new(),
             has_overflowed: false,
