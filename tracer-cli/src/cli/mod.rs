@@ -13,6 +13,7 @@ mod paths;
 mod replay;
 mod service;
 mod trace;
+mod tracing;
 mod watch;
 
 use std::process::ExitCode;

@@ -10,8 +10,8 @@ use tracer_model::record::{Effort, Method, Origin, Question, Topic};
 use tracer_node::kernel::Depth;
 
 use super::board::Board;
-use super::functions::Functions;
 use super::output::{Output, say_on_stderr};
+use super::tracing::TracingOptions;
 use crate::live::{Limits, News, NodeRun, Settings, until, watch};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -68,20 +68,8 @@ pub struct TraceOptions {
 pub struct NodeOptions {
     #[command(flatten)]
     start: StartOptions,
-    /// How long a request may go unanswered [default: 2s; 5s for a look-up, a GET or a watch]
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Tracing")]
-    timeout: Option<Duration>,
-    /// Never add a temporary nftables table; the deciding rule is then inferred
-    #[arg(long, help_heading = "Tracing")]
-    read_only: bool,
     #[command(flatten)]
-    functions: Functions,
-    /// Stop watching after this long, such as 30s
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Watching")]
-    duration: Option<Duration>,
-    /// Keep rule tracing and function probes on while watching, as a probe always does
-    #[arg(long, help_heading = "Watching")]
-    deep: bool,
+    tracing: TracingOptions,
 
     /// Room for events on their way out of the kernel [default: 8MiB, or 16MiB for `watch`]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = "Watching")]
@@ -194,7 +182,7 @@ impl NodeOptions {
             _ => Origin::Anywhere,
         };
         Manner {
-            timeout: self.timeout,
+            timeout: self.tracing.timeout,
             ..manner
         }
         .question(topic, origin)
@@ -204,7 +192,7 @@ impl NodeOptions {
         let ready = format!(
             "watching {}, {}",
             run.what_is_watched()?,
-            until(self.duration)
+            until(self.tracing.duration)
         );
         let (mut session, scope) = run.prepare_watch(&self.settings(true), Vec::new())?;
         let (mut board, mut on_functions) = (Board::new(output), session.on_functions.clone());
@@ -221,7 +209,7 @@ impl NodeOptions {
             }
             true
         };
-        watch(&mut session, scope, self.duration, tell).await?;
+        watch(&mut session, scope, self.tracing.duration, tell).await?;
         output.conclude(session)
     }
 
@@ -232,12 +220,12 @@ impl NodeOptions {
                 buffer_bytes: self.buffer,
                 capture_bytes: is_a_watch.then(|| self.max_size.unwrap_or(DEFAULT_MAX_SIZE)),
             },
-            depth: match is_a_watch && !self.deep {
+            depth: match is_a_watch && !self.tracing.deep {
                 true => Depth::Tracepoints,
                 false => Depth::Full,
             },
-            read_only: self.read_only,
-            functions: self.functions.globs(),
+            read_only: self.tracing.read_only,
+            functions: self.tracing.functions.globs(),
             write: self.write.clone(),
             redact: self.redact,
             ..defaults

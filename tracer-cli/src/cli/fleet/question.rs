@@ -11,9 +11,9 @@ use tracer_node::probe::check_name;
 use super::ask::{AskOptions, RecentOptions};
 use super::check::DEFAULT_RATE;
 use super::{ClusterOptions, object_name};
-use crate::cli::functions::Functions;
 use crate::cli::output::Output;
 use crate::cli::trace::{Manner, duration};
+use crate::cli::tracing::TracingOptions;
 use crate::fleet::{Request, Tracing};
 use crate::live::ServiceTarget;
 use crate::pod_name::{PodName, is_a_selector};
@@ -57,26 +57,6 @@ pub struct StartOptions {
     /// From the nodes themselves
     #[arg(long)]
     host: bool,
-}
-
-/// What a probe and a watch both take.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Tracing")]
-pub struct TracingOptions {
-    /// How long a request may go unanswered [default: 2s; 5s for a look-up, a GET or a watch]
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    pub timeout: Option<Duration>,
-    /// Never add a temporary nftables table; the deciding rule is then inferred
-    #[arg(long)]
-    read_only: bool,
-    #[command(flatten)]
-    functions: Functions,
-    /// Stop watching after this long, such as 30s
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Watching")]
-    duration: Option<Duration>,
-    /// Keep rule tracing and function probes on while watching, as a probe always does
-    #[arg(long, help_heading = "Watching")]
-    deep: bool,
 }
 
 #[derive(clap::Args)]

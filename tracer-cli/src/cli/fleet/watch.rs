@@ -11,10 +11,11 @@ use tracer_model::text::HostName;
 
 use super::ClusterOptions;
 use super::ask::AskOptions;
-use super::question::{StartOptions, TracingOptions};
+use super::question::StartOptions;
 use crate::cli::board::Board;
 use crate::cli::output::Output;
 use crate::cli::trace::Manner;
+use crate::cli::tracing::TracingOptions;
 use crate::cli::watch::FilterWords;
 use crate::fleet::{Bulletin, Request};
 
