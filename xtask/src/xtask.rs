@@ -74,7 +74,7 @@ enum Task {
         /// The guest in which `overhead` runs
         #[arg(long, short, default_value = "6.12")]
         kernel: Kernel,
-        /// How long each of the two floods lasts
+        /// How long each of the three floods lasts
         #[arg(long, default_value_t = 600)]
         flood_seconds: u64,
     },
