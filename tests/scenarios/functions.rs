@@ -60,9 +60,19 @@ fn show_the_way_to_an_unexplained_drop(lab: &mut Lab) -> Result<()> {
 fn stay_with_their_own_query(lab: &mut Lab) -> Result<()> {
     let forward = lab.family().pick("ip_forward", "ip6_forward");
     let report = lab.diagnose(&lab.dns().with(&format!("--functions {forward}")))?;
-    for calls in ["request", "reply"].map(|direction| called(&report, direction)) {
-        ensure!(calls == [format!("{forward}()")], "it passed {calls:?}");
+    let mut checked = 0;
+    for (number, exchange) in report.list("exchanges").iter().enumerate() {
+        if exchange["protocol"] == "udp" {
+            for packet in 0..2 {
+                let kinds =
+                    report.column(&format!("exchanges.{number}.packets.{packet}.hops"), "kind");
+                let calls = kinds.iter().filter(|kind| **kind == "function").count();
+                ensure!(calls == 1, "{calls} calls in {exchange}");
+            }
+            checked += 1;
+        }
     }
+    ensure!(checked >= 2, "only {checked} queries are shown");
     Ok(())
 }
 
