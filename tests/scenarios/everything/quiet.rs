@@ -20,6 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::healthy(datagrams_expect_no_reply)
             .resembles(BEYOND)
             .resembles(NO_LISTENER),
+        Scenario::healthy(datagrams_come_for_a_client_that_has_left).in_both_families(),
         Scenario::healthy(scans_from_outside_and_from_a_pod).resembles(FIREWALL),
         Scenario::healthy(clients_give_up_at_once).resembles(BEYOND),
         Scenario::healthy(localhost_falls_back_to_ipv4).once(),
@@ -66,6 +67,31 @@ fn datagrams_expect_no_reply(lab: &mut Lab) -> Result<()> {
         "{sink}"
     );
     report.mentions("notes", "coredns:6831/udp").map(drop)
+}
+
+fn datagrams_come_for_a_client_that_has_left(lab: &mut Lab) -> Result<()> {
+    let open = |host: &Host| {
+        anyhow::Ok(UdpSocket::from(bind(
+            host,
+            (host.ip(), 0).into(),
+            Type::DGRAM,
+        )?))
+    };
+    among_healthy_traffic(lab, || {
+        for (host, sender) in [
+            (&lab.client.host, &lab.local.host),
+            (&lab.node, &lab.outside),
+        ] {
+            let client = open(host)?;
+            client.send_to(b"metric", (sender.ip(), 9))?;
+            let left = client.local_addr()?;
+            drop(client);
+            sleep(Duration::from_millis(700));
+            (0..4).try_for_each(|_| anyhow::Ok(open(sender)?.send_to(b"late", left).map(drop)?))?;
+        }
+        Ok(())
+    })
+    .map(drop)
 }
 
 fn knock(from: &Host, address: IpAddr, ports: impl Iterator<Item = u16> + Send) -> Result<()> {

@@ -52,8 +52,9 @@ impl Exchange {
                     .seen_at(&Point::Transmit, self.host)
                     .any(is_untracked)
         };
-        let may_be_invalid =
-            self.packets.iter().any(has_escaped) && self.packets.iter().any(Packet::is_refusal);
+        let may_be_invalid = self.protocol == Protocol::Tcp
+            && self.packets.iter().any(has_escaped)
+            && self.packets.iter().any(Packet::is_refusal);
         self.is_midstream && self.fate_midstream(node).is_none() && !may_be_invalid
     }
 

@@ -62,7 +62,7 @@ fn explain(case: &Case) -> Option<Finding> {
     if is_midstream && !is_stalled && case.exchange.protocol == Protocol::Tcp {
         return first(|checks| checks.open_connection?(case));
     }
-    if is_midstream && !is_stalled && case.loss().is_none() {
+    if is_midstream && !is_stalled && case.exchange.is_uneventful(case.node) {
         return None;
     }
     if is_stalled {
