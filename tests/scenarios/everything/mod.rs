@@ -211,6 +211,8 @@ fn udp_server_dies(lab: &mut Lab) -> Result<()> {
     let watcher = start(lab, "")?;
     ensure!(echoes(&lab.client, address), "it does not answer");
     drop(server);
+    // This waits until the thread that answered has let go of the port.
+    drop(bind(&lab.local, lab.any(7000), Type::DGRAM)?);
     ensure!(!echoes(&lab.client, address), "it still answers");
     judge(lab, watcher, &[NO_LISTENER, "7000/udp"]).map(drop)
 }
