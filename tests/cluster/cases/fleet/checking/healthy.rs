@@ -23,7 +23,7 @@ fn deployment(name: &str, replicas: u32) -> Value {
     })
 }
 
-pub fn every_time(cluster: &mut Cluster) -> Result<()> {
+pub fn every_time<const RUNS: u32>(cluster: &mut Cluster) -> Result<()> {
     cluster.install_agents("")?;
     let odd = |name, spec: Value| {
         let mut service = service(name, "web", 8080);
@@ -59,7 +59,7 @@ pub fn every_time(cluster: &mut Cluster) -> Result<()> {
             .map(|it| !it.contains("successfully"))
     };
     let mut during_a_rollout = 0;
-    for run in 1..=20 {
+    for run in 1..=RUNS {
         if run > 2 && !is_rolling()? {
             kubectl("rollout restart deployment/rolling")?;
         }
@@ -82,7 +82,7 @@ pub fn every_time(cluster: &mut Cluster) -> Result<()> {
         expect_statuses(&report, &working.map(|name| (name, "healthy")))?;
     }
     ensure!(
-        during_a_rollout >= 2,
+        during_a_rollout >= RUNS / 10,
         "only {during_a_rollout} runs met a rollout"
     );
     let text = cluster.fleet_exits(0, "check")?;

@@ -16,7 +16,7 @@ use crate::setup::wait::until;
 use crate::setup::workloads;
 
 pub const ALL: [(&str, Body); 5] = [
-    ("fleet_check_healthy_20_times", healthy::every_time),
+    ("fleet_check_healthy", healthy::every_time::<4>),
     ("fleet_check_many_faults", faults::many_at_once),
     ("fleet_check_interrupted", faults::interrupted),
     ("fleet_check_node_ports", ways_in::node_ports),
@@ -24,7 +24,11 @@ pub const ALL: [(&str, Body); 5] = [
 ];
 
 /// Each waits out a grace, or many time-outs.
-pub const SLOW: [(&str, Body); 5] = [
+pub const SLOW: [(&str, Body); 6] = [
+    (
+        "fleet_check_healthy_20_times/slow",
+        healthy::every_time::<20>,
+    ),
     ("fleet_check_is_harmless/slow", healthy::is_harmless),
     ("fleet_check_policy/slow", faults::denial_by_any_engine),
     ("fleet_check_one_wide_fault/slow", faults::one_wide_fault),
