@@ -23,6 +23,7 @@ fn deployment(name: &str, replicas: u32) -> Value {
     })
 }
 
+/// It goes on past `RUNS`, up to 20, until two runs have met a rollout.
 pub fn every_time<const RUNS: u32>(cluster: &mut Cluster) -> Result<()> {
     cluster.install_agents("")?;
     let odd = |name, spec: Value| {
@@ -59,7 +60,7 @@ pub fn every_time<const RUNS: u32>(cluster: &mut Cluster) -> Result<()> {
             .map(|it| !it.contains("successfully"))
     };
     let mut during_a_rollout = 0;
-    for run in 1..=RUNS {
+    for run in 1..=20 {
         if run > 2 && !is_rolling()? {
             kubectl("rollout restart deployment/rolling")?;
         }
@@ -80,9 +81,12 @@ pub fn every_time<const RUNS: u32>(cluster: &mut Cluster) -> Result<()> {
             "default/local",
         ];
         expect_statuses(&report, &working.map(|name| (name, "healthy")))?;
+        if run >= RUNS && during_a_rollout >= 2 {
+            break;
+        }
     }
     ensure!(
-        during_a_rollout >= RUNS / 10,
+        during_a_rollout >= 2,
         "only {during_a_rollout} runs met a rollout"
     );
     let text = cluster.fleet_exits(0, "check")?;
