@@ -14,19 +14,29 @@ use crate::platform::{Connection, abi};
 /// A source whose hop limit is less has that for a reason, which its probes must share.
 const USUAL_HOPS: u32 = 64;
 
-/// `routed` is a socket that is connected to `server`: only then does it have its link's limit.
-pub fn mark(socket: &Socket, routed: &Socket, server: IpAddr) -> io::Result<()> {
-    let marked = u32::from(*MARKED_HOPS.end());
-    match server {
-        IpAddr::V4(server)
-            if hops_of_the_route(server)?.unwrap_or(routed.ttl_v4()?) >= USUAL_HOPS =>
-        {
-            socket.set_ttl_v4(marked)
+#[derive(Clone, Copy)]
+pub struct Mark {
+    server: IpAddr,
+    own_hops: u32,
+}
+
+impl Mark {
+    /// `routed` is a socket that is connected to `server`: only then does it have its link's limit.
+    pub fn towards(server: IpAddr, routed: &Socket) -> io::Result<Self> {
+        let own_hops = match server {
+            IpAddr::V4(server) => hops_of_the_route(server)?.unwrap_or(routed.ttl_v4()?),
+            IpAddr::V6(_) => routed.unicast_hops_v6()?,
+        };
+        Ok(Self { server, own_hops })
+    }
+
+    pub fn put_on(self, socket: &Socket) -> io::Result<()> {
+        let marked = u32::from(*MARKED_HOPS.end());
+        match self.server {
+            _ if self.own_hops < USUAL_HOPS => Ok(()),
+            IpAddr::V4(_) => socket.set_ttl_v4(marked),
+            IpAddr::V6(_) => socket.set_unicast_hops_v6(marked),
         }
-        IpAddr::V6(_) if routed.unicast_hops_v6()? >= USUAL_HOPS => {
-            socket.set_unicast_hops_v6(marked)
-        }
-        _ => Ok(()),
     }
 }
 

@@ -7,7 +7,7 @@ use socket2::{Domain, Socket, Type};
 use tracer_model::net::Protocol;
 use tracer_model::record::{ProbeKind, Response};
 
-use super::marking::mark;
+use super::marking::Mark;
 use super::{ProbePlan, failure, ports};
 
 use crate::platform::{forbid_fragments, leave_half_open, receive_icmp_errors};
@@ -52,11 +52,12 @@ impl Opened {
             return Ok(Err(failure(&error)));
         }
         let mut client = local_address(&datagram)?;
-        let other = match plan.protocol() {
-            Protocol::Tcp => match bound_stream(plan, &datagram, is_alone)? {
+        let mark = Mark::towards(server.ip(), &datagram)?;
+        let (socket, _port_holder) = match plan.protocol() {
+            Protocol::Tcp => match bound_stream(plan, client.ip(), mark, is_alone)? {
                 Ok(socket) => {
                     client = local_address(&socket)?;
-                    Some(socket)
+                    (socket, None)
                 }
                 Err(response) => return Ok(Err(response)),
             },
@@ -65,18 +66,11 @@ impl Opened {
                 let socket = new(plan, Type::RAW, Protocol::Icmp.number(server.ip()).into())?;
                 socket.connect(&server.into())?;
                 forbid_fragments(&socket, server.ip())?;
-                Some(socket)
+                (socket, Some(datagram))
             }
-            _ => None,
+            _ => (datagram, None),
         };
-        mark(other.as_ref().unwrap_or(&datagram), &datagram, server.ip())?;
-        let (socket, _port_holder) = match other {
-            Some(socket) => (
-                socket,
-                (plan.protocol() == Protocol::Icmp).then_some(datagram),
-            ),
-            None => (datagram, None),
-        };
+        mark.put_on(&socket)?;
         socket.set_nonblocking(true)?;
         // Otherwise the kernel keeps all but "port unreachable" to itself. A connection that is
         // to carry data has to outlast such errors, as an application's does.
@@ -101,8 +95,8 @@ fn new(plan: &ProbePlan, kind: Type, protocol: i32) -> io::Result<Socket> {
     identity.socket(Domain::for_address(plan.server), kind, protocol)
 }
 
-fn bound_stream(plan: &ProbePlan, routed: &Socket, is_alone: bool) -> Opening<Socket> {
-    let (socket, address) = (new(plan, Type::STREAM, 0)?, local_address(routed)?.ip());
+fn bound_stream(plan: &ProbePlan, address: IpAddr, mark: Mark, is_alone: bool) -> Opening<Socket> {
+    let socket = new(plan, Type::STREAM, 0)?;
     match socket.bind(&SocketAddr::new(address, 0).into()) {
         // The pod has lost its address since.
         Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
@@ -110,7 +104,7 @@ fn bound_stream(plan: &ProbePlan, routed: &Socket, is_alone: bool) -> Opening<So
         }
         // `bind` wants a port that nobody has. `connect` can share one with another destination.
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-            if is_alone && !could_connect(plan, routed)? {
+            if is_alone && !could_connect(plan, mark)? {
                 return ports::shortage().map(Err);
             }
             ports::bind_outside_the_range(&socket, address)?;
@@ -124,9 +118,9 @@ fn bound_stream(plan: &ProbePlan, routed: &Socket, is_alone: bool) -> Opening<So
 }
 
 /// Whether `connect` finds a port. The one SYN that this may send is never acknowledged.
-fn could_connect(plan: &ProbePlan, routed: &Socket) -> io::Result<bool> {
+fn could_connect(plan: &ProbePlan, mark: Mark) -> io::Result<bool> {
     let socket = new(plan, Type::STREAM, 0)?;
-    mark(&socket, routed, plan.server.ip())?;
+    mark.put_on(&socket)?;
     leave_half_open(&socket)?;
     socket.set_nonblocking(true)?;
     let begun = socket.connect(&plan.server.into());
